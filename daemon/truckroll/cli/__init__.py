@@ -1,0 +1,50 @@
+"""The `truckroll` command.
+
+Each subcommand is the function `command` in the module of its name. Those modules import the heavy libraries inside
+that function, so that `--help` is quick.
+"""
+
+import sys
+from importlib import import_module
+
+import typer
+
+from truckroll.errors import Failure
+
+COMMANDS = (
+    "demo",
+    "run",
+    "check",
+    "status",
+    "replay",
+    "train",
+    "compare",
+    "models",
+    "convert",
+    "probe",
+    "notify-test",
+    "simulate",
+    "query",
+    "maxent",
+)
+
+
+def build_app(names: tuple[str, ...] = COMMANDS) -> typer.Typer:
+    app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+    @app.callback()
+    def truckroll() -> None:
+        """Tells an ISP when to send a truck and when to add call-centre staff."""
+
+    for name in names:
+        app.command(name)(import_module(f"{__name__}.{name.replace('-', '_')}").command)
+    return app
+
+
+def main() -> None:
+    chosen = tuple(name for name in sys.argv[1:2] if name in COMMANDS)
+    try:
+        build_app(chosen or COMMANDS)(prog_name="truckroll")
+    except Failure as failure:
+        print(f"truckroll: {failure}", file=sys.stderr)
+        sys.exit(failure.exit_status)

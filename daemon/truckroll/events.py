@@ -1,0 +1,127 @@
+"""What the engine can be told. Every input is turned into these types, and the journal stores them."""
+
+from datetime import UTC, datetime
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+MAX_WINDOW_DAYS = 92
+_YEAR_1990 = 631_152_000
+_YEAR_2200 = 7_258_118_400
+
+Name = Annotated[str, Meta(min_length=1, max_length=256)]
+Text = Annotated[str, Meta(max_length=1024)]
+Moment = Annotated[datetime, Meta(tz=True)] | Annotated[float, Meta(ge=_YEAR_1990, le=_YEAR_2200)]
+
+
+def seconds(moment: Moment) -> float:
+    """Unix time."""
+    return moment.timestamp() if isinstance(moment, datetime) else moment
+
+
+def utc(unix_seconds: float) -> datetime:
+    return datetime.fromtimestamp(unix_seconds, UTC)
+
+
+class _Event(Struct, tag_field="type", tag=str.lower, kw_only=True, omit_defaults=True, gc=False):
+    time: Moment | None = None
+    id: Text | int | None = None
+
+
+class Ping(_Event, kw_only=True):
+    """One round of probes into a node, or with the scope `internet` from its region outwards."""
+
+    node: Name
+    sent: Annotated[int, Meta(ge=1, le=1_000_000)]
+    lost: Annotated[float, Meta(ge=0)]  # round-robin databases report fractions
+    scope: Literal["node", "internet"] = "node"
+
+    def __post_init__(self) -> None:
+        if self.lost > self.sent:
+            raise ValueError(f"more packets lost ({self.lost:g}) than sent ({self.sent})")
+
+
+class Window(_Event, kw_only=True):
+    """A span of time that covers a node and all below it. A cancellation needs only the `id`."""
+
+    node: Name | None = None
+    start: Moment | None = None
+    end: Moment | None = None
+    cancelled: bool = False
+    title: Text | None = None
+
+    def __post_init__(self) -> None:
+        if self.cancelled and self.id is not None:
+            return
+        if self.node is None or self.start is None or self.end is None:
+            raise ValueError("a window needs `node`, `start` and `end`, or `cancelled` and `id`")
+        days = (seconds(self.end) - seconds(self.start)) / 86_400
+        if days < 0:
+            raise ValueError("the window ends before it starts")
+        if days > MAX_WINDOW_DAYS:
+            raise ValueError(f"the window lasts {days:.0f} days, and the limit is {MAX_WINDOW_DAYS}")
+
+
+class Alert(Window):
+    """A weather warning."""
+
+
+class Schedule(Window):
+    """Planned maintenance."""
+
+
+class Call(_Event, kw_only=True):
+    """A subscriber rang. Without a node it counts for staffing only."""
+
+    node: Name | None = None
+    caller: Text | int | None = None
+
+
+class Outcome(_Event, kw_only=True):
+    """What a crew found."""
+
+    node: Name
+    result: Literal["repaired", "no_fault", "power", "upstream"]
+
+
+class Power(_Event, kw_only=True):
+    """Mains was lost, or is back."""
+
+    node: Name
+    mains: bool
+
+
+class Mute(_Event, kw_only=True):
+    """An operator holds back trucks to a node and all below it. A time in the past lifts the hold."""
+
+    node: Name
+    until: Moment
+
+
+class Acknowledge(_Event, kw_only=True):
+    """An operator has taken on an open decision."""
+
+    decision: Name
+    by: Text | None = None
+
+
+class Feed(_Event, kw_only=True):
+    """A source of events has failed, for the reason in `error`, or works again."""
+
+    name: Name
+    error: Text | None = None
+
+
+class Shard(_Event, kw_only=True):
+    """Another instance's call forecast: the next 30 minutes first, then each coming hour."""
+
+    name: Name
+    mean: Annotated[list[Annotated[float, Meta(ge=0, le=1e9)]], Meta(min_length=1, max_length=25)]
+    variance: list[Annotated[float, Meta(ge=0, le=1e18)]]
+
+    def __post_init__(self) -> None:
+        if len(self.mean) != len(self.variance):
+            raise ValueError("`mean` and `variance` differ in length")
+
+
+Event = Ping | Alert | Schedule | Call | Outcome | Power | Mute | Acknowledge | Feed | Shard
