@@ -32,7 +32,7 @@ class Dispatch(_Decision, kw_only=True, frozen=True):
     since: datetime
     regions: tuple[str, ...] = ()  # those that the node is in or feeds
     stale: bool = False  # its pings have stopped
-    details: dict[str, str] = {}  # noqa: RUF012  msgspec copies an empty default
+    details: dict[str, str] = {}
 
 
 class Shift(Struct, frozen=True):
