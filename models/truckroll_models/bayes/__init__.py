@@ -1,0 +1,16 @@
+"""Exact inference in discrete Bayes nets."""
+
+from truckroll_models.bayes.errors import BadNetwork, BayesError, ImpossibleEvidence, TooLarge, UnknownName
+from truckroll_models.bayes.factor import Factor
+from truckroll_models.bayes.network import Explanation, Network
+
+__all__ = [
+    "BadNetwork",
+    "BayesError",
+    "Explanation",
+    "Factor",
+    "ImpossibleEvidence",
+    "Network",
+    "TooLarge",
+    "UnknownName",
+]
