@@ -1,0 +1,57 @@
+"""Array types, and the checks on arrays that callers give."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Floats = NDArray[np.float64]
+Indices = NDArray[np.int32]
+Offsets = NDArray[np.int64]
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def kernel(function: _Function) -> _Function:
+    """Compiles a function at its first call, and keeps the result on disk."""
+    return cast(_Function, numba.njit(cache=True, nogil=True, error_model="numpy")(function))
+
+
+def inlined(function: _Function) -> _Function:
+    """A part of a kernel."""
+    return cast(_Function, numba.njit(forceinline=True, error_model="numpy")(function))
+
+
+def weights(name: str, values: ArrayLike, *dimensions: int) -> Floats:
+    """`values` as finite floats, none negative, with one of the given numbers of dimensions."""
+    try:
+        array = np.asarray(values, np.float64, order="C")
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must be a table of numbers: {error}") from None
+    if array.ndim not in dimensions:
+        raise ValueError(f"{name} must have {' or '.join(map(str, dimensions))} dimensions, not {array.ndim}")
+    if array.size and not (array.min() >= 0 and array.max() < np.inf):
+        place = np.argwhere(~(np.isfinite(array) & (array >= 0)))[0].tolist()
+        raise ValueError(f"{name}{place} is {array[tuple(place)]}, but must be finite and not negative")
+    return array
+
+
+def indices(name: str, values: ArrayLike, count: int, limit: int) -> Indices:
+    """`values` as `count` whole numbers from 0 to below `limit`."""
+    array = np.asarray(values)
+    if array.shape != (count,):
+        raise ValueError(f"{name} must have shape ({count},), not {array.shape}")
+    if count and array.dtype.kind not in "iub":
+        raise ValueError(f"{name} must be whole numbers, not {array.dtype}")
+    if count and not (array.min() >= 0 and array.max() < limit):
+        place = np.argmax((array < 0) | (array >= limit))
+        raise ValueError(f"{name}[{place}] is {array[place]}, but must be from 0 to {limit - 1}")
+    return np.ascontiguousarray(array, np.int32)
+
+
+def log(values: ArrayLike) -> Floats:
+    """The logarithm, for which 0 is no surprise."""
+    with np.errstate(divide="ignore"):
+        return np.log(np.asarray(values, np.float64))
