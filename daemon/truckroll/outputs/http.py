@@ -1,0 +1,117 @@
+"""Receivers that take a POST. Their URLs are secrets, so no text from the HTTP client or the server is passed on."""
+
+import hashlib
+import os
+import ssl
+import time
+from collections.abc import Mapping
+from email.utils import mktime_tz, parsedate_tz
+from http.client import responses
+from importlib.metadata import version
+
+import aiohttp
+from pydantic import SecretStr
+from yarl import URL
+
+from truckroll.errors import BadSetup
+from truckroll.outputs.channel import Channel, Undelivered
+from truckroll.outputs.receivers import Receiver
+
+MAX_RETRY_AFTER_SECONDS = 3600
+_REFUSALS = {400, 410, 413, 422}
+
+
+class HttpChannel(Channel):
+    def __init__(self, name: str, receiver: Receiver) -> None:
+        super().__init__(name, queue=f"{receiver.kind}:{name}")
+        self.kind, self.kinds, self.regions = receiver.kind, receiver.kinds, receiver.regions
+        self.give_up_hours = receiver.give_up_hours
+        self._receiver = receiver
+        self._url = self._parse_url("url", receiver.url)
+        self._proxy = self._parse_url("proxy", receiver.proxy) if receiver.proxy else None
+        self._tls = self._read_authorities()
+        self._session: aiohttp.ClientSession | None = None
+        self._headers = {"Content-Type": "application/json", "User-Agent": f"truckroll/{version('truckroll')}"}
+        if receiver.token:
+            token = receiver.token.get_secret_value().strip()
+            if self._url.user or self._url.password:
+                raise self._bad("give a `token` or a password in the URL, not both")
+            if not (token.isascii() and token.isprintable()):
+                raise self._bad("`token` must be one line of ASCII")
+            self._headers["Authorization"] = f"Bearer {token}"
+        if receiver.name is None:
+            # Its number changes when the list is edited, and a queue must not pass to another receiver.
+            identity = repr((str(self._url), self.kinds, self.regions))
+            self.queue = f"{self.kind}#{hashlib.sha256(identity.encode()).hexdigest()[:12]}"
+
+    async def send(self, message: bytes) -> str:
+        return await self._post(message)
+
+    async def close(self) -> None:
+        session, self._session = self._session, None
+        if session is not None:
+            await session.close()
+
+    async def _post(self, body: bytes, headers: Mapping[str, str] | None = None) -> str:
+        seconds = self._receiver.timeout_seconds
+        if self._session is None:
+            self._session = aiohttp.ClientSession(headers=self._headers, timeout=aiohttp.ClientTimeout(seconds))
+        try:
+            async with self._session.post(
+                self._url, data=body, headers=headers, allow_redirects=False, ssl=self._tls, proxy=self._proxy
+            ) as response:
+                answer = f"{response.status} {responses.get(response.status, '')}".strip()
+                if 200 <= response.status < 300:
+                    return answer
+                if 300 <= response.status < 400:
+                    answer += " (redirects are not followed)"
+                wait = retry_after(response.headers.get("Retry-After", ""), time.time())
+                raise Undelivered(answer, wait, refused=response.status in _REFUSALS)
+        except TimeoutError:
+            raise Undelivered(f"no answer within {seconds:g} s") from None
+        except (aiohttp.ClientError, OSError, ValueError) as error:
+            raise Undelivered(_describe(error)) from None
+
+    def _bad(self, cause: str) -> BadSetup:
+        return BadSetup(f"receiver {self.name}: {cause}")
+
+    def _parse_url(self, key: str, secret: SecretStr) -> URL:
+        text = secret.get_secret_value().strip()
+        try:
+            url = URL(text)
+            if url.scheme in ("http", "https") and url.host and len(text.split()) == 1:
+                return url
+        except ValueError:
+            pass
+        raise self._bad(f"`{key}` is not of the form http://host/path or https://host/path")
+
+    def _read_authorities(self) -> ssl.SSLContext | bool:
+        path = self._receiver.ca_file
+        try:
+            return True if path is None else ssl.create_default_context(cafile=path)
+        except OSError as error:
+            raise self._bad(f"cannot read certificates from {path}: {error.strerror}") from None
+
+
+def retry_after(header: str, now: float) -> float:
+    """The seconds that a Retry-After header asks for, as a number or as a date; 0 if it is neither."""
+    try:
+        seconds = float(header)
+    except ValueError:
+        date = parsedate_tz(header)
+        seconds = mktime_tz(date) - now if date and date[0] <= 9999 else 0
+    return min(seconds, MAX_RETRY_AFTER_SECONDS) if seconds > 0 else 0
+
+
+def _describe(error: Exception) -> str:
+    match error:
+        case aiohttp.ClientConnectorCertificateError():
+            return "its certificate is not trusted, has expired or is for another host"
+        case aiohttp.ClientSSLError():
+            return "the TLS handshake failed"
+        case aiohttp.ClientConnectorDNSError():
+            return "its host name was not found"
+        case OSError(errno=int(number)):
+            return os.strerror(number).lower()
+        case _:
+            return f"the connection failed ({type(error).__name__})"

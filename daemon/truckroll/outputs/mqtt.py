@@ -1,0 +1,30 @@
+"""Decisions on the broker, through the connection that the service holds."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+
+import msgspec
+
+from truckroll.outputs.channel import Channel, Undelivered
+from truckroll.outputs.receivers import MQTT
+
+TIMEOUT_SECONDS = 15
+
+Publish = Callable[[str, bytes], Awaitable[None]]
+"""Publishes a payload under the decisions' topic, at the level that names its kind, and awaits the broker's ack."""
+
+
+class MqttChannel(Channel):
+    kind = MQTT
+
+    def __init__(self, publish: Publish) -> None:
+        super().__init__(MQTT, queue=MQTT)
+        self._publish = publish
+
+    async def send(self, message: bytes) -> str:
+        try:
+            async with asyncio.timeout(TIMEOUT_SECONDS):
+                await self._publish(msgspec.json.decode(message)["kind"], message)
+        except Exception as error:
+            raise Undelivered(f"the broker did not acknowledge ({type(error).__name__})") from None
+        return "acknowledged"

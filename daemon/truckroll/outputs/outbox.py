@@ -1,0 +1,86 @@
+"""The durable outbox: each receiver gets its decisions at least once, and in order."""
+
+import asyncio
+from collections.abc import Sequence
+from contextlib import suppress
+from sqlite3 import Connection
+
+import structlog
+
+from truckroll.decisions import Decision
+from truckroll.outputs import routing, tables
+from truckroll.outputs.channel import Channel
+from truckroll.outputs.courier import Courier, Health
+
+log = structlog.get_logger()
+
+
+class Outbox:
+    """Keeps its tables (`outbox_*`) in the service's database, and shares its connection, on the event loop's thread.
+
+    The connection is in autocommit mode, and nobody awaits while a transaction is open on it. So the outbox never sees
+    what may yet be rolled back. The service drives it like this:
+
+        outbox = Outbox(db)
+        outbox.configure(open_channels(settings, topology, publish))  # at the start, and at each reload
+        task = asyncio.create_task(outbox.run())                      # delivers until cancelled
+        outbox.add(decisions, hold=catching_up)                       # inside each of its own transactions
+        await outbox.drain(seconds=2)                                 # before it cancels the task
+    """
+
+    def __init__(self, db: Connection) -> None:
+        tables.create(db)
+        self._db = db
+        self._couriers: dict[str, Courier] = {}
+        self._changed = asyncio.Event()
+
+    def configure(self, channels: Sequence[Channel]) -> None:
+        """Sets the receivers. One that stays keeps its queue; a new one learns what is open at the next `add`."""
+        lost = tables.remove_other_queues(self._db, [channel.queue for channel in channels])
+        if lost:
+            log.error("gave up on messages", count=lost, cause="their receiver is no longer in the settings")
+        tables.hold_all(self._db)
+        self._couriers = {
+            channel.queue: self._couriers.get(channel.queue) or Courier(channel, self._db) for channel in channels
+        }
+        for channel in channels:
+            self._couriers[channel.queue].switch(channel)
+        self._changed.set()
+
+    def add(self, decisions: Sequence[Decision], *, hold: bool = False) -> None:
+        """Queues decisions in the caller's transaction. Delivery begins by itself at the caller's next `await`.
+
+        With `hold`, decisions that open are kept back, and those that also resolve are never sent. The first call
+        without it, even with no decisions, sends those that are still open, as they stand by then.
+        """
+        tables.record(self._db, decisions, hold)
+        released = [] if hold else tables.release(self._db)
+        if not decisions and not released:
+            return
+        for courier in self._couriers.values():
+            channel, queue = courier.channel, courier.queue
+            messages = [*routing.route(channel, queue, decisions, hold), *routing.introduce(channel, queue, released)]
+            if messages:
+                courier.accept(messages)
+
+    async def run(self) -> None:
+        """Delivers until it is cancelled."""
+        tasks: dict[Courier, asyncio.Task[None]] = {}
+        async with asyncio.TaskGroup() as group:
+            while True:
+                self._changed.clear()
+                for courier in tasks.keys() - self._couriers.values():
+                    tasks.pop(courier).cancel()
+                for courier in self._couriers.values() - tasks.keys():
+                    tasks[courier] = group.create_task(courier.run())
+                await self._changed.wait()
+
+    async def drain(self, seconds: float) -> None:
+        """Waits, for so long at most, until the receivers that work have all that is queued."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                for courier in self._couriers.values():
+                    await courier.idle.wait()
+
+    def health(self) -> list[Health]:
+        return [courier.report() for courier in self._couriers.values()]
