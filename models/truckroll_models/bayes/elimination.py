@@ -11,6 +11,8 @@ from truckroll_models.bayes.ordering import elimination_order
 
 # A term is computed ahead for every value of the evidence if that takes no more multiplications than this.
 TABULATED_CELLS = 2**17
+# With many observed variables there are many such terms, and they share this.
+_ALL_TABULATED_CELLS = 2**23
 
 
 @dataclass(eq=False, slots=True)
@@ -43,6 +45,7 @@ class Elimination:
         self.terms: list[Term] = []  # operands come before their results
         self._observed = set(observed)
         self._max_cells = max_cells
+        self._tabulated_cells = min(TABULATED_CELLS, _ALL_TABULATED_CELLS // max(1, len(observed)))
         self._one = self._record(Term((), (), np.ones(())))
         self._product: list[Term] = []
         for scope, table in families:
@@ -126,7 +129,8 @@ class Elimination:
             return None
         observed = tuple(sorted({*left.observed, *right.observed}))
         axes = [*observed, *_span([left, right])]
-        return observed if not observed or (self._cells(axes) <= TABULATED_CELLS and len(axes) <= MAX_AXES) else None
+        cheap = self._cells(axes) <= self._tabulated_cells and len(axes) <= MAX_AXES
+        return observed if cheap or not observed else None
 
     def _unobserved(self, variable: int) -> int:
         """The variable itself or, if it is observed and so has no axis left, a new one that copies it."""

@@ -18,6 +18,7 @@ Evidence = Mapping[str, State]
 Columns = Mapping[str, ArrayLike]
 _Question = Callable[[Elimination, Sequence[int]], list[Term]]
 
+MAX_BYTES = 2**31
 # Below this, terms that matter may have underflowed, so the query is done again in logarithms.
 _SMALLEST_SAFE = 1e-250
 _CACHED_CELLS = 2**24
@@ -38,7 +39,7 @@ class Network:
     for each state. A question whose tables would take more than `max_bytes` raises TooLarge before any is made.
     """
 
-    def __init__(self, *, max_bytes: int = 2**31) -> None:
+    def __init__(self, *, max_bytes: int = MAX_BYTES) -> None:
         self.max_bytes = max_bytes
         self._variables: dict[str, Variable] = {}
         self._plans: dict[tuple[object, ...], Plan] = {}
@@ -61,7 +62,7 @@ class Network:
             raise BadNetwork(f"there is already a variable {name!r}")
         if name in _names(parents):
             raise BadNetwork(f"{name} is its own parent, which is a cycle")
-        above = [self._variable(parent) for parent in _names(parents)]
+        above = [self.variable(parent) for parent in _names(parents)]
         self._variables[name] = Variable(len(self._variables), name, states, above, table)
         return self
 
@@ -69,15 +70,20 @@ class Network:
     def variables(self) -> tuple[str, ...]:
         return tuple(self._variables)
 
+    def variable(self, name: str) -> Variable:
+        if name not in self._variables:
+            raise unknown(name, "a variable of the net", self._variables)
+        return self._variables[name]
+
     def states(self, name: str) -> tuple[str, ...]:
-        return self._variable(name).states
+        return self.variable(name).states
 
     def parents(self, name: str) -> tuple[str, ...]:
-        return tuple(parent.name for parent in self._variable(name).parents)
+        return tuple(parent.name for parent in self.variable(name).parents)
 
     def factor(self, name: str) -> Factor:
         """A copy of P(name | parents)."""
-        return Factor({each: self.states(each) for each in (*self.parents(name), name)}, self._variable(name).table)
+        return Factor({each: self.states(each) for each in (*self.parents(name), name)}, self.variable(name).table)
 
     def marginal(self, name: str, evidence: Evidence | None = None, soft: Columns | None = None) -> dict[str, float]:
         """P(name | evidence), by state."""
@@ -96,7 +102,9 @@ class Network:
         try:
             tables, _ = self._weigh(Elimination.marginals, names, evidence, soft or {})
         except TooLarge:  # one at a time, more of the net can be pruned
-            return {name: self.marginal(name, evidence, soft) for name in names}
+            deepest_first = sorted(names, key=lambda name: -self._variables[name].number)  # to fail early, if at all
+            found = {name: self.marginal(name, evidence, soft) for name in deepest_first}
+            return {name: found[name] for name in names}
         return {name: _by_state(self._variables[name], weights) for name, weights in zip(names, tables, strict=True)}
 
     def joint(
@@ -130,13 +138,11 @@ class Network:
         self, evidence: Evidence | None = None, soft: Columns | None = None, *, rows: Columns | None = None
     ) -> float | Array:
         """ln P(evidence), or that of each of the `rows`. Impossible evidence gives -inf."""
+        if rows is not None:
+            return self._weigh_rows((), evidence or {}, soft or {}, rows)[1]
         try:
-            if rows is not None:
-                return self._weigh_rows((), evidence or {}, soft or {}, rows)[1]
             [weight], log_scale = self._weigh(Elimination.joint, (), evidence or {}, soft or {})
         except ImpossibleEvidence:
-            if rows is not None:
-                raise
             return -math.inf
         return math.log(weight) + log_scale
 
@@ -150,7 +156,7 @@ class Network:
         free = tuple(name for name in names if name not in evidence)
         plan = self._plan(Elimination.maximum, free, evidence, soft, True)
         states = self._state_indices(evidence)
-        best, *tables = plan.run(states, [self._variable(name).likelihood(soft[name]) for name in soft])
+        best, *tables = plan.run(states, [self.variable(name).likelihood(soft[name]) for name in soft])
         if best == -math.inf:
             raise _impossible(evidence, soft)
         chosen = {self._variables[name].number: state for name, state in zip(evidence, states, strict=True)}
@@ -213,7 +219,7 @@ class Network:
         return weights.T.reshape(count, *shape), log(totals) + log_peak + log_scale
 
     def _columns(self, evidence: Evidence, rows: Columns) -> tuple[dict[str, NDArray[np.intp]], int]:
-        columns = {name: self._variable(name).state_indices(column) for name, column in rows.items()}
+        columns = {name: self.variable(name).state_indices(column) for name, column in rows.items()}
         lengths = {name: len(column) for name, column in columns.items()}
         if len(set(lengths.values())) != 1:
             raise BayesError(f"`rows` needs one or more columns of the same length, and has {lengths}")
@@ -226,7 +232,7 @@ class Network:
 
     def _likelihoods(self, soft: Columns, rows: int | None = None) -> tuple[list[Array], Array | float]:
         """Scaled to a peak of 1, so that no product overflows, with the logarithm of all that was taken out."""
-        given = [self._variable(name).likelihood(weights, rows) for name, weights in soft.items()]
+        given = [self.variable(name).likelihood(weights, rows) for name, weights in soft.items()]
         scaled = [each / each.max(axis=-1, keepdims=True) for each in given]
         return scaled, sum((np.log(each.max(axis=-1)) for each in given), 0.0)
 
@@ -235,7 +241,7 @@ class Network:
         try:
             return [variables[name].index[state] for name, state in evidence.items()]
         except KeyError:  # again, slowly, for the message
-            return [self._variable(name).state_index(state) for name, state in evidence.items()]
+            return [self.variable(name).state_index(state) for name, state in evidence.items()]
 
     def _plan(
         self, question: _Question, names: tuple[str, ...], observed: Iterable[str], soft: Iterable[str], logs: bool
@@ -245,7 +251,7 @@ class Network:
             return plan
         if len(set(names)) < len(names):
             raise BayesError(f"a variable is asked for twice in {', '.join(names)}")
-        targets, seen, weighted = ([self._variable(name).number for name in each] for each in (names, observed, soft))
+        targets, seen, weighted = ([self.variable(name).number for name in each] for each in (names, observed, soft))
         families = [
             ((*(parent.number for parent in variable.parents), variable.number), variable.table)
             for variable in self._with_ancestors([*names, *observed, *soft])
@@ -267,11 +273,6 @@ class Network:
                 wanted.update(parent.name for parent in variable.parents)
         return [variable for variable in self._variables.values() if variable.name in wanted]
 
-    def _variable(self, name: str) -> Variable:
-        if name not in self._variables:
-            raise unknown(name, "a variable of the net", self._variables)
-        return self._variables[name]
-
 
 def _names(names: Iterable[str]) -> tuple[str, ...]:
     return (names,) if isinstance(names, str) else tuple(names)
@@ -280,7 +281,7 @@ def _names(names: Iterable[str]) -> tuple[str, ...]:
 def _by_state(variable: Variable, weights: Array) -> dict[str, float]:
     values = weights.tolist()
     total = sum(values)
-    return {state: value / total for state, value in zip(variable.states, values, strict=False)}
+    return {state: value / total for state, value in zip(variable.states, values)}  # noqa: B905 - a keyword slows `zip` by half
 
 
 def _impossible(evidence: Evidence, soft: Columns) -> ImpossibleEvidence:

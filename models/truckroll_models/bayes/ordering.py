@@ -27,6 +27,8 @@ def elimination_order(
         unlinked = sum(len(around - neighbours[other]) - 1 for other in around)
         return unlinked, sizes[variable] * math.prod(sizes[other] for other in around), variable
 
+    budget: float = max_cells
+
     def spend(cells: float) -> None:
         nonlocal budget
         budget -= cells
@@ -36,7 +38,6 @@ def elimination_order(
                 "the net is too densely connected, or too many variables are asked for together"
             )
 
-    budget: float = max_cells
     order = []
     for stage in stages:
         current = {variable: cost(variable) for variable in stage}

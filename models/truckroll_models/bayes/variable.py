@@ -48,7 +48,7 @@ class Variable:
             raise BayesError(f"the rows of {self.name} must be a flat list of state names or whole numbers")
         if values.dtype.kind in "iu":
             if values.size and not 0 <= values.min() <= values.max() < len(self.states):
-                row = np.argmax((values < 0) | (values >= len(self.states)))
+                row = int(np.argmax((values < 0) | (values >= len(self.states))))
                 raise BayesError(f"row {row}: {self.name} has states 0 to {len(self.states) - 1}, not {values[row]}")
             return values.astype(np.intp, copy=False)
         indices = np.full(len(values), -1, np.intp)
@@ -91,4 +91,4 @@ class Variable:
                     f"{parent.name}={parent.states[i]}" for parent, i in zip(self.parents, row, strict=True)
                 )
                 raise BadNetwork(f"P({self.name}{where and ' | '}{where}) {fault.format(totals[row].item())}")
-        return table / totals
+        return np.asarray(table / totals)
