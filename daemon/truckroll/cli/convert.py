@@ -1,0 +1,94 @@
+"""`truckroll convert`: prints files of outside formats as events."""
+
+import sys
+import time
+from collections import Counter
+from datetime import UTC, datetime
+from enum import StrEnum
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from truckroll.errors import Failure
+
+if TYPE_CHECKING:
+    from truckroll.inputs.parsed import Parsed
+
+_LISTED = 50
+_DAY = ["%Y-%m-%d"]
+
+
+class _Order(StrEnum):
+    dmy = "dmy"
+    mdy = "mdy"
+
+
+def command(
+    files: Annotated[list[Path], typer.Argument(help="Several files are merged by time.", show_default=False)],
+    nodes: Annotated[Path | None, typer.Option(help="The node table.")] = None,
+    config: Annotated[Path | None, typer.Option(help="The settings.")] = None,
+    subscribers: Annotated[Path | None, typer.Option(help="The table of phone numbers or accounts, by node.")] = None,
+    queue: Annotated[list[str] | None, typer.Option(help="A support queue to count. It repeats.")] = None,
+    date_order: Annotated[_Order | None, typer.Option(help="How to read a date like 01/02/2026.")] = None,
+    since: Annotated[datetime | None, typer.Option(formats=_DAY, help="Expand recurring work from this day.")] = None,
+    until: Annotated[datetime | None, typer.Option(formats=_DAY, help="And up to this day; a year from now.")] = None,
+) -> None:
+    """Print Telegraf, fping, CAP, NWS, iCalendar, queue_log or call CSV files as events."""
+    import msgspec
+
+    from truckroll.inputs.files import read_history
+    from truckroll.inputs.sources import DAY, Translator
+    from truckroll.inputs.tables import read_nodes
+    from truckroll.settings import load_settings
+    from truckroll.topology import Topology
+
+    settings = load_settings(config)
+    given = {"subscribers": subscribers, "queues": tuple(queue or ()), "date_order": date_order}
+    calls = settings.calls.model_copy(update={key: value for key, value in given.items() if value})
+    table = nodes or settings.nodes
+    topology = read_nodes(table, settings.columns) if table else Topology()
+    translator = Translator(topology, settings.model_copy(update={"calls": calls}))
+    first = since.replace(tzinfo=UTC).timestamp() if since else 0
+    last = until.replace(tzinfo=UTC).timestamp() if until else time.time() + 366 * DAY
+
+    tally = _Tally()
+    events = read_history(files, translator, first, last, tally.observe)
+    while batch := list(islice(events, 10_000)):
+        sys.stdout.buffer.write(msgspec.json.Encoder().encode_lines(batch))
+        tally.events += len(batch)
+        tally.undated += sum(event.time is None for event in batch)
+    sys.stdout.flush()
+    tally.report()
+    if tally.bad and not (tally.events or tally.unmatched or tally.left_out):
+        raise Failure("nothing in the input could be used")
+
+
+class _Tally:
+    def __init__(self) -> None:
+        self.events = self.undated = self.bad = 0
+        self.unmatched: Counter[str] = Counter()
+        self.left_out: Counter[str] = Counter()
+
+    def observe(self, path: Path, parsed: "Parsed") -> None:
+        self.left_out.update(parsed.left_out)
+        for problem in parsed.problems:
+            is_unmatched = problem.reason == "unmatched"
+            if is_unmatched:
+                self.unmatched[problem.name or ""] += 1
+            self.bad += not is_unmatched and problem.reason != "unmeasured"
+            if not is_unmatched or self.unmatched[problem.name or ""] == 1:
+                _say(f"{path}, {problem}")
+
+    def report(self) -> None:
+        for what, count in self.left_out.most_common(_LISTED):
+            _say(f"left out: {count:,} x {what}")
+        if self.undated:
+            _say(f"{self.undated:,} events have no time: they can be published, but not replayed")
+        counts = f"{self.unmatched.total():,} matched no node, {self.left_out.total():,} left out, {self.bad:,} bad"
+        _say(f"{self.events:,} events; {counts}")
+
+
+def _say(line: str) -> None:
+    print(line, file=sys.stderr)

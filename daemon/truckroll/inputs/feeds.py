@@ -1,0 +1,90 @@
+"""Runs the sources that the daemon has to fetch for itself: polled feeds and Asterisk's queue_log."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import closing
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from truckroll.events import Feed, seconds
+from truckroll.inputs.formats import Format
+from truckroll.inputs.options import SourceSettings
+from truckroll.inputs.parsed import Parsed
+from truckroll.inputs.polling import FeedStates, Poller, Submit, session
+from truckroll.inputs.saved import Saved
+from truckroll.inputs.sources import Translator
+from truckroll.inputs.tail import Position, Tail
+
+_QUEUE_LOG = "queue_log"
+_FOLLOW_SECONDS = 0.25
+_ROTATION_SECONDS = 2  # for which a log may be missing
+_RETRY_SECONDS = 30
+_OLDEST_CALL = 3600  # at the first start; the rest of the log is history
+
+
+async def run_feeds(
+    settings: SourceSettings, translator: Translator, submit: Submit, state_dir: Path, now: Callable[[], float]
+) -> None:
+    """Runs until it is cancelled. `submit` returns once the events are committed. Raises Failure on damaged state."""
+    states = Saved(state_dir / "feeds.json", FeedStates())
+    position = Saved(state_dir / "queue-log.json", Position())
+    await _retire(states, {feed.name for feed in settings.feeds}, submit, now())
+    if not settings.calls.queue_log:
+        await _report(position, None, submit)
+
+    async def keep_polling(poller: Poller, name: str, every: float) -> None:
+        while True:
+            await poller.poll(submit, states.save, now())
+            await asyncio.sleep(min(every, _RETRY_SECONDS) if states.state.feeds[name].error else every)
+
+    async with session() as http, asyncio.TaskGroup() as tasks:
+        for feed in settings.feeds:
+            tasks.create_task(keep_polling(Poller(feed, translator, http, states.state), feed.name, feed.every_seconds))
+        if settings.calls.queue_log:
+            tasks.create_task(_follow(settings.calls.queue_log, position, translator, submit, now()))
+        await asyncio.Event().wait()
+
+
+async def _retire(states: Saved[FeedStates], wanted: set[str], submit: Submit, now: float) -> None:
+    """A feed that has left the settings takes its windows and its notice with it."""
+    for name in sorted(states.state.feeds.keys() - wanted):
+        farewell = Parsed([*states.state.vanished(name, {}, now)])
+        farewell.events += [Feed(name=name)] if states.state.feeds[name].error else []
+        if farewell.events:
+            await submit(farewell)
+        del states.state.feeds[name]
+        states.save()
+
+
+async def _follow(path: Path, position: Saved[Position], translator: Translator, submit: Submit, now: float) -> None:
+    is_history = not position.state.opening
+    failures = 0
+    with closing(Tail(path, position.state)) as tail:
+        while True:
+            try:
+                lines, failures = await asyncio.to_thread(tail.read), 0
+                await _report(position, None, submit)
+            except OSError as error:
+                lines, failures = [], failures + 1
+                if failures * _FOLLOW_SECONDS > _ROTATION_SECONDS:
+                    await _report(position, f"{path}: {error.strerror}"[-500:], submit)
+            if not lines:
+                is_history = False
+                await asyncio.sleep(_FOLLOW_SECONDS)
+                continue
+            parsed = translator.read_lines(Format.QUEUE_LOG, lines, position.state.line)
+            parsed.problems = [replace(problem, where=f"{path.name}, {problem.where}") for problem in parsed.problems]
+            if is_history:
+                parsed = Parsed([call for call in parsed.events if seconds(call.time or now) > now - _OLDEST_CALL])
+            if parsed.events or parsed.problems:
+                await submit(parsed)
+            tail.advance(lines)
+            position.save()
+
+
+async def _report(position: Saved[Position], error: str | None, submit: Submit) -> None:
+    if position.state.error != error:
+        await submit(Parsed([Feed(name=_QUEUE_LOG, error=error)]))
+        position.state.error = error
+        position.save()

@@ -1,0 +1,86 @@
+"""Turns files of any of the formats into one history of events."""
+
+import heapq
+from collections.abc import Callable, Iterator
+from itertools import groupby
+from pathlib import Path
+from typing import BinaryIO
+
+from truckroll.errors import Failure
+from truckroll.events import Event, Schedule, seconds, utc
+from truckroll.inputs import calls
+from truckroll.inputs.formats import SNIFFED_BYTES, Format, sniff, trimmed
+from truckroll.inputs.ledger import Bulletin, Ledger
+from truckroll.inputs.parsed import Parsed, Unreadable
+from truckroll.inputs.payload import read_events
+from truckroll.inputs.sources import LINE_FORMATS, WINDOW_FORMATS, Translator
+
+Observer = Callable[[Path, Parsed], None]
+
+_CHUNK_BYTES = 1 << 20
+
+
+def read_history(
+    paths: list[Path], translator: Translator, since: float, until: float, observe: Observer
+) -> Iterator[Event]:
+    """The events of all the files, merged by time. `observe` sees each file's problems. Raises Failure."""
+    streams: list[Iterator[Event]] = []
+    bulletins: list[Bulletin] = []
+    for path in paths:
+        try:
+            with path.open("rb") as file:
+                head = file.read(SNIFFED_BYTES)
+            if (kind := sniff(head)) in WINDOW_FORMATS:
+                document = translator.read_document(path.read_bytes(), since, until)
+                bulletins += document.bulletins
+                observe(path, Parsed([], document.problems, tuple(document.left_out)))
+            elif trimmed(head):
+                streams.append(_events(path, kind, translator, observe))
+        except OSError as error:
+            raise Failure(f"{path}: {error.strerror}") from None
+        except Unreadable as error:
+            raise Failure(f"{path}: {error}") from None
+    if bulletins:
+        streams.append(iter(sorted(_dated_windows(bulletins, translator), key=_when)))
+    return streams[0] if len(streams) == 1 else heapq.merge(*streams, key=_when)
+
+
+def _when(event: Event) -> float:
+    return seconds(event.time or 0)
+
+
+def _events(path: Path, kind: Format, translator: Translator, observe: Observer) -> Iterator[Event]:
+    with path.open("rb") as file:
+        for parsed in _chunks(path, file, kind, translator):
+            observe(path, parsed)
+            yield from parsed.events
+
+
+def _chunks(path: Path, file: BinaryIO, kind: Format, translator: Translator) -> Iterator[Parsed]:
+    if kind is Format.EVENTS:
+        yield from map(translator.place_calls, read_events(file))
+    elif kind is Format.TELEGRAF_JSON:
+        yield translator.read_telegraf_json(file.read())
+    elif kind in LINE_FORMATS:
+        line = 1
+        # Whether a line of fping's counts depends on the lines after it.
+        while lines := file.readlines(-1 if kind is Format.FPING else _CHUNK_BYTES):
+            lines[0] = trimmed(lines[0])
+            yield translator.read_lines(kind, lines, line)
+            line += len(lines)
+    else:
+        yield calls.read_export(path, translator.subscribers, translator.settings.calls, translator.zone)
+
+
+def _dated_windows(bulletins: list[Bulletin], translator: Translator) -> Iterator[Event]:
+    """Each window as it would have arrived: when its message was sent."""
+    ledger = Ledger()
+    bulletins.sort(key=lambda bulletin: bulletin.version.sent)
+    for sent, together in groupby(bulletins, key=lambda bulletin: bulletin.version.sent):
+        for window in ledger.enter(together, translator.directory, sent):
+            # A calendar's stamp can be the day of the export, long after the work.
+            if window.start and isinstance(window, Schedule):
+                window.time = utc(min(sent or seconds(window.start), seconds(window.start)))
+            elif sent:
+                window.time = utc(sent)
+            yield window

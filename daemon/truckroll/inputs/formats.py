@@ -1,0 +1,51 @@
+"""Tells the formats apart by how they begin."""
+
+import re
+from codecs import BOM_UTF8
+from enum import Enum, auto
+
+SNIFFED_BYTES = 16 << 10
+
+
+class Format(Enum):
+    EVENTS = auto()
+    TELEGRAF_LINES = auto()
+    TELEGRAF_JSON = auto()
+    FPING = auto()
+    CAP = auto()
+    NWS = auto()
+    CALENDAR = auto()
+    QUEUE_LOG = auto()
+    UNKNOWN = auto()
+
+
+_JSON_KEY = re.compile(
+    rb"""(?P<NWS>"(?:@context|@graph|features|geometry|properties)"\s*:|"type"\s*:\s*"Feature)
+    |(?P<TELEGRAF_JSON>"(?:metrics"\s*:\s*\[|fields"\s*:\s*\{))
+    |(?P<FPING>\{\s*"(?:resp|timeout|summary|vSum|intSum)"\s*:\s*\{)
+    |(?P<EVENTS>"(?i:type)"\s*:)""",
+    re.VERBOSE,
+)
+_FIRST_TELLING_LINE = re.compile(
+    rb"""^(?: (?P<EVENTS>[ \t]*\[?\{\s*")
+    |(?P<CALENDAR>(?i:BEGIN:VCALENDAR|MIME-Version:|Content-Type:|Received:|Return-Path:|Delivered-To:))
+    |(?P<QUEUE_LOG>\d[^|\n]{8,30}\|[^|\n]*\|[^|\n]*\|[^|\n]*\|[A-Z_]+(?:\||\r?$))
+    |(?P<FPING>(?:\[[\d.]+\]\ )?\S+(?:\ \(\S+\))?\ +:\ (?:xmt/|\[\d+\],|[-\d.\ ]+\r?$))
+    |(?P<TELEGRAF_LINES>(?:>\ )?\w[\w.-]*(?:,[\w.-]+=(?:\\.|[^\s,\\])*+)*+\ \w+=) )""",
+    re.VERBOSE | re.MULTILINE,
+)
+
+
+def trimmed(data: bytes) -> bytes:
+    return data.removeprefix(BOM_UTF8).lstrip()
+
+
+def sniff(data: bytes) -> Format:
+    head = trimmed(data[:SNIFFED_BYTES])
+    if head.startswith(b"<"):
+        return Format.CAP
+    is_json = head.startswith(b"{") or (head.startswith(b"[") and not head[1:2].isdigit())
+    found = (_JSON_KEY if is_json else _FIRST_TELLING_LINE).search(head)
+    if found and found.lastgroup:
+        return Format[found.lastgroup]
+    return Format.EVENTS if is_json else Format.UNKNOWN

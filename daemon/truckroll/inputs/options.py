@@ -1,0 +1,103 @@
+"""The settings of the sources."""
+
+import re
+from pathlib import Path
+from typing import Self
+
+from pydantic import Field, SecretStr, field_validator, model_validator
+
+from truckroll.engine.policy import Section
+from truckroll.inputs.tables import ColumnSettings
+from truckroll.inputs.times import DateOrder
+
+
+class PingSettings(Section):
+    internet: tuple[str, ...] = ()  # targets that stand for the Internet
+    regions: tuple[str, ...] = ()  # whose way out those pings take; by default, all
+    count: int = Field(5, ge=1, le=100)  # sent by `probe`, and assumed where only a percentage is reported
+    every_seconds: float = Field(60, ge=1, le=3600)
+
+
+class WeatherSettings(Section):
+    also: tuple[str, ...] = ()  # words in the title of an alert that make it count
+    ignore: tuple[str, ...] = ()
+
+
+class CallColumns(Section):
+    """The titles that the columns have in the subscriber table and in exports of calls."""
+
+    time: str | None = None
+    phone: str | None = None
+    account: str | None = None
+    node: str | None = None
+    id: str | None = None
+    queue: str | None = None
+
+
+class CallSettings(Section):
+    subscribers: Path | None = None
+    country: str | None = None
+    queue_log: Path | None = None
+    queues: tuple[str, ...] = ()
+    date_order: DateOrder | None = None
+    columns: CallColumns = CallColumns()
+
+    @field_validator("queues", mode="before")
+    @classmethod
+    def _as_names(cls, queues: object) -> object:
+        return [str(queue) for queue in queues] if isinstance(queues, list | tuple) else queues
+
+    @field_validator("country")
+    @classmethod
+    def _known_country(cls, country: str | None) -> str | None:
+        if country is None:
+            return None
+        from phonenumbers import SUPPORTED_REGIONS
+
+        if country.upper() not in SUPPORTED_REGIONS:
+            raise ValueError(f"{country!r} is not a two-letter country code, such as 'US' or 'GB'")
+        return country.upper()
+
+    @model_validator(mode="after")
+    def _queues_are_named(self) -> Self:
+        if self.queue_log and not self.queues:
+            raise ValueError("name the support `queues` to count, since calls to sales and billing tell of no fault")
+        return self
+
+
+class FeedSettings(Section):
+    """Weather alerts or a maintenance calendar, read again and again."""
+
+    name: str = Field(min_length=1, max_length=100)
+    url: SecretStr | None = None
+    path: Path | None = None
+    every_seconds: float = Field(120, ge=1)
+
+    @field_validator("url")
+    @classmethod
+    def _is_web_address(cls, url: SecretStr | None) -> SecretStr | None:
+        if url is None or re.match(r"(https?|webcal)://[^\s/]", url.get_secret_value(), re.IGNORECASE):
+            return url
+        raise ValueError("it is not an address that starts with https://, http:// or webcal://")
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if (self.url is None) == (self.path is None):
+            raise ValueError("a feed has either a `url` or a `path`")
+        return self
+
+
+class SourceSettings(Section):
+    timezone: str = "UTC"  # of calendars and call exports that state none
+    columns: ColumnSettings = ColumnSettings()
+    ping: PingSettings = PingSettings()
+    weather: WeatherSettings = WeatherSettings()
+    calls: CallSettings = CallSettings()
+    feeds: tuple[FeedSettings, ...] = ()
+
+    @field_validator("feeds")
+    @classmethod
+    def _named_once(cls, feeds: tuple[FeedSettings, ...]) -> tuple[FeedSettings, ...]:
+        if len({feed.name for feed in feeds}) < len(feeds):
+            raise ValueError("two feeds have the same name")
+        return feeds

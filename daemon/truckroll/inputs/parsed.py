@@ -1,0 +1,41 @@
+"""What every parser returns: the events that it could read, and a problem for each that it could not."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from truckroll.events import Event
+
+Reason = Literal["malformed", "invalid", "too_large", "too_deep", "unmatched", "unmeasured"]
+
+
+class Problem(Struct, frozen=True, gc=False):
+    """Something that gave no event. It never quotes a caller."""
+
+    reason: Reason
+    where: str
+    message: str
+    name: str | None = None  # for `unmatched`: the host, zone, circuit or title that no node has
+
+    def __str__(self) -> str:
+        return f"{self.where}: {self.message}"
+
+
+class Parsed(Struct, gc=False):
+    events: list[Event] = []
+    problems: list[Problem] = []
+    left_out: tuple[str, ...] = ()  # what was understood and does not count, such as a fog warning
+
+
+class Unreadable(ValueError):
+    """A whole document is not in the format that it should be in."""
+
+
+def shown(value: object, limit: int = 80) -> str:
+    """An outside value as a message can quote it: short, and on one line."""
+    text = repr(value)
+    return text if len(text) <= limit else f"{text[:limit]}..."
+
+
+def unmatched(where: str, name: str, column: str) -> Problem:
+    return Problem("unmatched", where, f"no node has {shown(name)} in its `{column}`", name[:256])

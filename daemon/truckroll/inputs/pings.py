@@ -1,0 +1,78 @@
+"""Turns a prober's count for a host into events for its nodes."""
+
+from collections.abc import Iterable
+from functools import cached_property
+
+from msgspec import Struct
+
+from truckroll.errors import BadSetup
+from truckroll.events import Ping, utc
+from truckroll.inputs.directory import Directory, host_key
+from truckroll.inputs.options import PingSettings
+from truckroll.inputs.parsed import Parsed, Problem, shown, unmatched
+
+MAX_SENT = 1_000_000
+
+
+class Reading(Struct, gc=False):
+    """One round of probes. With none `sent`, the measurement failed, which is not loss."""
+
+    line: int
+    host: str
+    sent: int = 0
+    lost: float = 0
+    time: float | None = None
+    region: str | None = None  # that the prober says it is in
+
+
+class PingMatcher:
+    def __init__(self, directory: Directory, settings: PingSettings) -> None:
+        self._directory = directory
+        self._internet = set(map(host_key, settings.internet))
+        self._named_regions = settings.regions
+        for region in settings.regions:
+            if directory.node(region) is None:
+                raise BadSetup(f"ping.regions: there is no node {region!r}")
+
+    @cached_property
+    def _regions(self) -> list[str]:
+        """A node for each region. Any of its nodes stands for the region that has no name."""
+        if self._named_regions:
+            return [name for name in map(self._directory.node, self._named_regions) if name]
+        topology = self._directory.topology
+        regions = {region: topology.names[node] for node, region in reversed(list(enumerate(topology.region.tolist())))}
+        return list(regions.values())[::-1] or ["internet"]
+
+    def match(self, readings: Iterable[Reading | Problem], unit: str = "line") -> Parsed:
+        parsed = Parsed()
+        for reading in readings:
+            if isinstance(reading, Problem):
+                parsed.problems.append(reading)
+            elif not 0 < reading.sent <= MAX_SENT:
+                cause = f"the prober could not measure {shown(reading.host)}, which does not count as loss"
+                parsed.problems.append(Problem("unmeasured", f"{unit} {reading.line}", cause))
+            elif events := self._events(reading):
+                parsed.events += events
+            else:
+                parsed.problems.append(unmatched(f"{unit} {reading.line}", reading.host, "hosts"))
+        return parsed
+
+    def _events(self, reading: Reading) -> list[Ping]:
+        host, sent = reading.host, reading.sent
+        lost = min(max(reading.lost, 0), sent)  # late and doubled replies can outnumber the probes
+        time = None if reading.time is None else utc(reading.time)
+        # Two hosts can give a node the same counts in the same second, and that is no repeat.
+        identity = None if time is None else f"{host[:256]}@{reading.time:.3f}"
+        if not (self._internet and host_key(host) in self._internet):
+            topology = self._directory.topology
+            return [
+                Ping(time=time, node=node, sent=sent, lost=lost, id=identity and f"{identity}@{node}")
+                if topology.nodes and len(topology.nodes[topology.index[node]].hosts) > 1
+                else Ping(time=time, node=node, sent=sent, lost=lost)
+                for node in self._directory.with_host(host)
+            ]
+        own = reading.region and self._directory.node(reading.region)
+        return [
+            Ping(time=time, node=node, sent=sent, lost=lost, scope="internet", id=identity and f"{identity}@{node}")
+            for node in ([own] if own else self._regions)
+        ]

@@ -1,0 +1,56 @@
+"""Pings the node table's hosts with fping, a round at a time."""
+
+import asyncio
+import shutil
+import time
+
+from truckroll.errors import BadSetup, Failure
+from truckroll.inputs import fping
+from truckroll.inputs.directory import Directory, host_key
+from truckroll.inputs.options import PingSettings
+from truckroll.inputs.parsed import Parsed
+from truckroll.inputs.pings import PingMatcher, Reading
+from truckroll.topology import Topology
+
+_SHARE_OF_ROUND = 0.8
+_FPING_GAVE_UP = 3  # 1 and 2 say that some host was silent or unknown
+
+
+class Prober:
+    """Raises BadSetup if there is no fping or nothing to ping, or if a round would not fit its period."""
+
+    def __init__(self, topology: Topology, settings: PingSettings) -> None:
+        listed = (host for node in topology.nodes for host in node.hosts)
+        self.hosts = list(dict.fromkeys(map(host_key, (*listed, *settings.internet))))
+        self._matcher = PingMatcher(Directory(topology), settings)
+        if not self.hosts:
+            raise BadSetup("there is nothing to ping: fill the node table's `hosts` column")
+        if (program := shutil.which("fping")) is None:
+            raise BadSetup("fping is not installed; on Debian and Ubuntu: apt install fping")
+        turn = 1000 * settings.every_seconds * _SHARE_OF_ROUND / settings.count  # ms for one packet to each host
+        if turn < max(len(self.hosts), 10):  # the least that fping allows a user who is not root
+            raise BadSetup(
+                f"{settings.count} pings to each of {len(self.hosts):,} hosts do not fit in {settings.every_seconds:g} s"
+                " at 1,000 a second; lower ping.count, raise ping.every_seconds, or split the table between probers"
+            )
+        gap, period = min(10, turn // len(self.hosts)), min(1000, turn)
+        self._command = [program, "-q", f"-C{settings.count}", f"-i{gap:.0f}", f"-p{period:.0f}", f"-t{period:.0f}"]
+
+    async def round(self) -> Parsed:
+        pipe = asyncio.subprocess.PIPE
+        process = await asyncio.create_subprocess_exec(*self._command, stdin=pipe, stdout=pipe, stderr=pipe)
+        try:
+            # On standard input, a host cannot be taken for an option.
+            _, output = await process.communicate("".join(f"{host}\n" for host in self.hosts).encode())
+        finally:
+            if process.returncode is None:
+                process.kill()
+                await process.wait()
+        readings = list(fping.read(output.splitlines()))
+        measured = [reading for reading in readings if isinstance(reading, Reading)]
+        if not 0 <= (process.returncode or 0) < _FPING_GAVE_UP or not measured:
+            raise Failure(f"fping failed: {output.decode(errors='replace').strip()[-300:] or process.returncode}")
+        finished = int(time.time())
+        for reading in measured:
+            reading.time = finished
+        return self._matcher.match(readings, "fping's line")

@@ -1,0 +1,106 @@
+"""Reads a CSV table as spreadsheets and inventories save it."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
+from pathlib import Path
+
+from truckroll.errors import BadSetup
+
+MAX_TABLE_BYTES = 512 << 20
+_HEADER_WITHIN = 50  # lines
+_SEPARATORS = ",;\t|"
+_TOTAL = re.compile(r"(grand )?totals?:?|sum|summe|gesamt|\(?\d+ (rows?|records?)\b.*", re.IGNORECASE)
+
+
+def read_text(path: Path) -> str:
+    try:
+        if path.stat().st_size > MAX_TABLE_BYTES:
+            raise BadSetup(f"{path}: it is larger than {MAX_TABLE_BYTES >> 20} MiB, which is the limit")
+        return path.read_text("utf-8-sig")
+    except OSError as error:
+        raise BadSetup(f"{path}: {error.strerror}") from None
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise BadSetup(f'{path}, line {line}: it is not UTF-8 text; save the table as "CSV UTF-8"') from None
+
+
+class Sheet:
+    """The rows below a header, which is the line near the top that has the most of the wanted columns.
+
+    `columns` gives the titles that each wanted column may have, best first. No other column is ever looked at.
+    """
+
+    def __init__(self, path: Path, columns: Mapping[str, Sequence[str]]) -> None:
+        self.path = path
+        self._text = io.StringIO(read_text(path))
+        titles = {column: [_plain(title) for title in spellings] for column, spellings in columns.items()}
+        top = list(islice(self._text, _HEADER_WITHIN))
+        candidates = [
+            (number, separator, _header_cells(line, separator))
+            for number, line in enumerate(top, 1)
+            for separator in _SEPARATORS
+        ]
+        self.header_line, self._separator, self._header = max(
+            candidates,
+            key=lambda found: (len(_positions(found[2], titles)), -found[0], len(found[2])),
+            default=(1, ",", []),
+        )
+        self._body = sum(map(len, top[: self.header_line]))
+        self.position = _positions(self._header, titles)
+        for column, position in self.position.items():
+            if self._header.count(self._header[position]) > 1:
+                raise self.error(self.header_line, f"there are two columns for `{column}`")
+
+    def error(self, line: int, cause: str) -> BadSetup:
+        return BadSetup(f"{self.path}, line {line}: {cause}")
+
+    def rows(self, *columns: str) -> Iterator[tuple[int, list[str]]]:
+        """Each row's line number and its cells in these columns. A missing cell is empty."""
+        self._text.seek(self._body)
+        reader = csv.reader(self._text, delimiter=self._separator, skipinitialspace=True, strict=True)
+        width = usual_width = len(self._header)
+        positions = [self.position.get(column, -1) for column in columns]
+        header_start, first, following = self._header[0], True, self.header_line + 1
+        try:
+            for cells in reader:
+                line, following = following, self.header_line + reader.line_num + 1
+                if not "".join(cells).strip() or cells[0].startswith("# "):
+                    continue
+                if len(cells) > width:
+                    # An unquoted "1,200" shifts the cells after it. A separator that ends every row does not.
+                    usual_width = len(cells) if first else usual_width
+                    if len(cells) > usual_width or "".join(cells[width:]).strip():
+                        cause = f"it has {len(cells)} cells, and the header has {width}"
+                        raise self.error(line, f"{cause}; put quotes around a cell that holds {self._separator!r}")
+                first = False
+                if cells[0][:1].lower() == header_start[:1] and list(map(_plain, cells)) == self._header:
+                    continue  # two exports joined
+                cells += [""] * (width + 1 - len(cells)) or [""]
+                yield line, [cells[position].strip() for position in positions]
+        except csv.Error as error:
+            raise self.error(following, f"a quotation mark is misplaced or never closed ({error})") from None
+
+
+def is_total(cell: str) -> bool:
+    """Whether the cell labels a report's closing row."""
+    return bool(_TOTAL.fullmatch(cell))
+
+
+def _plain(title: str) -> str:
+    return re.sub(r"[\W_]+", "", title.casefold()) or title.strip()
+
+
+def _header_cells(line: str, separator: str) -> list[str]:
+    cells = csv.reader([line[: csv.field_size_limit()]], delimiter=separator, skipinitialspace=True)
+    return [_plain(cell) for cell in next(cells, [])] or [""]
+
+
+def _positions(header: list[str], titles: Mapping[str, list[str]]) -> dict[str, int]:
+    return {
+        column: header.index(title)
+        for column, spellings in titles.items()
+        if (title := next((title for title in spellings if title and title in header), None))
+    }

@@ -1,0 +1,104 @@
+"""Turns a message in any of the formats into events."""
+
+import time
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from zoneinfo import ZoneInfo
+
+from truckroll.events import Call
+from truckroll.inputs import calls, cap, fping, nws, telegraf, weather
+from truckroll.inputs.directory import Directory
+from truckroll.inputs.formats import Format, sniff, trimmed
+from truckroll.inputs.ledger import Document, Ledger
+from truckroll.inputs.options import SourceSettings
+from truckroll.inputs.parsed import Parsed, Problem, Unreadable
+from truckroll.inputs.payload import decode, salvage
+from truckroll.inputs.pings import PingMatcher
+from truckroll.inputs.saved import Saved
+from truckroll.inputs.subscribers import Subscribers
+from truckroll.topology import Topology
+
+__all__ = ["SourceSettings", "Translator"]
+
+DAY = 86_400
+WINDOW_FORMATS = (Format.CAP, Format.NWS, Format.CALENDAR)
+LINE_FORMATS = (Format.TELEGRAF_LINES, Format.FPING, Format.QUEUE_LOG)
+
+
+class Translator:
+    """Matches outside names with the nodes. Building one reads the subscriber table, and can raise BadSetup.
+
+    It remembers the alerts and notices that were pushed to it, in `state_dir` if there is one, since an update or a
+    cancellation names only the message before it.
+    """
+
+    def __init__(
+        self,
+        topology: Topology,
+        settings: SourceSettings,
+        state_dir: Path | None = None,
+        now: Callable[[], float] = time.time,
+    ) -> None:
+        self.settings = settings
+        self.zone = ZoneInfo(settings.timezone)
+        self.directory = Directory(topology)
+        self.directory.points  # noqa: B018 - a misspelt point is reported now, not at the first storm
+        self.pings = PingMatcher(self.directory, settings.ping)
+        self.subscribers = Subscribers(self.directory, settings.calls)
+        self._now = now
+        self._pushed = Saved(state_dir and state_dir / "pushed-windows.json", Ledger())
+
+    def translate(self, payload: bytes) -> Parsed:
+        """The events of one pushed message. It never raises."""
+        parsed = decode(payload, self._foreign)
+        return self.place_calls(parsed) if self.settings.calls.subscribers else parsed
+
+    def place_calls(self, parsed: Parsed) -> Parsed:
+        """Gives a node to each call that has only a caller, if the subscriber table knows one."""
+        for event in parsed.events:
+            if type(event) is Call and event.node is None and event.caller is not None:
+                caller, event.node = self.subscribers.locate(str(event.caller))
+                event.caller = caller if event.node else event.caller
+        return parsed
+
+    def read_lines(self, kind: Format, lines: Iterable[bytes], first_line: int = 1) -> Parsed:
+        """Reads one of the LINE_FORMATS."""
+        if kind is Format.QUEUE_LOG:
+            return calls.read_queue_log(lines, self.subscribers, self.settings.calls.queues, self.zone, first_line)
+        if kind is Format.FPING:
+            return self.pings.match(fping.read(lines))
+        return self.pings.match(telegraf.read_lines(lines, self.settings.ping.count, first_line))
+
+    def read_telegraf_json(self, data: bytes) -> Parsed:
+        return self.pings.match(telegraf.read_json(trimmed(data), self.settings.ping.count), "metric")
+
+    def read_document(self, data: bytes, since: float, until: float) -> Document:
+        """Reads one of the WINDOW_FORMATS, with series from `since` to `until`. Raises Unreadable."""
+        kind, data = sniff(data), trimmed(data)
+        if kind is Format.CALENDAR:
+            from truckroll.inputs import ical  # its libraries are slow to import
+
+            return ical.read(data, self.directory, self.zone, since, until)
+        if kind not in WINDOW_FORMATS:
+            raise Unreadable("it is not CAP, a GeoJSON feed of alerts, or iCalendar" if data else "it is empty")
+        messages = cap.read(data) if kind is Format.CAP else nws.read(data)
+        return weather.interpret(messages, self.directory, self.settings.weather)
+
+    def _foreign(self, payload: bytes) -> Parsed:
+        kind = sniff(payload)
+        if kind in LINE_FORMATS:
+            return self.read_lines(kind, trimmed(payload).splitlines())
+        if kind is Format.TELEGRAF_JSON:
+            return self.read_telegraf_json(payload)
+        return self._windows(payload) if kind in WINDOW_FORMATS else salvage(payload)
+
+    def _windows(self, payload: bytes) -> Parsed:
+        now, ledger = self._now(), self._pushed.state
+        try:
+            document = self.read_document(payload, now - DAY, now + 366 * DAY)
+        except Unreadable as error:
+            return Parsed([], [Problem("malformed", "message", str(error))])
+        ledger.forget_old(now)
+        windows = ledger.enter(document.bulletins, self.directory, now)
+        self._pushed.save()
+        return Parsed(list(windows), document.problems, tuple(document.left_out))

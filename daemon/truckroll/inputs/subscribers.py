@@ -1,0 +1,109 @@
+"""Finds a caller's node, however the number is spelled."""
+
+import re
+from contextlib import suppress
+from pathlib import Path
+
+from truckroll.errors import BadSetup
+from truckroll.events import Call, Moment
+from truckroll.inputs.directory import Directory
+from truckroll.inputs.options import CallSettings
+from truckroll.inputs.parsed import Parsed, Problem, shown
+from truckroll.inputs.sheet import Sheet, is_total
+
+PHONE_TITLES = ("phone", "phone number", "phones", "telephone", "tel", "number", "caller", "caller id", "msisdn")
+ACCOUNT_TITLES = ("account", "account number", "account id", "account no", "customer id", "subscriber id", "subscriber")
+NODE_TITLES = ("node", "node name", "node id")
+
+_WITHHELD = {"", "anonymous", "unknown", "unavailable", "restricted", "private", "withheld", "none", "null", "n/a", "-"}
+_ADDRESS = re.compile(r"(?:.*<)?(?:sips?:|tel:)([^@;>]*).*|.*<([^@;>]*).*>", re.IGNORECASE)
+_NUMBER = re.compile(r"'?(\(?\+?[\d\s()./\-\u2010-\u2015]+?)(?:\.0)?(?:\s*(?:x|ext\.?)\s*\d+)?", re.IGNORECASE)
+_ROUNDED = re.compile(r"\d([.,]\d+)?E\+\d\d?", re.IGNORECASE)
+_NOT_DIGITS = re.compile(r"\D")
+
+
+def canonical(caller: str, country: str | None = None) -> str | None:
+    """One spelling for each phone number or account, and None for a withheld number.
+
+    With a country that is the E.164 form. Without, it is the number as written at home, less any trunk prefix.
+    """
+    caller = caller.strip()[:256]
+    if not caller.isdecimal():
+        if address := _ADDRESS.fullmatch(caller):
+            caller = address[1] or address[2] or ""
+        if not (number := _NUMBER.fullmatch(caller)):
+            return None if caller.casefold() in _WITHHELD else caller.casefold()
+        caller = "+" * ("+" in caller) + _NOT_DIGITS.sub("", number[1])
+    if len(caller) >= 7 and (country or (caller.startswith(("+", "00")) and len(caller) > 10)):
+        import phonenumbers
+
+        with suppress(phonenumbers.NumberParseException):
+            parsed = phonenumbers.parse(caller if country else "+" + caller.lstrip("+0"), country)
+            return f"+{parsed.country_code}{parsed.national_number}" if country else str(parsed.national_number)
+    if len(caller) == 11 and caller[0] == "1":  # North America's trunk prefix
+        return caller[1:]
+    return caller.lstrip("+0") or None
+
+
+class Subscribers:
+    """The subscriber table, which is empty if the settings name none. Raises BadSetup."""
+
+    def __init__(self, directory: Directory, settings: CallSettings) -> None:
+        self._directory = directory
+        self._country = settings.country
+        self._known: dict[str, tuple[str, str | None]] = {}  # each name of a subscriber: the first name, and the node
+        if settings.subscribers:
+            self._read(settings.subscribers, settings)
+
+    def __bool__(self) -> bool:
+        return bool(self._known)
+
+    def locate(self, *spellings: str) -> tuple[str | None, str | None]:
+        """The caller's one name, and the node if it is known."""
+        callers = [caller for text in spellings if text and (caller := canonical(text, self._country))]
+        for caller in callers:
+            if found := self._known.get(caller):
+                return found
+        for caller in callers if self._known and not self._country else ():
+            # Trunks often send a country code with no plus.
+            if caller.isdecimal() and (found := self._known.get(canonical(f"+{caller}") or "")):
+                return found
+        return next(iter(callers), None), None
+
+    def add_call(self, parsed: Parsed, line: int, time: Moment, identity: str, *spellings: str, node: str = "") -> None:
+        """A call that cannot be placed still counts for staffing."""
+        caller, found = self.locate(*spellings)
+        placed = (node and self._directory.node(node)) or found
+        parsed.events.append(Call(time=time, id=identity[:256] or None, node=placed, caller=caller))
+        if placed is None and node:
+            cause = f"there is no node {shown(node)}, so the call counts for staffing only"
+            parsed.problems.append(Problem("unmatched", f"line {line}", cause, node[:256]))
+        elif placed is None and caller and self._known:
+            cause = "the subscriber table has no one node for the caller, so the call counts for staffing only"
+            parsed.problems.append(Problem("unmatched", f"line {line}", cause, "(a caller)"))
+
+    def _read(self, path: Path, settings: CallSettings) -> None:
+        columns = settings.columns
+        sheet = Sheet(
+            path,
+            {
+                "node": (columns.node or "", *NODE_TITLES),
+                "account": (columns.account or "", *ACCOUNT_TITLES),
+                "phone": (columns.phone or "", *PHONE_TITLES),
+                "mobile": ("mobile", "cell", "phone 2"),
+            },
+        )
+        if "node" not in sheet.position or len(sheet.position) < 2:
+            raise BadSetup(f"{path}: it needs the columns `node`, and `phone` or `account`; see [calls.columns]")
+        for line, (name, account, *phones) in sheet.rows("node", "account", "phone", "mobile"):
+            if not name or (is_total(name) and name not in self._directory.topology.index):
+                continue
+            if (node := self._directory.node(name)) is None:
+                raise sheet.error(line, f"the node {shown(name)} is not in the node table")
+            spellings = [text for text in (account, *re.split("[;,|]", ";".join(phones))) if text]
+            if any(_ROUNDED.fullmatch(text) for text in (account, *phones)):
+                raise sheet.error(line, "a spreadsheet has rounded the number, as in 5.55E+09; save the column as text")
+            names = [caller for text in spellings if (caller := canonical(text, self._country))]
+            for caller in names:
+                first, elsewhere = self._known.get(caller, (names[0], node))
+                self._known[caller] = first, node if elsewhere == node else None  # two sites tell of neither

@@ -1,0 +1,112 @@
+"""Telegraf's `ping` input, in line protocol or JSON."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import msgspec
+from line_protocol_parser import LineFormatError, parse_line
+
+from truckroll.inputs.parsed import Problem, shown
+from truckroll.inputs.pings import Reading
+from truckroll.inputs.times import read_time, unix_seconds
+
+_MAX_LINE = 64 << 10
+
+
+class _Metric(msgspec.Struct, gc=False):
+    fields: dict[str, Any]
+    name: str = ""
+    tags: dict[str, Any] = {}
+    timestamp: float | str | None = None
+
+
+class _Batch(msgspec.Struct, gc=False):
+    metrics: list[msgspec.Raw] | None = None
+
+
+_metric = msgspec.json.Decoder(_Metric).decode
+_document = msgspec.json.Decoder(_Batch | list[msgspec.Raw]).decode
+_REFUSED = (msgspec.DecodeError, RecursionError, UnicodeError)
+
+
+def read_lines(lines: Iterable[bytes], count: int, first_line: int = 1) -> Iterator[Reading | Problem]:
+    """Line protocol. `count` is the number of probes behind a bare percentage."""
+    for number, line in enumerate(lines, first_line):
+        line = line.strip()
+        if not line or line.startswith(b"#"):
+            continue
+        try:
+            if len(line) > _MAX_LINE:
+                raise LineFormatError
+            point = parse_line(line.removeprefix(b"> ").decode())  # as `telegraf --test` prints it
+        except (LineFormatError, ValueError):
+            yield Problem("malformed", f"line {number}", "it is not InfluxDB line protocol")
+        else:
+            if point:
+                yield _reading(number, point["measurement"], point["tags"], point["fields"], point["time"], count)
+
+
+def read_json(data: bytes, count: int) -> Iterator[Reading | Problem]:
+    """A metric or a batch of them, or one of either on each line."""
+    try:
+        metrics = _metrics_in(data)
+    except _REFUSED:
+        metrics = []
+        for line in filter(bytes.strip, data.splitlines()):
+            try:
+                metrics += _metrics_in(line)
+            except _REFUSED:
+                metrics.append(line)
+    for number, raw in enumerate(metrics, 1):
+        try:
+            metric = _metric(raw)
+        except _REFUSED as error:
+            yield Problem("malformed", f"metric {number}", f"it is not Telegraf's JSON: {str(error)[:200]}")
+        else:
+            yield _reading(number, metric.name, metric.tags, metric.fields, metric.timestamp, count, "metric")
+
+
+def _metrics_in(data: bytes) -> list[Any]:
+    document = _document(data)
+    if isinstance(document, list):
+        return document
+    return [data] if document.metrics is None else document.metrics
+
+
+def _reading(
+    number: int,
+    name: str,
+    tags: dict[str, Any],
+    fields: dict[str, Any],
+    time: float | str | None,
+    count: int,
+    unit: str = "line",
+) -> Reading | Problem:
+    try:
+        if not (name == "ping" or "percent_packet_loss" in fields or "packets_transmitted" in fields):
+            raise ValueError(f"the measurement {shown(name)} is not a ping; set `namepass` in Telegraf's output")
+        if "url" not in tags:
+            raise ValueError("the ping has no `url` tag to tell its target")
+        if time is not None:
+            time = read_time(time).timestamp() if isinstance(time, str) else unix_seconds(time)
+        region = tags.get("region")
+        return Reading(number, str(tags["url"]), *_counts(fields, count), time, region and str(region))
+    except ValueError as error:
+        return Problem("invalid", f"{unit} {number}", str(error))
+
+
+def _counts(fields: dict[str, Any], count: int) -> tuple[int, float]:
+    """Sent and lost. `result_code` tells nothing: total loss and an unknown host share a code."""
+    # Windows counts a router's "net unreachable" as a packet received, but not as a reply.
+    received = fields.get("reply_received", fields.get("packets_received"))
+    percent = fields.get("percent_reply_loss", fields.get("percent_packet_loss"))
+    try:
+        if received is not None and "packets_transmitted" in fields:
+            sent = int(fields["packets_transmitted"])
+            return sent, sent - int(received)
+        if percent is None or (fields.get("errors") and "packets_transmitted" not in fields):
+            return 0, 0
+        sent = int(fields.get("packets_transmitted", count))
+        return sent, round(sent * float(percent)) / 100
+    except (TypeError, ValueError, OverflowError):
+        raise ValueError("a count of packets is not a number") from None
