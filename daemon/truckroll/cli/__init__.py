@@ -20,6 +20,7 @@ COMMANDS = (
     "train",
     "compare",
     "models",
+    "export",
     "convert",
     "probe",
     "notify-test",
