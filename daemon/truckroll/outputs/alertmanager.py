@@ -59,13 +59,14 @@ class AlertmanagerChannel(HttpChannel):
             self._resolved[identity] = dated
         return answer
 
-    async def resend(self, pages: Iterable[Page]) -> None:
+    async def resend(self, pages: Iterable[Page]) -> bool:
         # Resolved alerts are repeated too: one whose end is still ahead by Alertmanager's clock is taken as firing.
         oldest = datetime.now(UTC) - REPEAT_RESOLVED_FOR
         self._resolved = {key: old for key, old in self._resolved.items() if old.ends_at and old.ends_at > oldest}
         alerts = [*self._resolved.values(), *(self._dated(alert(page, self._labels)) for page in pages)]
         for start in range(0, len(alerts), ALERTS_PER_POST):
             await self._post(msgspec.json.encode(alerts[start : start + ALERTS_PER_POST]))
+        return bool(alerts)
 
     def _dated(self, queued: Alert) -> Alert:
         """Alertmanager goes by the wall clock, and event time may be far from that."""

@@ -56,8 +56,9 @@ class Channel(ABC):
     async def send(self, message: bytes) -> str:
         """Makes one attempt. Returns the receiver's answer in a few words, or raises Undelivered."""
 
-    async def resend(self, pages: Iterable[Page]) -> None:  # noqa: B027  # most receivers need no reminder
-        """Reminds the receiver of the pages that are still open."""
+    async def resend(self, pages: Iterable[Page]) -> bool:
+        """Reminds the receiver of the pages that are still open. Returns whether there was anything to send."""
+        return False
 
     async def close(self) -> None:  # noqa: B027  # not every channel holds a connection
         """Lets go of its connections."""

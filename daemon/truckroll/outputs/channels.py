@@ -21,7 +21,7 @@ def open_channels(
     for name, receiver in settings.named_receivers():
         channel = _open(name, receiver)
         if (twin := channels.setdefault(channel.queue, channel)) is not channel:
-            raise BadSetup(f"receivers {twin.name} and {name} have the same URL and filters; remove or name one")
+            raise BadSetup(f"receivers {twin.name} and {name} have the same URL; remove one, or give it a `name`")
         if topology is not None:
             _check_regions(channel, topology)
     return [*channels.values(), *([MqttChannel(publish)] if publish else [])]

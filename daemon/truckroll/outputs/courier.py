@@ -21,6 +21,7 @@ MAX_REFUSALS = 3
 # Deliveries are struck off in rounds, to spare commits. A crash repeats one round at most.
 ROUND_MESSAGES = 100
 ROUND_SECONDS = 0.1
+STORE_FAILED = "the outbox cannot use its database"
 
 log = structlog.get_logger()
 
@@ -82,9 +83,9 @@ class Courier:
                     await self._round(channel)
                 except Undelivered as failure:
                     await self._back_off(channel, failure)
-                except sqlite3.Error as error:
+                except sqlite3.Error:
                     # On a full disk, say. What was sent is remembered, and is not sent again meanwhile.
-                    await self._back_off(channel, Undelivered(f"the store failed: {error}"))
+                    await self._back_off(channel, Undelivered(STORE_FAILED))
         finally:
             with suppress(sqlite3.Error):
                 self._strike_off_and_read()
@@ -116,6 +117,8 @@ class Courier:
         if self._done_through is not None:
             self.queue.remove_through(self._done_through)
             self._done_through = None
+        if self._health.error == STORE_FAILED:
+            self._succeed()
         return self.queue.front(ROUND_MESSAGES)
 
     async def _deliver(self, channel: Channel, message: Message) -> None:
@@ -148,11 +151,9 @@ class Courier:
             self._give_up(expired, f"undelivered for {channel.give_up_hours:g} h: {failure.cause}")
 
     async def _resend(self, channel: Channel, interval: float) -> None:
-        pages = self.queue.pages()
-        await channel.resend(pages)
-        self._resend_at = time.monotonic() + interval
-        if pages:
+        if await channel.resend(self.queue.pages()):
             self._succeed()
+        self._resend_at = time.monotonic() + interval
 
     async def _rest(self, seconds: float | None) -> None:
         if not self._wake.is_set():

@@ -41,8 +41,7 @@ class HttpChannel(Channel):
             self._headers["Authorization"] = f"Bearer {token}"
         if receiver.name is None:
             # Its number changes when the list is edited, and a queue must not pass to another receiver.
-            identity = repr((str(self._url), self.kinds, self.regions))
-            self.queue = f"{self.kind}#{hashlib.sha256(identity.encode()).hexdigest()[:12]}"
+            self.queue = f"{self.kind}#{hashlib.sha256(str(self._url).encode()).hexdigest()[:12]}"
 
     async def send(self, message: bytes) -> str:
         return await self._post(message)

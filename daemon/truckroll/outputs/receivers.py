@@ -15,7 +15,6 @@ MQTT = "mqtt"  # the name of the receiver that needs no settings
 class Receiver(Section):
     """What all receivers share."""
 
-    model_config = ConfigDict(hide_input_in_errors=True)
     kind: ClassVar[str]
 
     name: str | None = Field(None, pattern=r"^[\w.-]{1,64}$")
@@ -48,6 +47,8 @@ class SlackReceiver(Receiver):
 
 class ReceiverSettings(BaseModel):
     """The receivers' part of the settings file. `channels.open_channels` checks the secrets in it."""
+
+    model_config = ConfigDict(hide_input_in_errors=True)
 
     webhooks: tuple[WebhookReceiver, ...] = ()
     alertmanagers: tuple[AlertmanagerReceiver, ...] = ()

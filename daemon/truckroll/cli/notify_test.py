@@ -1,0 +1,52 @@
+"""`truckroll notify-test`."""
+
+from enum import StrEnum, auto
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from truckroll.errors import BadSetup, Failure
+
+
+class Kind(StrEnum):
+    NOTICE = auto()
+    STAFFING = auto()
+    DISPATCH = auto()
+
+
+def command(
+    config: Annotated[Path | None, typer.Option(metavar="FILE", help="The settings.")] = None,
+    receiver: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Only this receiver. Repeats.")] = None,
+    kind: Annotated[
+        Kind | None, typer.Option(help="By default, the most harmless kind that each receiver takes.")
+    ] = None,
+) -> None:
+    """Send a decision marked TEST to each receiver, and report the answers."""
+    import asyncio
+
+    from truckroll.outputs.channels import open_channels
+    from truckroll.outputs.rehearsal import rehearse
+    from truckroll.settings import load_settings
+
+    channels = open_channels(load_settings(config))
+    if not channels:
+        raise BadSetup("the settings name no receiver; add [[webhooks]], [[alertmanagers]] or [[slack]]")
+    names = [channel.name for channel in channels]
+    if unknown := [name for name in receiver or () if name not in names]:
+        raise BadSetup(f"there is no receiver {unknown[0]!r}; there are: {', '.join(names)}")
+    channels = [
+        channel
+        for channel in channels
+        if channel.name in (receiver or names) and (kind is None or channel.kinds is None or kind in channel.kinds)
+    ]
+    if not channels:
+        raise BadSetup(f"no chosen receiver takes the kind {kind}")
+
+    answers = asyncio.run(rehearse(channels, kind))
+    width = max(len(channel.name) for channel in channels)
+    for channel, answer in zip(channels, answers, strict=True):
+        verdict = "ok" if answer.delivered else "FAILED"
+        print(f"{channel.name:{width}}  {verdict:6}  {answer.seconds * 1000:5.0f} ms  {answer.text}")
+    if failed := sum(not answer.delivered for answer in answers):
+        raise Failure(f"{failed} of {len(answers)} receivers did not take the test")

@@ -1,0 +1,60 @@
+"""A marked test decision, sent straight to receivers."""
+
+import asyncio
+import secrets
+import time
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from truckroll.decisions import Decision, Dispatch, Notice, Staffing
+from truckroll.outputs.channel import Channel, Undelivered
+
+REASON = "TEST from `truckroll notify-test`: nothing is wrong, and nobody needs to act"
+_HARMLESS_FIRST = ("notice", "staffing", "dispatch")
+
+
+class Answer(NamedTuple):
+    delivered: bool
+    text: str
+    seconds: float
+
+
+async def rehearse(channels: Sequence[Channel], kind: str | None) -> list[Answer]:
+    """One attempt at each receiver. Without a `kind`, each gets the most harmless one that it takes."""
+    name, now = f"test-{secrets.token_hex(4)}", datetime.now(UTC)
+
+    async def attempt(channel: Channel) -> Answer:
+        chosen = kind or min(channel.kinds or _HARMLESS_FIRST, key=_HARMLESS_FIRST.index)
+        message = channel.render([_decision(chosen, name, now, channel.regions or ())], announced=[])
+        assert message is not None  # a new page is always news
+        started = time.monotonic()
+        try:
+            return Answer(True, await channel.send(message), time.monotonic() - started)
+        except Undelivered as failure:
+            return Answer(False, failure.cause, time.monotonic() - started)
+        finally:
+            await channel.close()
+
+    return await asyncio.gather(*map(attempt, channels))
+
+
+def _decision(kind: str, name: str, now: datetime, regions: tuple[str, ...]) -> Decision:
+    if kind == "staffing":
+        return Staffing(id=name, status="open", time=now, reason=REASON, probability=0, expected_calls=0, agents=0)
+    if kind == "notice":
+        return Notice(id=name, status="open", time=now, reason=REASON, topic="test", node="TEST", regions=regions)
+    return Dispatch(
+        id=name,
+        status="open",
+        time=now,
+        reason=REASON,
+        node="TEST",
+        probability=0,
+        threshold=0,
+        subscribers=0,
+        cost_per_hour=0,
+        incident=name,
+        since=now,
+        regions=regions,
+    )

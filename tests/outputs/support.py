@@ -1,0 +1,141 @@
+"""Decisions, receivers and a daemon in miniature for the outbox's tests."""
+
+import asyncio
+import json
+import re
+import sqlite3
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+
+from aiohttp import web
+from msgspec.structs import replace
+
+from truckroll.decisions import Dispatch, Notice, Staffing
+from truckroll.outputs.channels import open_channels
+from truckroll.outputs.outbox import Outbox
+from truckroll.outputs.receivers import ReceiverSettings
+
+START = datetime(2026, 3, 16, 10, tzinfo=UTC)
+
+
+def dispatch(node, **fields):
+    usual = {"probability": 0.81, "threshold": 0.6, "subscribers": 180, "cost_per_hour": 360, "since": START}
+    usual |= {"time": START, "incident": f"i-{node}", "reason": f"{node} dark for 14 min", "regions": ("north",)}
+    return Dispatch(id=f"d-{node}", status="open", node=node, **usual | fields)
+
+
+def notice(node, **fields):
+    usual = {"time": START, "topic": "outage", "reason": "a large outage has begun"}
+    return Notice(id=f"n-{node}", status="open", node=node, **usual | fields)
+
+
+def staffing(agents):
+    return Staffing(
+        id="s", status="open", time=START, reason="calls are surging", probability=0.9, expected_calls=99, agents=agents
+    )
+
+
+def updated(decision, minutes=1, **fields):
+    return replace(decision, status="updated", time=START + timedelta(minutes=minutes), **fields)
+
+
+def resolved(decision, minutes=30):
+    return replace(decision, status="resolved", time=START + timedelta(minutes=minutes), reason="it answers again")
+
+
+async def until(condition):
+    async with asyncio.timeout(60):
+        while not (result := condition()):  # noqa: ASYNC110  # the conditions are plain values, with no event
+            await asyncio.sleep(0.005)
+    return result
+
+
+@dataclass
+class Post:
+    path: str
+    headers: dict
+    body: bytes
+    at: float
+
+    @property
+    def json(self):
+        return json.loads(self.body)
+
+
+class Hook:
+    """Answers with what is in `script`, in turn, and then with `status`."""
+
+    def __init__(self):
+        self.script, self.status = [], 200
+        self.attempts, self.taken = [], []
+        self.gate = asyncio.Event()
+        self.gate.set()
+
+    async def handle(self, request):
+        post = Post(request.path, dict(request.headers), await request.read(), time.monotonic())
+        self.attempts.append(post)
+        await self.gate.wait()
+        response = self.script.pop(0) if self.script else self.answer(post)
+        if response.status < 300:
+            self.taken.append(post)
+        return response
+
+    def answer(self, post):
+        return web.Response(status=self.status, text=f"this is {post.path}")
+
+    @property
+    def story(self):
+        return [(post.json["id"], post.json["status"]) for post in self.taken]
+
+
+class Slack(Hook):
+    """Enforces what Slack documents for incoming webhooks, without the bursts that it tolerates."""
+
+    def answer(self, post):
+        if self.taken and post.at - self.taken[-1].at < 1:
+            return web.Response(status=429, headers={"Retry-After": "1"}, text="rate_limited")
+        if post.headers["Content-Type"] != "application/json" or not isinstance(post.json, dict):
+            return web.Response(status=400, text="invalid_payload")
+        text = post.json.get("text")
+        if not text:
+            return web.Response(status=400, text="no_text")
+        if len(text) > 4000 or re.search(r"[<>]|&(?!amp;|lt;|gt;)", text):
+            return web.Response(status=400, text="invalid_payload")
+        return web.Response(text="ok")
+
+    @property
+    def texts(self):
+        return [post.json["text"] for post in self.taken]
+
+
+class Daemon:
+    """Drives an outbox as the service does."""
+
+    def __init__(self, path, publish=None, **settings):
+        self.db = sqlite3.connect(path, isolation_level=None)
+        self.db.execute("PRAGMA synchronous = OFF")
+        self.outbox = Outbox(self.db)
+        self.reload(publish, **settings)
+        self.task = asyncio.create_task(self.outbox.run())
+
+    def reload(self, publish=None, **settings):
+        self.outbox.configure(open_channels(ReceiverSettings(**settings), publish=publish))
+
+    def commit(self, *decisions, hold=False):
+        self.db.execute("BEGIN")
+        self.outbox.add(decisions, hold=hold)
+        self.db.execute("COMMIT")
+
+    def health(self, index=0):
+        return self.outbox.health()[index]
+
+    async def settle(self):
+        await until(lambda: not any(health.waiting for health in self.outbox.health()))
+
+    async def stop(self):
+        self.task.cancel()
+        with suppress(asyncio.CancelledError):
+            await self.task
+        self.db.close()
