@@ -1,0 +1,42 @@
+# Needs only Python 3.11 or later. Everything is installed into $(VENV), at the versions in constraints.txt.
+PYTHON ?= python3
+VENV ?= .venv
+# Options for `truckroll demo` and for pytest, as in: make test ARGS="-k outbox"
+ARGS ?=
+
+INSTALL = "$(VENV)/bin/python" -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
+
+.PHONY: demo test lint constraints
+
+demo: $(VENV)/.installed
+	@"$(VENV)/bin/truckroll" demo $(ARGS)
+
+test: $(VENV)/.installed-test
+	"$(VENV)/bin/python" -m pytest -n 2 $(ARGS)
+
+lint: $(VENV)/.installed-lint
+	"$(VENV)/bin/ruff" check .
+	"$(VENV)/bin/ruff" format --check .
+	"$(VENV)/bin/mypy"
+
+# Pins the newest versions that pyproject.toml allows, for every platform and Python version. Needs uv.
+constraints:
+	uv pip compile --quiet --universal --python-version 3.11 --all-extras --upgrade --no-annotate \
+		--custom-compile-command "make constraints" --output-file constraints.txt pyproject.toml
+
+# The target is pip, because a `venv` that fails for want of ensurepip leaves all the other files behind.
+$(VENV)/bin/pip:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("truckroll needs Python 3.11 or later; name one with: make PYTHON=python3.11")'
+	$(PYTHON) -m venv "$(VENV)"
+
+$(VENV)/.installed: pyproject.toml constraints.txt | $(VENV)/bin/pip
+	@echo "Installing truckroll into $(VENV)" >&2
+	@$(INSTALL) .
+	@touch "$@"
+
+$(VENV)/.installed-test: EXTRAS = test,peers
+$(VENV)/.installed-lint: EXTRAS = lint
+$(VENV)/.installed-test $(VENV)/.installed-lint: pyproject.toml constraints.txt | $(VENV)/bin/pip
+	@echo "Installing truckroll[$(EXTRAS)] into $(VENV)" >&2
+	@$(INSTALL) ".[$(EXTRAS)]"
+	@touch "$@"
