@@ -1,0 +1,135 @@
+"""`truckroll simulate`."""
+
+import shutil
+import sys
+from dataclasses import replace
+from datetime import UTC, datetime
+from enum import StrEnum, auto
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from truckroll.errors import BadSetup, Failure
+
+if TYPE_CHECKING:
+    from truckroll.settings import MqttSettings
+    from truckroll.simulation.network import Climate, Network
+
+_MAX_PINGS = 2_000_000_000  # each takes a byte of memory
+
+
+class ClimateName(StrEnum):
+    FIBRE = auto()
+    WIRELESS = auto()
+    CABLE = auto()
+
+
+def command(
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Where the files go.")] = Path("simulated-isp"),
+    climate: Annotated[ClimateName, typer.Option(help="The kind of ISP.")] = ClimateName.FIBRE,
+    seed: Annotated[int, typer.Option(min=0, help="The same seed gives the same ISP and faults.")] = 1,
+    days: Annotated[int, typer.Option(min=1, max=3650, help="Of history, and again of events.")] = 3,
+    regions: Annotated[int, typer.Option(min=1)] = 2,
+    hubs: Annotated[int, typer.Option(min=1, help="In each region.")] = 5,
+    areas: Annotated[int, typer.Option(min=1, help="On each hub.")] = 15,
+    publish: Annotated[
+        str | None, typer.Option(metavar="URL", help="Send the events to this broker, as in mqtt://127.0.0.1:1883.")
+    ] = None,
+    speed: Annotated[float, typer.Option(min=0, help="With --publish: times real time, or 0 for no pauses.")] = 1,
+    force: Annotated[bool, typer.Option("--force", help="Overwrite the files in DIR.")] = False,
+) -> None:
+    """Write a simulated ISP with known faults as files, or publish its events over MQTT from now on."""
+    from truckroll.simulation import files
+    from truckroll.simulation.network import CLIMATES, build_network
+    from truckroll.simulation.world import DAY
+    from truckroll.topology import MAX_NODES
+
+    chosen = replace(CLIMATES[climate], regions=regions, hubs_per_region=hubs, areas_per_hub=areas)
+    pings = 0 if publish else 2 * chosen.nodes * days * DAY
+    if chosen.nodes > MAX_NODES:
+        raise BadSetup(f"that makes {chosen.nodes:,} nodes, and the limit is {MAX_NODES:,}")
+    if pings > _MAX_PINGS:
+        raise BadSetup(f"that makes {pings:,} pings, and the limit is {_MAX_PINGS:,}; lower --days, or use --publish")
+    broker = _broker(publish) if publish else None
+    network = build_network(chosen, seed)
+    table = network.node_table()
+    try:
+        for file in (
+            out / name for name in (files.NODES, *(() if publish else (files.HISTORY, files.EVENTS, files.TRUTH)))
+        ):
+            if file.exists() and not force and not (file.name == files.NODES and file.read_bytes() == table.encode()):
+                raise BadSetup(f"{file} exists; choose another --out, or overwrite it with --force")
+        out.mkdir(parents=True, exist_ok=True)
+        if (size := pings * files.BYTES_PER_PING) > shutil.disk_usage(out).free:
+            raise Failure(f"{out}: the files would take {size / 1e9:,.1f} GB, which is more than is free")
+        if broker:
+            (out / files.NODES).write_text(table)
+        else:
+            _write(out, network, chosen, seed, days)
+    except OSError as error:
+        raise Failure(f"{error.filename or out}: {error.strerror}") from None
+    if broker:
+        print(f"Publishing {chosen.nodes:,} nodes; their table is {out / files.NODES}.", file=sys.stderr)
+        if speed != 1:
+            print('At this speed the daemon needs the setting clock = "events".', file=sys.stderr)
+        _publish(broker, network, chosen, seed, days, speed)
+
+
+def _broker(url: str) -> "MqttSettings":
+    from pydantic import SecretStr, ValidationError
+
+    from truckroll.settings import MqttSettings
+
+    try:
+        return MqttSettings(url=SecretStr(url))
+    except ValidationError:
+        raise BadSetup("--publish needs an address like mqtt://127.0.0.1:1883 or mqtts://user:password@host") from None
+
+
+def _write(out: Path, network: "Network", climate: "Climate", seed: int, days: int) -> None:
+    from rich.console import Console
+    from rich.progress import track
+
+    from truckroll.simulation.files import EVENTS, HISTORY, NODES, write_files
+
+    quiet, console = not sys.stderr.isatty(), Console(stderr=True)
+    _, events = write_files(
+        out,
+        network,
+        climate,
+        seed,
+        days,
+        lambda each, name: track(each, name, console=console, transient=True, disable=quiet),
+    )
+    nodes, model = f"--nodes {out / NODES}", out / "model.json"
+    print(
+        f"Wrote {climate.nodes:,} nodes to {out}. Its events hold {len(events.world.damages):,} damages. Next:\n"
+        f"  truckroll train {out / HISTORY} {nodes} --out {model}\n"
+        f"  truckroll compare {out / EVENTS} {nodes} --model {model}",
+        file=sys.stderr,
+    )
+
+
+def _publish(
+    broker: "MqttSettings", network: "Network", climate: "Climate", seed: int, days: int, speed: float
+) -> None:
+    import asyncio
+
+    import aiomqtt
+
+    from truckroll.inputs.mqtt import client_options
+    from truckroll.simulation import live
+    from truckroll.simulation.world import DAY
+
+    async def run() -> int:
+        now = datetime.now(UTC)
+        played = islice(live.minutes(live.days(network, climate, seed, now), now), days * DAY)
+        async with aiomqtt.Client(**client_options(broker)) as client:
+            return await live.publish_paced(client, played, now, speed)
+
+    try:
+        print(f"Published {asyncio.run(run()):,} events.", file=sys.stderr)
+    except aiomqtt.MqttError as error:
+        raise Failure(f"cannot publish to {client_options(broker)['hostname']}: {error}") from None

@@ -1,0 +1,1 @@
+"""A made-up ISP with known faults, behind `truckroll simulate` and `truckroll demo`."""

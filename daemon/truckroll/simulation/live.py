@@ -1,0 +1,52 @@
+"""Publishes a made-up ISP over MQTT as its time passes."""
+
+import asyncio
+from collections.abc import Iterable, Iterator
+from datetime import datetime, timedelta
+from itertools import count
+
+import aiomqtt
+
+from truckroll.simulation.network import Climate, Network
+from truckroll.simulation.recording import Message, Recording
+from truckroll.simulation.world import DAY, simulate
+
+
+def days(network: Network, climate: Climate, seed: int, first: datetime, *, tidy: bool = False) -> Iterator[Recording]:
+    """Day after day, from that of `first`. Each is drawn by itself, so that memory stays bounded."""
+    midnight = first.replace(hour=0, minute=0, second=0, microsecond=0)
+    for day in count():
+        yield Recording(simulate(network, climate, seed, 1, day), midnight + timedelta(days=day), tidy=tidy)
+
+
+def minutes(recordings: Iterable[Recording], first: datetime) -> Iterator[tuple[Recording, int, list[Message]]]:
+    """Each minute's messages, from the minute of `first`."""
+    for recording in recordings:
+        joined = max(0, (first - recording.start) // timedelta(minutes=1))
+        for minute in range(joined, DAY):
+            messages = list(recording.messages(minute))
+            if minute == joined:
+                messages += recording.earlier_windows(minute)
+            yield recording, minute, messages
+
+
+async def publish(client: aiomqtt.Client, message: Message) -> None:
+    await client.publish(f"truckroll/events/{message.region}/simulated", message.payload, qos=1)
+
+
+async def publish_paced(
+    client: aiomqtt.Client, played: Iterable[tuple[Recording, int, list[Message]]], first: datetime, speed: float
+) -> int:
+    """Runs time on from `first` at `speed`, or without a pause at 0. Returns the number of events."""
+    clock = asyncio.get_running_loop().time
+    began, events, upcoming = clock(), 0, iter(played)
+    # In a thread, since drawing a large network's day would starve the connection's keep-alive.
+    while following := await asyncio.to_thread(lambda: next(upcoming, None)):
+        recording, minute, messages = following
+        for message in messages:
+            if speed:
+                due = (recording.time(minute, message.second) - first).total_seconds() / speed
+                await asyncio.sleep(began + due - clock())
+            await publish(client, message)
+            events += message.payload.count("\n")
+    return events
