@@ -1,12 +1,16 @@
 """`truckroll notify-test`."""
 
 from enum import StrEnum, auto
+from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from truckroll.errors import BadSetup, Failure
+
+if TYPE_CHECKING:
+    from truckroll.settings import MqttSettings
 
 
 class Kind(StrEnum):
@@ -17,7 +21,9 @@ class Kind(StrEnum):
 
 def command(
     config: Annotated[Path | None, typer.Option(metavar="FILE", help="The settings.")] = None,
-    receiver: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Only this receiver. Repeats.")] = None,
+    receiver: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Only this receiver, or `mqtt` for the broker. Repeats.")
+    ] = None,
     kind: Annotated[
         Kind | None, typer.Option(help="By default, the most harmless kind that each receiver takes.")
     ] = None,
@@ -26,10 +32,15 @@ def command(
     import asyncio
 
     from truckroll.outputs.channels import open_channels
+    from truckroll.outputs.receivers import MQTT
     from truckroll.outputs.rehearsal import rehearse
     from truckroll.settings import load_settings
 
-    channels = open_channels(load_settings(config))
+    settings = load_settings(config)
+    wants_mqtt = MQTT in (receiver or ())
+    if wants_mqtt and settings.mqtt.url is None:
+        raise BadSetup("--receiver mqtt needs mqtt.url in the settings")
+    channels = open_channels(settings, publish=partial(_publish, settings.mqtt) if wants_mqtt else None)
     if not channels:
         raise BadSetup("the settings name no receiver; add [[webhooks]], [[alertmanagers]] or [[slack]]")
     names = [channel.name for channel in channels]
@@ -50,3 +61,12 @@ def command(
         print(f"{channel.name:{width}}  {verdict:6}  {answer.seconds * 1000:5.0f} ms  {answer.text}")
     if failed := sum(not answer.delivered for answer in answers):
         raise Failure(f"{failed} of {len(answers)} receivers did not take the test")
+
+
+async def _publish(settings: "MqttSettings", kind: str, payload: bytes) -> None:
+    import aiomqtt
+
+    from truckroll.inputs.mqtt import client_options
+
+    async with aiomqtt.Client(**client_options(settings)) as client:
+        await client.publish(f"{settings.decisions_topic}/{kind}", payload, qos=1)

@@ -1,0 +1,26 @@
+# From the project's top folder: docker build --file deploy/Dockerfile --tag truckroll:0.1.0 .
+ARG PYTHON=3.13
+
+# The full image has a compiler, for a platform on which a dependency ships no wheel.
+FROM python:${PYTHON}-bookworm AS build
+WORKDIR /src
+COPY pyproject.toml constraints.txt README.md ./
+COPY daemon daemon
+COPY models models
+RUN python -m venv /opt/truckroll
+RUN /opt/truckroll/bin/pip install --no-cache-dir --constraint constraints.txt .
+
+FROM python:${PYTHON}-slim-bookworm
+COPY --from=build /opt/truckroll /opt/truckroll
+RUN install -d -o 10001 -g 10001 /var/lib/truckroll
+# Only the volume and /tmp need be writable. Numba's cache is on the volume, so that a restart compiles nothing.
+ENV PATH=/opt/truckroll/bin:$PATH
+ENV TRUCKROLL_STATE_DIR=/var/lib/truckroll/state
+ENV NUMBA_CACHE_DIR=/var/lib/truckroll/cache
+USER 10001:10001
+WORKDIR /var/lib/truckroll
+VOLUME /var/lib/truckroll
+EXPOSE 9870
+HEALTHCHECK --start-period=5m CMD ["python", "-c", "from http.client import HTTPConnection as C; c = C('127.0.0.1', 9870); c.request('GET', '/healthz'); exit(c.getresponse().status != 200)"]
+ENTRYPOINT ["truckroll"]
+CMD ["run", "--config", "/etc/truckroll/truckroll.toml"]
