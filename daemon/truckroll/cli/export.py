@@ -1,0 +1,35 @@
+from collections.abc import Iterator, Sequence
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+from truckroll.cli.run import Config
+
+
+class Record(StrEnum):
+    journal = "journal"
+    history = "history"
+    decisions = "decisions"
+
+
+def command(
+    record: Annotated[
+        Record, typer.Argument(help="Every recent event; the longer, thinner history for training; or the decisions.")
+    ] = Record.journal,
+    config: Config = None,
+) -> None:
+    """Print what the daemon has stored, as JSON Lines for `replay`, `train` or `compare`. It may be running."""
+    import sys
+
+    from truckroll.settings import load_settings
+    from truckroll.store import visit
+    from truckroll.store.journal import encode_events
+
+    with visit(load_settings(config).state_dir, "reader") as store:
+        batches: dict[Record, Iterator[Sequence[object]]] = {
+            Record.journal: (entry.dated(seq) for seq, entry in store.journal.entries()),
+            Record.history: store.journal.history(),
+            Record.decisions: ([decision] for decision in store.decisions),
+        }
+        sys.stdout.buffer.writelines(map(encode_events, batches[record]))

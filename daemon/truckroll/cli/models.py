@@ -1,0 +1,47 @@
+from typing import Annotated
+
+import typer
+
+from truckroll.cli.run import Config
+from truckroll.errors import BadSetup, Failure
+
+
+def command(
+    config: Config = None,
+    rollback: Annotated[bool, typer.Option("--rollback", help="Go back to the version before the one in use.")] = False,
+    use: Annotated[int | None, typer.Option(metavar="VERSION", max=1 << 62, min=1, help="Go to this version.")] = None,
+    show: Annotated[int | None, typer.Option(metavar="VERSION", max=1 << 62, min=1, help="Print its file.")] = None,
+) -> None:
+    """List the daemon's models, or roll back. A running daemon follows within seconds, and keeps its beliefs."""
+    import sys
+
+    from truckroll.events import utc
+    from truckroll.settings import load_settings
+    from truckroll.store import visit
+
+    if rollback + (use is not None) + (show is not None) > 1:
+        raise BadSetup("give only one of --rollback, --use and --show")
+    with visit(load_settings(config).state_dir, "guest" if rollback or use else "reader") as store:
+        shelf = store.models
+        if show is not None:
+            sys.stdout.buffer.write(shelf.body(show))
+            return
+        if rollback:
+            chosen = shelf.chosen()
+            use = max(
+                (each.version for each in shelf.versions() if chosen and each.version < chosen.version), default=None
+            )
+            if use is None:
+                raise Failure("there is no earlier model to go back to")
+        if use is not None:
+            with store.transaction():
+                shelf.choose(use)
+        print(f"  {'version':>7}  {'made (UTC)':16}  {'source':8}  {'score':>10}  changes")
+        for model in shelf.versions():
+            score = "" if model.score is None else f"{model.score:.6g}"
+            mark = "*" if model.chosen else " "
+            row = f"{mark} {model.version:7}  {utc(model.created):%F %R}  {model.source:8}  {score:>10}  "
+            print((row + model.changes.replace("\n", "\n" + " " * len(row))).rstrip())
+        if last := shelf.last_training():
+            print(f"Last training, {utc(last.finished):%F %R}: {last.result}", end="")
+            print("" if last.result == "replaced" else f" ({last.detail})")

@@ -1,0 +1,140 @@
+"""The link to the broker: it keeps a session, reconnects, and acknowledges what has been committed."""
+
+import asyncio
+import random
+from collections.abc import Awaitable, Callable
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+import aiomqtt
+import structlog
+from aiomqtt.exceptions import MqttConnectError
+from paho.mqtt.packettypes import PacketTypes
+from paho.mqtt.properties import Properties
+
+from truckroll.inputs.aiomqtt_acks import BatchClient, Message
+from truckroll.inputs.parsed import Problem
+from truckroll.inputs.payload import MAX_MESSAGE_BYTES
+from truckroll.settings import MqttSettings
+
+log = structlog.get_logger()
+
+TOO_LARGE = Problem("too_large", "message", f"it has more than {MAX_MESSAGE_BYTES:,} bytes, which is the limit")
+
+_WINDOW = 5000  # messages that the broker may send ahead of our acknowledgements
+_LINGER_SECONDS = 0.02
+_LONGEST_RETRY_SECONDS = 5
+_UNSUPPORTED_VERSION = 132
+_REFUSED = 128
+
+
+def client_options(settings: MqttSettings) -> dict[str, Any]:
+    """The arguments with which an `aiomqtt.Client` reaches the broker of `settings.url`."""
+    assert settings.url and settings.address
+    url = urlsplit(settings.url.get_secret_value())
+    return {
+        "hostname": settings.address.host,
+        "port": settings.address.port,
+        "username": settings.username or unquote(url.username or "") or None,
+        "password": settings.password.get_secret_value() if settings.password else unquote(url.password or "") or None,
+        "tls_context": settings.tls(),
+    }
+
+
+class MqttLink:
+    def __init__(
+        self,
+        settings: MqttSettings,
+        commit: Callable[[list[Message]], Awaitable[None]],
+        on_connect: Callable[[], None],
+        *,
+        embedded: bool = False,
+    ) -> None:
+        assert settings.address
+        self.settings, self._commit, self._on_connect = settings, commit, on_connect
+        self._version = aiomqtt.ProtocolVersion.V311 if embedded else aiomqtt.ProtocolVersion.V5
+        self._client: BatchClient | None = None
+        self._connected = asyncio.Event()
+        self.address = settings.address
+        self.error: str | None = "not connected yet"  # None while subscribed
+        self.connections = 0
+
+    async def run(self) -> None:
+        delay = 0.1
+        while True:
+            try:
+                await self._session()
+            except aiomqtt.MqttError as error:
+                refused = isinstance(error, MqttConnectError) and error.rc == _UNSUPPORTED_VERSION
+                if refused and self._version == aiomqtt.ProtocolVersion.V5:
+                    self._version = aiomqtt.ProtocolVersion.V311
+                    continue
+                if self.error != str(error):
+                    log.warning("no broker; trying again", broker=str(self.address), cause=str(error))
+                delay = 0.1 if self.error is None else min(2 * delay, _LONGEST_RETRY_SECONDS)
+                self.error = str(error)
+            await asyncio.sleep(delay * random.uniform(0.5, 1))
+
+    async def publish(self, topic: str, payload: bytes) -> None:
+        """Waits for a connection, and returns once the broker has the message. Raises ConnectionError."""
+        while self._client is None:
+            await self._connected.wait()
+        try:
+            await self._client.publish(topic, payload, qos=1)
+        except aiomqtt.MqttError as error:
+            raise ConnectionError(str(error)) from None
+
+    async def _session(self) -> None:
+        client = self._new_client()
+        try:
+            async with client, asyncio.TaskGroup() as tasks:
+                self._client = client
+                self._connected.set()
+                self._on_connect()
+                # Together, because the answer to the subscription waits behind whatever the broker had queued.
+                tasks.create_task(self._subscribe(client))
+                await self._receive(client)
+        except ExceptionGroup as errors:
+            raise errors.exceptions[0] from None
+        finally:
+            self._connected.clear()
+            self._client = None
+            client.abandon()
+
+    async def _subscribe(self, client: BatchClient) -> None:
+        granted = await client.subscribe([(topic, 1) for topic in self.settings.topics], timeout=600)
+        for topic, answer in zip(self.settings.topics, granted, strict=False):
+            if (code := getattr(answer, "value", answer)) >= _REFUSED:
+                raise aiomqtt.MqttError(f"the broker refused the subscription to {topic}: {answer}")
+            if code == 0:
+                log.warning("the broker grants only QoS 0, so a crash can lose events", topic=topic)
+        self.error = None
+        self.connections += 1
+        log.info("subscribed", broker=str(self.address), topics=list(self.settings.topics))
+
+    async def _receive(self, client: BatchClient) -> None:
+        previous = 0
+        while True:
+            messages, receipt = await client.receive()
+            await self._commit(messages)
+            client.acknowledge(receipt)
+            # A commit costs as much as a hundred messages, so let some gather. None would if the broker is waiting
+            # for us, and a full window shows as batches of one size.
+            window_full = len(messages) == previous >= 10
+            if not window_full and sum(len(payload or b"") for payload, _ in messages[:1000]) < 1 << 16:
+                await asyncio.sleep(_LINGER_SECONDS)
+            previous = len(messages)
+
+    def _new_client(self) -> BatchClient:
+        session: dict[str, Any] = {"clean_session": False}
+        if self._version == aiomqtt.ProtocolVersion.V5:
+            properties = Properties(PacketTypes.CONNECT)  # type: ignore[no-untyped-call]
+            properties.SessionExpiryInterval = round(self.settings.session_days * 86_400)
+            properties.ReceiveMaximum = _WINDOW
+            session = {"clean_start": False, "properties": properties}
+        try:
+            options = client_options(self.settings)  # for each connection, since certificates are renewed
+        except ValueError as error:
+            raise aiomqtt.MqttError(str(error)) from None
+        identity: dict[str, Any] = {"identifier": self.settings.client_id, "protocol": self._version, "keepalive": 30}
+        return BatchClient(max_payload=MAX_MESSAGE_BYTES, **options, **identity, **session)

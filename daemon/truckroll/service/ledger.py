@@ -1,0 +1,204 @@
+"""Keeps the engine and the store in step.
+
+The engine runs first. Its input and its decisions are then committed together, so a crash keeps both or neither, and
+recovery has nothing to send. If the commit fails, the engine is rebuilt from the store.
+"""
+
+import sqlite3
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+import structlog
+
+from truckroll.decisions import Decision, Forecast
+from truckroll.engine import Engine
+from truckroll.engine.policy import Policy
+from truckroll.errors import Failure
+from truckroll.events import Event, Ping, utc
+from truckroll.learning import watched_nodes
+from truckroll.outputs.outbox import Outbox
+from truckroll.store import DamagedState, Store, Unavailable, visit
+from truckroll.store.journal import Entry, encode_events
+from truckroll.topology import Topology
+from truckroll_models.fleet import Model
+
+log = structlog.get_logger()
+
+_SNAPSHOT_SECONDS = 900
+_HISTORY_BYTES = 8 << 20
+_CRASHES_A_MINUTE = 100
+
+
+class Running:
+    """An engine, and what training keeps of its input since the last snapshot."""
+
+    def __init__(self, engine: Engine) -> None:
+        self.engine = engine
+        self.history = bytearray()
+        self.entries = 0
+        self.seconds = 0.0  # about what a recovery would spend on those entries
+        self._watched = watched_nodes(engine.topology)
+
+    def apply(self, entry: Entry, seq: int) -> list[Decision]:
+        began = time.thread_time()
+        if not entry.events:
+            assert entry.received is not None
+            output = self.engine.tick(entry.received)
+        else:
+            kept, watched = entry.events, self._watched
+            if watched is not None:
+                kept = [event for event in kept if type(event) is not Ping or event.node in watched]
+            self.history += encode_events(Entry(kept, entry.received).dated(seq))
+            output = self.engine.feed(entry.events, entry.received)
+        self.entries += 1
+        self.seconds += time.thread_time() - began
+        return _decisions(output)
+
+
+def recover(folder: Path) -> Running | None:
+    """The engine as it was at the last commit, or None in a new store. It only reads, and may run in any thread."""
+    with visit(folder, "reader") as store:
+        try:
+            if (snapshot := store.journal.snapshot()) is None:
+                if store.journal.last:
+                    raise ValueError("the snapshot is missing")
+                return None
+            running = Running(Engine.restore(snapshot.engine))
+            for seq, entry in store.journal.entries(after=snapshot.seq):
+                running.apply(entry, seq)
+            if running.entries != store.journal.last - snapshot.seq:
+                raise ValueError("the journal has a gap")
+        except ValueError as error:
+            raise DamagedState(folder, error) from None
+    return running
+
+
+class Recorded(NamedTuple):
+    decisions: list[Decision]
+    rejected: list[tuple[Event, str]]
+
+
+class Ledger:
+    def __init__(self, store: Store, outbox: Outbox, running: Running) -> None:
+        self._store, self._outbox, self._running = store, outbox, running
+        self._snapshot_at, self._snapshot_cost = time.monotonic(), 0.0
+        self._crashes: list[float] = []
+        self.hold: Callable[[], bool] = lambda: False  # asked once the engine has moved
+        self.error: str | None = None  # why the store cannot be written
+
+    @property
+    def engine(self) -> Engine:
+        return self._running.engine
+
+    def record(self, entry: Entry) -> Recorded:
+        """Raises Unavailable, with nothing changed."""
+        self._insist_on_room()
+        lines, rejected = encode_events(entry.events), []
+        self.engine.on_reject = lambda event, reason: rejected.append((event, reason))
+        try:
+            decisions = self._running.apply(entry, self._store.journal.last + 1)
+        except Exception as crash:
+            return self._without_the_culprit(entry, crash)
+        with self._commit(decisions, engine_moved=True):
+            self._store.journal.append(lines, entry.received, self.engine.now or 0)
+        return Recorded(decisions, rejected)
+
+    def reconfigure(self, topology: Topology, policy: Policy, model: Model) -> list[Decision]:
+        self._insist_on_room()
+        decisions = _decisions(self.engine.reconfigure(topology, policy, model))
+        self._snapshot(decisions, engine_moved=True)
+        return decisions
+
+    def begin_again(self, topology: Topology, now: float) -> list[Decision]:
+        """The way out for an engine that a false clock has led into the future. Only its counts carry over."""
+        self._insist_on_room()
+        old, reason = self.engine, "the clock was wrong, so the daemon has begun again with no beliefs"
+        closed = [
+            msgspec.structs.replace(decision, status="resolved", time=utc(now), reason=reason)
+            for decision in old.open_decisions()
+        ]
+        self._running = Running(Engine(topology, old.policy, old.model))
+        self.engine.accepted.update(old.accepted)
+        self.engine.rejected.update(old.rejected)
+        self._snapshot(closed, engine_moved=True)
+        return closed
+
+    def snapshot(self) -> None:
+        self._insist_on_room()
+        self._snapshot([], engine_moved=False)
+
+    @property
+    def snapshot_due(self) -> bool:
+        """Soon enough for a quick restart, and seldom enough to cost little."""
+        running = self._running
+        return running.entries > 0 and (
+            running.seconds > max(1, 5 * self._snapshot_cost)
+            or len(running.history) > _HISTORY_BYTES
+            or time.monotonic() - self._snapshot_at > _SNAPSHOT_SECONDS
+        )
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """A transaction that leaves the engine alone. It also releases decisions that need be held no longer."""
+        self._insist_on_room()
+        with self._commit([], engine_moved=False):
+            yield
+
+    def retry(self) -> None:
+        if self.error and self._store.can_write():
+            log.info("the store can be written again")
+            self.error = None
+
+    def _insist_on_room(self) -> None:
+        if self.error:
+            raise Unavailable(self.error)
+
+    def _snapshot(self, decisions: list[Decision], *, engine_moved: bool) -> None:
+        began = time.thread_time()
+        with self._commit(decisions, engine_moved=engine_moved):
+            self._store.journal.save_snapshot(self.engine.snapshot(), self._running.history, self.engine.now or 0)
+        self._running = Running(self.engine)
+        self._snapshot_at, self._snapshot_cost = time.monotonic(), time.thread_time() - began
+
+    @contextmanager
+    def _commit(self, decisions: Sequence[Decision], *, engine_moved: bool) -> Iterator[None]:
+        try:
+            with self._store.transaction():
+                yield
+                self._store.decisions.add(decisions)
+                self._outbox.add(decisions, hold=self.hold())
+        except sqlite3.OperationalError as error:
+            self.error = f"cannot write to {self._store.folder}: {error}"
+            log.error("events are not acknowledged until the store can be written", cause=self.error)
+            if engine_moved:
+                self._rebuild()
+            raise Unavailable(self.error) from None
+        except sqlite3.DatabaseError as error:
+            raise DamagedState(self._store.folder, error) from None
+
+    def _rebuild(self) -> None:
+        self._running = recover(self._store.folder) or self._running
+
+    def _without_the_culprit(self, entry: Entry, crash: Exception) -> Recorded:
+        """Halves a batch that crashed the engine, since the broker would deliver it again after every restart."""
+        self._crashes = [at for at in (*self._crashes, time.monotonic()) if at > time.monotonic() - 60]
+        if not entry.events or len(self._crashes) > _CRASHES_A_MINUTE:
+            log.error("the engine crashed", exc_info=crash)
+            raise Failure("the engine cannot go on; please report the error above") from None
+        self._rebuild()
+        if len(entry.events) == 1:
+            log.error("an event crashed the engine, and is left out", exc_info=crash)
+            return Recorded([], [(entry.events[0], "crashed")])
+        half = len(entry.events) // 2
+        first, second = (
+            self.record(Entry(part, entry.received)) for part in (entry.events[:half], entry.events[half:])
+        )
+        return Recorded(first.decisions + second.decisions, first.rejected + second.rejected)
+
+
+def _decisions(output: Iterable[Decision | Forecast]) -> list[Decision]:
+    return [item for item in output if not isinstance(item, Forecast)]

@@ -1,0 +1,65 @@
+"""Whether the wall clock may move the engine on, and whether the engine is still catching up with it."""
+
+import math
+
+LULL = 1.0  # a broker with a queue never pauses this long
+QUIET = 5.0  # this long without an event, and the backlog is over
+PATIENCE = 60.0  # events that get the engine nowhere for this long hold nothing back any more
+SETTLE = 2.0  # the end of a backlog is too close to the present to be told from live events
+LEAP_WAIT = 600.0  # time for a machine that booted on the wrong day to set its clock
+_DAY = 86_400
+
+
+class Pace:
+    """`moment` is always real, monotonic seconds. `lag` is the clock's time minus the engine's."""
+
+    def __init__(self, moment: float) -> None:
+        self._started = self._heard = self._moved = self._gained = moment
+        self._behind_at = self._broker_heard = -math.inf
+        self._worst_lag = math.inf
+        self._engine_time: float | None = None
+        self._lag = math.inf
+        self._slack = 0.0
+
+    def expect_backlog(self, moment: float) -> None:
+        """A broker has just been reached, and may have a queue."""
+        self._heard = self._moved = self._gained = self._broker_heard = moment
+
+    def broker_delivered(self, moment: float) -> None:
+        self._broker_heard = moment
+
+    def observe(self, moment: float, now: float, engine_time: float | None, step: float, *, heard: bool) -> None:
+        """Call before and after the engine moves. `heard` says that events moved it, or tried to."""
+        self._slack = step + 120
+        self._lag = math.inf if engine_time is None else now - engine_time
+        if heard:
+            self._heard = moment
+            if engine_time != self._engine_time:
+                self._moved = moment
+        self._engine_time = engine_time
+        if heard and self._lag < self._worst_lag - self._slack:
+            self._gained = self._behind_at = moment
+            self._worst_lag = self._lag
+        self._worst_lag = max(self._worst_lag, self._lag)
+        if self.catching_up(moment):
+            self._behind_at = moment
+        elif self._lag <= self._slack:
+            self._worst_lag = self._lag
+
+    def catching_up(self, moment: float) -> bool:
+        """Behind and gaining. A prober whose clock is slow keeps the engine behind, but it does not gain."""
+        return self._lag > self._slack and moment - self._gained < PATIENCE
+
+    def draining(self, moment: float) -> bool:
+        """The broker is handing over its queue, and anything dated now would make the rest of it late."""
+        return self.catching_up(moment) and moment - self._broker_heard < LULL
+
+    def holding(self, moment: float) -> bool:
+        """Dispatches wait, because the rest of the backlog may resolve them."""
+        return moment - self._behind_at < SETTLE
+
+    def may_tick(self, moment: float) -> bool:
+        """While events move the engine, a tick could only make those still queued late."""
+        if self._engine_time is None or (self._lag > _DAY and moment - self._started < LEAP_WAIT):
+            return False
+        return moment - self._heard >= QUIET or moment - self._moved >= PATIENCE

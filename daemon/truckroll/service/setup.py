@@ -1,0 +1,38 @@
+"""The settings, with the files that they name read and checked."""
+
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple, Self
+
+from truckroll.errors import BadSetup
+from truckroll.inputs.sources import Translator
+from truckroll.inputs.tables import read_nodes
+from truckroll.outputs.channels import open_channels
+from truckroll.settings import Settings
+from truckroll.topology import Topology
+from truckroll_models.fleet import Model
+
+
+class Setup(NamedTuple):
+    settings: Settings
+    topology: Topology
+    translator: Translator
+    model: Model | None
+
+    @classmethod
+    def read(cls, settings: Settings, state_dir: Path | None = None, now: Callable[[], float] = time.time) -> Self:
+        """Raises BadSetup. Once it has returned, nothing in the settings can fail."""
+        topology = read_nodes(settings.nodes, settings.columns) if settings.nodes else Topology()
+        open_channels(settings, topology)
+        model = read_model(settings.model) if settings.model else None
+        return cls(settings, topology, Translator(topology, settings, state_dir, now), model)
+
+
+def read_model(path: Path) -> Model:
+    try:
+        return Model.from_json(path.read_bytes())
+    except OSError as error:
+        raise BadSetup(f"{path}: {error.strerror}") from None
+    except ValueError as error:
+        raise BadSetup(f"{path}: {error}") from None

@@ -1,0 +1,40 @@
+"""The program that the daemon starts for a training. It only reads the store, and prints its result."""
+
+import os
+import sys
+import threading
+from pathlib import Path
+
+from msgspec import Struct, json
+
+from truckroll.engine import Engine
+from truckroll.store import visit
+
+
+class Candidate(Struct):
+    model: bytes
+    better: bool
+    score: float | None  # JSON has null for NaN
+    current_score: float | None
+    changes: list[str]
+
+
+def _end_with_the_daemon() -> None:
+    os.read(0, 1)  # the pipe closes when the daemon ends, however it ends
+    os._exit(1)
+
+
+def main(folder: Path) -> None:
+    from truckroll.learning import train  # the daemon imports this module too, and has no use for the learners
+
+    os.nice(10)
+    threading.Thread(target=_end_with_the_daemon, daemon=True).start()
+    with visit(folder, "reader") as store:
+        snapshot = store.journal.snapshot()
+        assert snapshot is not None  # the daemon saves one before it starts us
+        engine = Engine.restore(snapshot.engine)
+        topology, policy, model = engine.topology, engine.policy, engine.model
+        del snapshot, engine
+        found = train(store.journal.history(), topology, policy, model)
+    candidate = Candidate(found.model.to_json(), found.better, found.score, found.current_score, found.changes)
+    sys.stdout.buffer.write(json.encode(candidate))

@@ -1,0 +1,101 @@
+"""Retraining on a schedule, in another process."""
+
+import asyncio
+import os
+import sys
+import time
+from contextlib import suppress
+
+import msgspec
+import structlog
+
+from truckroll.service.clock import Clock
+from truckroll.service.ledger import Ledger
+from truckroll.service.trainer import Candidate
+from truckroll.settings import TrainingSettings
+from truckroll.store import Store, Unavailable
+from truckroll.store.models import TrainingResult, TrainingRun
+
+log = structlog.get_logger()
+
+_PROGRAM = "import pathlib, sys, truckroll.service.trainer as trainer; trainer.main(pathlib.Path(sys.argv[1]))"
+_ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "NUMBA_NUM_THREADS": "1"}
+
+
+class _TrainerFailed(Exception):
+    pass
+
+
+class Retraining:
+    """It only shelves a better model as the chosen one. The service takes that up as it does a rollback."""
+
+    def __init__(self, store: Store, ledger: Ledger, clock: Clock) -> None:
+        self._store, self._ledger, self._clock = store, ledger, clock
+        self.pid: int | None = None  # the trainer's, while one runs
+
+    def due(self, settings: TrainingSettings) -> bool:
+        if not settings.enabled or self._ledger.engine.now is None:
+            return False
+        last = self._store.models.last_training()
+        since = last.finished if last else self._store.models.versions()[0].created
+        return abs(self._clock.now() - since) >= settings.every_hours * 3600  # the clock may have been wrong then
+
+    async def train(self, settings: TrainingSettings, version: int) -> None:
+        """`version` is that of the engine's model."""
+        began, shelf = time.monotonic(), self._store.models
+        result: TrainingResult
+        with suppress(Unavailable):  # so it stays due
+            self._ledger.snapshot()
+            log.info("training has begun")
+            try:
+                found = await self._run_trainer(settings.timeout_minutes)
+            except _TrainerFailed as failure:
+                found, result, detail = None, "failed", str(failure)
+            with self._ledger.writing():
+                if found is not None:
+                    shelf.rescore(version, found.current_score)
+                    result, detail = "kept", "the candidate predicted recent history no better"
+                    if (chosen := shelf.chosen()) and chosen.version != version:
+                        detail = "another model was chosen meanwhile"
+                    elif found.better:
+                        shelf.add(found.model, self._clock.now(), "training", found.score, "\n".join(found.changes))
+                        result, detail = "replaced", "; ".join(found.changes)
+                shelf.record(TrainingRun(self._clock.now(), time.monotonic() - began, result, detail))
+            (log.error if result == "failed" else log.info)("training has ended", result=result, detail=detail)
+
+    async def _run_trainer(self, minutes: float) -> Candidate:
+        pipe = asyncio.subprocess.PIPE
+        try:
+            trainer = await asyncio.create_subprocess_exec(
+                *(sys.executable, "-P", "-c", _PROGRAM, self._store.folder),
+                stdin=pipe,
+                stdout=pipe,
+                stderr=pipe,
+                env=os.environ | _ONE_THREAD,
+                process_group=0,  # Ctrl-C is for the daemon alone
+            )
+        except OSError as error:
+            raise _TrainerFailed(f"the trainer could not start: {error}") from None
+        assert trainer.stdin and trainer.stdout and trainer.stderr
+        self.pid = trainer.pid
+        try:
+            async with asyncio.timeout(60 * minutes):
+                output, errors, status = await asyncio.gather(
+                    trainer.stdout.read(), trainer.stderr.read(), trainer.wait()
+                )
+            if status == 0:
+                return msgspec.json.decode(output, type=Candidate)
+        except TimeoutError:
+            raise _TrainerFailed(f"the trainer was stopped after {minutes:g} min") from None
+        except msgspec.DecodeError as error:
+            raise _TrainerFailed(f"the trainer's result is unreadable: {error}") from None
+        finally:
+            self.pid = None
+            trainer.stdin.close()
+            if trainer.returncode is None:
+                trainer.kill()
+                await trainer.wait()
+        last_words = "".join(errors.decode(errors="replace").splitlines()[-1:])
+        raise _TrainerFailed(
+            f"the trainer died of signal {-status}" if status < 0 else f"the trainer failed: {last_words}"
+        )

@@ -1,0 +1,69 @@
+"""The record of every decision made, sent or not."""
+
+import sqlite3
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import msgspec
+
+from truckroll.decisions import Decision
+
+_decoder: msgspec.json.Decoder[Decision] = msgspec.json.Decoder(Decision)
+_PRUNED_AT_ONCE = 2000
+
+
+class Page(NamedTuple):
+    decisions: list[Decision]
+    before: int | None  # gives the next page, if there is one
+
+
+class DecisionLog:
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self._db = db
+
+    def add(self, decisions: Iterable[Decision]) -> None:
+        for decision in decisions:
+            self._db.execute("UPDATE decisions SET latest = 0 WHERE id = ? AND latest", (decision.id,))
+            self._db.execute(
+                "INSERT INTO decisions (id, kind, resolved, node, time, body) VALUES (?, ?, ?, ?, ?, ?)",
+                (
+                    decision.id,
+                    decision.kind,
+                    decision.status == "resolved",
+                    getattr(decision, "node", None),
+                    decision.time.timestamp(),
+                    msgspec.json.encode(decision),
+                ),
+            )
+
+    def page(
+        self,
+        *,
+        kind: str | None = None,
+        node: str | None = None,
+        resolved: bool | None = None,
+        before: int | None = None,
+        limit: int = 100,
+    ) -> Page:
+        """The present state of each decision, the most recently changed first."""
+        wanted = {"kind = ?": kind, "node = ?": node, "resolved = ?": resolved, "seq < ?": before}
+        tests = {test: value for test, value in wanted.items() if value is not None}
+        query = f"SELECT seq, body FROM decisions WHERE {' AND '.join(['latest', *tests])} ORDER BY seq DESC LIMIT ?"
+        rows = self._db.execute(query, (*tests.values(), limit + 1)).fetchall()
+        return Page([_decoder.decode(body) for _, body in rows[:limit]], rows[limit - 1][0] if rows[limit:] else None)
+
+    def timeline(self, decision_id: str) -> list[Decision]:
+        """One decision from its opening on."""
+        rows = self._db.execute("SELECT body FROM decisions WHERE id = ? ORDER BY seq", (decision_id,))
+        return [_decoder.decode(body) for (body,) in rows]
+
+    def __iter__(self) -> Iterator[Decision]:
+        """Every opening, update and resolution, in the order made."""
+        return (_decoder.decode(body) for (body,) in self._db.execute("SELECT body FROM decisions ORDER BY seq"))
+
+    def prune(self, before: float) -> None:
+        self._db.execute(
+            "DELETE FROM decisions WHERE seq IN"
+            " (SELECT seq FROM decisions WHERE time < ? AND (resolved OR NOT latest) LIMIT ?)",
+            (before, _PRUNED_AT_ONCE),
+        )

@@ -1,0 +1,76 @@
+"""Numbered versions of the model, of which one is chosen, and the record of trainings."""
+
+import sqlite3
+from typing import Literal, NamedTuple
+
+from truckroll.errors import Failure
+
+TrainingResult = Literal["replaced", "kept", "failed"]
+
+
+class ModelVersion(NamedTuple):
+    version: int
+    created: float
+    source: Literal["default", "file", "training"]
+    score: float | None  # on the history that the latest training held out
+    changes: str  # a line each
+    chosen: bool
+
+
+class TrainingRun(NamedTuple):
+    finished: float
+    seconds: float
+    result: TrainingResult
+    detail: str
+
+
+class ModelShelf:
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self._db = db
+
+    def add(self, model: bytes, created: float, source: str, score: float | None = None, changes: str = "") -> None:
+        """Adds a version and chooses it."""
+        row = (created, source, score, changes, model)
+        added = self._db.execute("INSERT INTO models (created, source, score, changes, body) VALUES (?,?,?,?,?)", row)
+        self.choose(added.lastrowid or 0)
+
+    def choose(self, version: int) -> None:
+        self.body(version)
+        self._db.execute("UPDATE models SET chosen = (version = ?)", (version,))
+
+    def rescore(self, version: int, score: float | None) -> None:
+        self._db.execute("UPDATE models SET score = ? WHERE version = ?", (score, version))
+
+    def body(self, version: int) -> bytes:
+        row = self._db.execute("SELECT body FROM models WHERE version = ?", (version,)).fetchone()
+        if row is None:
+            raise Failure(f"there is no model {version}; `truckroll models` lists them")
+        return bytes(row[0])
+
+    def newest_from(self, source: str) -> bytes | None:
+        row = self._db.execute("SELECT body FROM models WHERE source = ? ORDER BY version DESC", (source,)).fetchone()
+        return bytes(row[0]) if row else None
+
+    def versions(self) -> list[ModelVersion]:
+        """Oldest first."""
+        rows = self._db.execute("SELECT version, created, source, score, changes, chosen FROM models ORDER BY version")
+        return [ModelVersion._make((*row[:-1], bool(row[-1]))) for row in rows]
+
+    def chosen(self) -> ModelVersion | None:
+        return next((version for version in self.versions() if version.chosen), None)
+
+    def record(self, run: TrainingRun) -> None:
+        self._db.execute("INSERT INTO trainings VALUES (?, ?, ?, ?)", run)
+
+    def last_training(self) -> TrainingRun | None:
+        row = self._db.execute("SELECT * FROM trainings ORDER BY rowid DESC LIMIT 1").fetchone()
+        return TrainingRun(*row) if row else None
+
+    def prune(self, keep: int) -> None:
+        """The newest version from a file stays, since it is how a restart knows that the file is not new."""
+        self._db.execute(
+            "DELETE FROM models WHERE NOT chosen AND version <= (SELECT max(version) FROM models) - ?"
+            " AND version IS NOT (SELECT max(version) FROM models WHERE source = 'file')",
+            (keep,),
+        )
+        self._db.execute("DELETE FROM trainings WHERE rowid <= (SELECT max(rowid) FROM trainings) - ?", (keep,))

@@ -1,0 +1,84 @@
+"""Events in, and beliefs and decisions out."""
+
+import asyncio
+from typing import Annotated, Literal
+
+import msgspec
+from aiohttp import web
+
+from truckroll.engine.reports import node_report
+from truckroll.inputs.mqtt import TOO_LARGE
+from truckroll.inputs.parsed import Parsed, shown
+from truckroll.inputs.payload import MAX_MESSAGE_BYTES
+from truckroll.web.common import SERVICE, refuse, reply
+
+routes = web.RouteTableDef()
+UPLOADS = web.AppKey("uploads", asyncio.Semaphore)
+MAX_UPLOADS = 32  # the rest wait unread, which is how overload slows a sender
+_UPLOAD_SECONDS = 30
+_PROBLEMS_SHOWN = 100
+
+
+@routes.post("/api/events")
+async def post_events(request: web.Request) -> web.Response:
+    service = request.app[SERVICE]
+    async with request.app[UPLOADS]:
+        try:
+            if (request.content_length or 0) > MAX_MESSAGE_BYTES:
+                raise web.HTTPRequestEntityTooLarge(MAX_MESSAGE_BYTES, request.content_length or 0)
+            async with asyncio.timeout(_UPLOAD_SECONDS):
+                parsed = service.setup.translator.translate(await request.read())
+        except web.HTTPRequestEntityTooLarge:
+            await service.submit(Parsed([], [TOO_LARGE]), "http")
+            return refuse(413, str(TOO_LARGE))
+        except TimeoutError:
+            return refuse(408, f"the body did not arrive within {_UPLOAD_SECONDS} s")
+        except (web.RequestPayloadError, ConnectionError):
+            return refuse(400, "the body is cut short, or is not in its stated encoding")
+        ignored = await service.submit(parsed, "http")
+    answer = {
+        "accepted": len(parsed.events) - ignored.total(),
+        "rejected": len(parsed.problems) + ignored.total(),
+        "ignored": dict(ignored),
+        "problems": parsed.problems[:_PROBLEMS_SHOWN],
+    }
+    if parsed.problems and not parsed.events:
+        return reply({"error": str(parsed.problems[0]), **answer}, 400)
+    return reply(answer)
+
+
+@routes.get("/api/nodes/{node:.+}")
+async def get_node(request: web.Request) -> web.Response:
+    name = request.match_info["node"]
+    try:
+        return reply(node_report(request.app[SERVICE].engine, name))
+    except KeyError:
+        return refuse(404, f"there is no node {shown(name)}")
+
+
+class _DecisionQuery(msgspec.Struct, forbid_unknown_fields=True):
+    kind: Literal["dispatch", "staffing", "notice"] | None = None
+    status: Literal["open", "resolved"] | None = None
+    node: str | None = None
+    before: Annotated[int, msgspec.Meta(ge=0, le=1 << 62)] | None = None
+    limit: Annotated[int, msgspec.Meta(ge=1, le=10_000)] = 1000
+
+
+@routes.get("/api/decisions")
+async def get_decisions(request: web.Request) -> web.Response:
+    try:
+        query = msgspec.convert(dict(request.query), _DecisionQuery, strict=False)
+    except msgspec.ValidationError as error:
+        return refuse(400, f"bad query: {error}")
+    resolved = None if query.status is None else query.status == "resolved"
+    page = request.app[SERVICE].store.decisions.page(
+        kind=query.kind, node=query.node, resolved=resolved, before=query.before, limit=query.limit
+    )
+    more = {"Link": f'<{request.rel_url.update_query(before=page.before)}>; rel="next"'} if page.before else None
+    return reply(page.decisions, headers=more)
+
+
+@routes.get("/api/decisions/{id}")
+async def get_decision(request: web.Request) -> web.Response:
+    timeline = request.app[SERVICE].store.decisions.timeline(request.match_info["id"])
+    return reply(timeline) if timeline else refuse(404, f"there is no decision {shown(request.match_info['id'])}")

@@ -1,0 +1,83 @@
+"""The HTTP server."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import TYPE_CHECKING
+
+from aiohttp import web
+from aiohttp.http import HttpProcessingError
+from aiohttp.typedefs import Handler
+from prometheus_client import generate_latest
+
+from truckroll.errors import Failure
+from truckroll.inputs.payload import MAX_MESSAGE_BYTES
+from truckroll.settings import Address
+from truckroll.store import Unavailable
+from truckroll.web import api
+from truckroll.web.common import SERVICE, refuse, reply
+from truckroll.web.guard import PROBES, add_safe_headers, guard
+from truckroll.web.metrics import ServiceMetrics
+
+if TYPE_CHECKING:
+    from truckroll.service import Service
+
+
+def build_app(service: "Service") -> web.Application:
+    """Every route that is added here is behind the guard, and is called only while the service runs."""
+    app = web.Application(middlewares=[guard, _only_while_running], client_max_size=MAX_MESSAGE_BYTES + 1)
+    app[SERVICE] = service
+    app[api.UPLOADS] = asyncio.Semaphore(api.MAX_UPLOADS)
+    app.on_response_prepare.append(add_safe_headers)
+    metrics = ServiceMetrics(service)
+
+    async def scrape(_: web.Request) -> web.Response:
+        text = generate_latest(metrics)
+        return web.Response(body=text, headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"})
+
+    app.add_routes([web.get("/healthz", _health), web.get("/readyz", _readiness), web.get("/metrics", scrape)])
+    app.add_routes(api.routes)
+    return app
+
+
+@asynccontextmanager
+async def serve_http(service: "Service") -> AsyncIterator[str]:
+    """Gives the URL that it serves."""
+    settings = service.settings.http
+    logger = logging.getLogger(__name__)
+    logger.addFilter(_is_our_fault)
+    runner = web.AppRunner(build_app(service), access_log=None, logger=logger, shutdown_timeout=0.5)
+    await runner.setup()
+    try:
+        try:
+            await web.TCPSite(runner, *settings.address, ssl_context=settings.tls()).start()
+        except OSError as error:
+            raise Failure(f"cannot listen on {settings.listen} (http.listen): {error.strerror}") from None
+        yield f"http{'s' if settings.cert_file else ''}://{Address(*runner.addresses[0][:2])}"
+    finally:
+        await runner.cleanup()
+
+
+def _is_our_fault(record: logging.LogRecord) -> bool:
+    """aiohttp logs a malformed request with a traceback that quotes it, token and all."""
+    return not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError | web.RequestPayloadError))
+
+
+@web.middleware
+async def _only_while_running(request: web.Request, handler: Handler) -> web.StreamResponse:
+    try:
+        if not request.app[SERVICE].running and request.path not in (*PROBES, "/metrics"):
+            raise Unavailable("the daemon is starting or stopping")
+        return await handler(request)
+    except Unavailable as refusal:
+        return refuse(503, str(refusal), {"Retry-After": "5"})
+
+
+async def _health(_: web.Request) -> web.Response:
+    return reply({"alive": True})
+
+
+async def _readiness(request: web.Request) -> web.Response:
+    obstacles = request.app[SERVICE].obstacles()
+    return reply({"ready": not obstacles, "obstacles": obstacles}, 503 if obstacles else 200)

@@ -1,0 +1,62 @@
+"""Keeps strangers out: other machines by a token, and other sites' pages by their origin."""
+
+import hmac
+from base64 import b64decode
+from urllib.parse import urlsplit
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from truckroll.settings import is_loopback
+from truckroll.web.common import SERVICE, refuse
+
+PROBES = ("/healthz", "/readyz")
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'self'; img-src 'self' data:; base-uri 'none'; frame-ancestors 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
+
+
+@web.middleware
+async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
+    if request.path in PROBES:
+        return await handler(request)
+    token = request.app[SERVICE].settings.http.token
+    if token is None and not _named_as_loopback(request):
+        # A page can point its own name at 127.0.0.1, and would then pass as our origin.
+        return refuse(403, "without http.token, the daemon answers only to localhost and loopback addresses")
+    if request.method not in ("GET", "HEAD") and _from_another_origin(request):
+        return refuse(403, "a page from another origin may not change anything")
+    if token is not None and not hmac.compare_digest(_credential(request), token.get_secret_value().encode()):
+        challenge = {"WWW-Authenticate": 'Basic realm="truckroll", charset="UTF-8"'}
+        return refuse(401, "send http.token as a bearer token, or as the password with any user name", challenge)
+    return await handler(request)
+
+
+async def add_safe_headers(_: web.Request, response: web.StreamResponse) -> None:
+    for name, value in _HEADERS.items():
+        response.headers.setdefault(name, value)
+
+
+def _named_as_loopback(request: web.Request) -> bool:
+    try:
+        return is_loopback(urlsplit(f"//{request.headers.get('Host', 'localhost')}").hostname or "")
+    except ValueError:
+        return False
+
+
+def _from_another_origin(request: web.Request) -> bool:
+    if site := request.headers.get("Sec-Fetch-Site"):
+        return site not in ("same-origin", "none")
+    origin = request.headers.get("Origin")
+    return origin is not None and origin.partition("://")[2] != request.host
+
+
+def _credential(request: web.Request) -> bytes:
+    scheme, _, value = request.headers.get("Authorization", "").partition(" ")
+    try:
+        return b64decode(value).partition(b":")[2] if scheme.lower() == "basic" else value.strip().encode()
+    except ValueError:
+        return b""
