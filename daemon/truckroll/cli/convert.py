@@ -85,9 +85,9 @@ class _Tally:
         for what, count in self.left_out.most_common(_LISTED):
             _say(f"left out: {count:,} x {what}")
         if self.undated:
-            _say(f"{self.undated:,} events have no time: they can be published, but not replayed")
-        counts = f"{self.unmatched.total():,} matched no node, {self.left_out.total():,} left out, {self.bad:,} bad"
-        _say(f"{self.events:,} events; {counts}")
+            _say(f"events with no time, which can be published but not replayed: {self.undated:,}")
+        counts = {"events": self.events, "matched no node": self.unmatched.total(), "left out": self.left_out.total()}
+        _say(", ".join(f"{what}: {count:,}" for what, count in (*counts.items(), ("bad", self.bad))))
 
 
 def _say(line: str) -> None:

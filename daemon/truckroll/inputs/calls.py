@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta, tzinfo
 from pathlib import Path
 
-from truckroll.errors import BadSetup
+from truckroll.errors import Failure
 from truckroll.events import seconds, utc
 from truckroll.inputs.options import CallSettings
 from truckroll.inputs.parsed import Parsed, Problem, shown
@@ -52,7 +52,7 @@ def read_queue_log(
 
 
 def read_export(path: Path, subscribers: Subscribers, settings: CallSettings, zone: tzinfo) -> Parsed:
-    """A table with a row for each call or ticket, in any order. Raises BadSetup."""
+    """A table with a row for each call or ticket, in any order. Raises Failure."""
     sheet = _open(path, settings)
     rows = [
         (line, f"{day} {time}" if day and len(time) <= 11 else time, rest)
@@ -88,7 +88,7 @@ def _open(path: Path, settings: CallSettings) -> Sheet:
         | {column: (mapped[column] or "", *titles) for column, titles in _TITLES.items()},
     )
     if "time" not in sheet.position:
-        raise BadSetup(
+        raise Failure(
             f"{path}: it is in none of the formats that convert reads; "
             'if it is a table of calls, set time = "the title of that column" under [calls.columns]'
         )

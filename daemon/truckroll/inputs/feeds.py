@@ -64,13 +64,13 @@ async def _follow(path: Path, position: Saved[Position], translator: Translator,
         while True:
             try:
                 lines, failures = await asyncio.to_thread(tail.read), 0
+                is_history = is_history and bool(lines)
                 await _report(position, None, submit)
             except OSError as error:
                 lines, failures = [], failures + 1
                 if failures * _FOLLOW_SECONDS > _ROTATION_SECONDS:
                     await _report(position, f"{path}: {error.strerror}"[-500:], submit)
             if not lines:
-                is_history = False
                 await asyncio.sleep(_FOLLOW_SECONDS)
                 continue
             parsed = translator.read_lines(Format.QUEUE_LOG, lines, position.state.line)

@@ -74,7 +74,7 @@ def _json_line(number: int, text: str) -> tuple[Reading, bool] | None:
         sent, lost = len(body["values"]), body["values"].count(None)
     else:
         return None
-    time = _time(body.get("time", body.get("timestamp")))
+    time = _time(body.get("time"))
     return Reading(number, str(body["host"]), sent, lost, time), kind in ("resp", "timeout")
 
 

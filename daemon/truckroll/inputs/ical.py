@@ -102,6 +102,8 @@ class _Reader:
             newest = _newest([self._version(entry) for entry in masters])
             masters = [entry for entry in masters if not self._version(entry).is_before(newest)]
         moved = [entry for entry in entries if "RECURRENCE-ID" in entry]
+        if moved:  # each has a SEQUENCE of its own
+            version = Version(max(self._version(entry).sent for entry in entries))
         is_off = any(map(self._is_cancelled, masters))
         if any(map(_recurs, masters)):
             occurrences = self._expand([masters[-1], *moved], since, until)
@@ -165,10 +167,10 @@ class _Reader:
             self._leave_out(entry, f"{shown(title)}, which has no impact")
         elif nodes:
             yield Part(list(map(named, nodes)), span, thread)
-        else:
+        elif is_off or _text(entry, "X-MAINTNOTE-STATUS").upper() in ("IN-PROCESS", "COMPLETED", "RE-SCHEDULED"):
             yield Part(None, span, thread)
-            if not is_off:
-                self._report(Problem("unmatched", _where(entry), "its location and title name no node", title[:256]))
+        else:
+            self._report(Problem("unmatched", _where(entry), "its location and title name no node", title[:256]))
 
     def _circuits(self, name: str) -> list[str]:
         places = dict.fromkeys(map(circuit, (name, *name.split(","))))

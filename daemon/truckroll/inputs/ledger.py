@@ -9,6 +9,7 @@ from msgspec import Struct
 from truckroll.events import MAX_WINDOW_DAYS, Alert, Schedule, utc
 from truckroll.inputs.directory import Directory
 from truckroll.inputs.parsed import Problem
+from truckroll.inputs.times import EARLIEST, LATEST
 
 Kind = Literal["alert", "schedule"]
 Window = Alert | Schedule
@@ -26,6 +27,8 @@ class Span(Struct, frozen=True, array_like=True):
     title: str
 
     def __post_init__(self) -> None:
+        if not (EARLIEST <= self.start <= LATEST):
+            raise ValueError("it does not start between 1990 and 2200")
         if self.end < self.start:
             raise ValueError("it ends before it starts")
         if self.end - self.start > _LONGEST:
@@ -129,7 +132,7 @@ class Ledger(Struct):
                 names[name] = None
                 claims = self.threads.setdefault(name, _Thread(bulletin.kind)).claims
                 for place in places:
-                    claims[place] = _latest(claims.get(place), _Claim(bulletin.message, bulletin.version, part.span))
+                    claims[place] = _latest(claims.get(place), bulletin, part.span)
         if names:
             keep_until = max([now, *(part.span.end for part in bulletin.parts if part.span)]) + _REMEMBERED_FOR
             self._remember(bulletin, list(names), keep_until)
@@ -173,12 +176,12 @@ class Ledger(Struct):
                 yield event(id=f"{prefix}@{node}", node=node, start=utc(span.start), end=utc(span.end), title=title)
 
 
-def _latest(old: _Claim | None, new: _Claim) -> _Claim:
-    if old is None or old.version.is_before(new.version):
-        return new
-    if new.version.is_before(old.version):
+def _latest(old: _Claim | None, bulletin: Bulletin, span: Span | None) -> _Claim:
+    if old and bulletin.version.is_before(old.version):
         return old
-    return _Claim(new.message, new.version, _hull(old.span, new.span))  # two halves of one announcement
+    if old and bulletin.kind == "alert" and old.version == bulletin.version:
+        span = _hull(old.span, span)  # two halves of one announcement
+    return _Claim(bulletin.message, bulletin.version, span)
 
 
 class Document(Struct):

@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 from typing import Self
 
+from phonenumbers import SUPPORTED_REGIONS
 from pydantic import Field, SecretStr, field_validator, model_validator
 
 from truckroll.engine.policy import Section
@@ -50,13 +51,9 @@ class CallSettings(Section):
     @field_validator("country")
     @classmethod
     def _known_country(cls, country: str | None) -> str | None:
-        if country is None:
-            return None
-        from phonenumbers import SUPPORTED_REGIONS
-
-        if country.upper() not in SUPPORTED_REGIONS:
+        if country is not None and country.upper() not in SUPPORTED_REGIONS:
             raise ValueError(f"{country!r} is not a two-letter country code, such as 'US' or 'GB'")
-        return country.upper()
+        return country and country.upper()
 
     @model_validator(mode="after")
     def _queues_are_named(self) -> Self:

@@ -8,14 +8,15 @@ import json
 import re
 from codecs import BOM_UTF8
 from collections.abc import Callable, Iterator
-from typing import BinaryIO
+from itertools import islice
+from typing import Any, BinaryIO
 
 import msgspec
 import numpy as np
 
 from truckroll.events import Event
 from truckroll.inputs.parsed import Parsed, Problem, Reason
-from truckroll.inputs.repair import repair
+from truckroll.inputs.repair import is_extra, repair
 
 __all__ = ["MAX_MESSAGE_BYTES", "Parsed", "Problem", "decode", "read_events", "salvage"]
 
@@ -25,12 +26,15 @@ MAX_NESTING = 32
 MAX_PROBLEMS = 10_000  # in one message
 
 _CHUNK_BYTES = 1 << 20
+_MAX_EXTRA_KEYS = 32
 _REFUSED = (msgspec.DecodeError, RecursionError, UnicodeError)
 _TOO_DEEP = f"it is nested more than {MAX_NESTING} deep, which is the limit"
 
 _one = msgspec.json.Decoder(Event).decode
 _lines = msgspec.json.Decoder(Event).decode_lines
 _array = msgspec.json.Decoder(list[Event]).decode
+_plain_lines = msgspec.json.Decoder(dict[str, Any]).decode_lines
+_plain_array = msgspec.json.Decoder(list[dict[str, Any]]).decode
 _first_value = json.JSONDecoder(strict=False).raw_decode  # unlike msgspec, it says where a value ends
 
 _BETWEEN_VALUES = re.compile(r"[ \t\r,\[\]\ufeff\xa0\x1a\x1e]*")
@@ -41,6 +45,8 @@ _BLOCK = re.compile(r"\{[ \t\r]*\n(?=\s*[\"'\w])")
 
 def salvage(payload: bytes) -> Parsed:
     """Every event that can be read from a message that is not clean."""
+    if events := _without_extra_keys(payload):
+        return Parsed(events)
     parsed, _ = _Walk(MAX_PROBLEMS).through(payload, last=True)
     if not (parsed.events or parsed.problems) and b"".join(payload.removeprefix(BOM_UTF8).split()) not in (b"", b"[]"):
         parsed.problems.append(Problem("malformed", "line 1", "it holds no event"))
@@ -64,13 +70,28 @@ def read_events(file: BinaryIO) -> Iterator[Parsed]:
     while chunk := file.read(_CHUNK_BYTES):
         data = rest + chunk + file.readline(MAX_EVENT_CHARACTERS)
         try:
-            parsed, rest = Parsed(_lines(data)), b""
-            walk.line += int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n")))  # 10x `data.count`
+            events = _lines(data)
         except _REFUSED:
+            events = _without_extra_keys(data)
+        if events:
+            parsed, rest = Parsed(events), b""
+            walk.line += int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n")))  # quicker than data.count
+        else:
             parsed, rest = walk.through(data, last=False)
         yield parsed
     if rest:
         yield walk.through(rest, last=True)[0]
+
+
+def _without_extra_keys(data: bytes) -> list[Event]:
+    """The events, if their only flaw is keys of the sender's own. That is common enough to deserve its own speed."""
+    try:
+        objects = _plain_array(data) if data[:1] == b"[" else _plain_lines(data)
+        extra = list(islice(filter(is_extra, set().union(*objects)), _MAX_EXTRA_KEYS))
+        dropped = [value for key in extra for each in objects if type(value := each.pop(key, None)) in (dict, list)]
+        return msgspec.convert(objects, list[Event]) if extra and _nesting(dropped) <= MAX_NESTING else []
+    except _REFUSED:
+        return []
 
 
 class _Bad(Exception):

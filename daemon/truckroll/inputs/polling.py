@@ -65,6 +65,7 @@ class Poller:
         self._linked: dict[URL, bytes] = {}  # a CAP message never changes, so each is fetched once
         self._submitted: dict[str, Window] = {}
         self._reported: set[Problem] = set()
+        self._announced: str | None = None
 
     async def poll(self, submit: Submit, save: Callable[[], None], now: float) -> None:
         """Submits what has changed since the last poll. If the feed fails, its windows stay."""
@@ -72,10 +73,11 @@ class Poller:
         try:
             document = await asyncio.to_thread(self._read, await self._fetch(), now)
         except Unreadable as error:
-            if state.error != (cause := str(error)[:500]):
-                state.error = cause
-                save()
-                await submit(Parsed([Feed(name=name, error=cause)]))
+            state.error = str(error)[:500]
+            save()
+            if self._announced != state.error:
+                await submit(Parsed([Feed(name=name, error=state.error)]))
+                self._announced = state.error
             return
         ledger = state.ledger = state.ledger or Ledger()
         ledger.withdraw_all()
@@ -95,7 +97,7 @@ class Poller:
         if news.events or news.problems:
             await submit(news)
         state.windows, state.error = dict(present), None
-        self._submitted, self._reported = present, set(document.problems)
+        self._submitted, self._reported, self._announced = present, set(document.problems), None
         save()
 
     def _read(self, files: list[bytes], now: float) -> Document:

@@ -30,8 +30,9 @@ class Prober:
         turn = 1000 * settings.every_seconds * _SHARE_OF_ROUND / settings.count  # ms for one packet to each host
         if turn < max(len(self.hosts), 10):  # the least that fping allows a user who is not root
             raise BadSetup(
-                f"{settings.count} pings to each of {len(self.hosts):,} hosts do not fit in {settings.every_seconds:g} s"
-                " at 1,000 a second; lower ping.count, raise ping.every_seconds, or split the table between probers"
+                f"{settings.count} pings to each of {len(self.hosts):,} hosts do not fit in"
+                f" {settings.every_seconds:g} s at 1,000 a second;"
+                " lower ping.count, raise ping.every_seconds, or split the table between probers"
             )
         gap, period = min(10, turn // len(self.hosts)), min(1000, turn)
         self._command = [program, "-q", f"-C{settings.count}", f"-i{gap:.0f}", f"-p{period:.0f}", f"-t{period:.0f}"]
@@ -50,7 +51,7 @@ class Prober:
         measured = [reading for reading in readings if isinstance(reading, Reading)]
         if not 0 <= (process.returncode or 0) < _FPING_GAVE_UP or not measured:
             raise Failure(f"fping failed: {output.decode(errors='replace').strip()[-300:] or process.returncode}")
-        finished = int(time.time())
+        finished = round(time.time(), 3)
         for reading in measured:
             reading.time = finished
         return self._matcher.match(readings, "fping's line")

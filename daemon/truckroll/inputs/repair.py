@@ -18,6 +18,15 @@ _TRUTH = {"true": True, "yes": True, "false": False, "no": False}
 _PATH = re.compile(r"(.*) - at `\$\.(.*)`")
 
 
+@lru_cache(maxsize=1024)
+def is_extra(key: str) -> bool:
+    """Whether the key is a field of no event, however it is spelled."""
+    name = key.strip().lower()
+    return name not in ("type", *_OTHER_SPELLINGS) and all(
+        name not in kind.__struct_fields__ for kind in _TYPES.values()
+    )
+
+
 def repair(value: object) -> Event:
     """Raises ValueError with the cause."""
     if not isinstance(value, dict):

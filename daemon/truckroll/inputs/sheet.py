@@ -12,6 +12,7 @@ from truckroll.errors import BadSetup
 MAX_TABLE_BYTES = 512 << 20
 _HEADER_WITHIN = 50  # lines
 _SEPARATORS = ",;\t|"
+_THOUSANDS = re.compile(r"[1-9]\d{0,2},\d{3}")
 _TOTAL = re.compile(r"(grand )?totals?:?|sum|summe|gesamt|\(?\d+ (rows?|records?)\b.*", re.IGNORECASE)
 
 
@@ -61,27 +62,28 @@ class Sheet:
         """Each row's line number and its cells in these columns. A missing cell is empty."""
         self._text.seek(self._body)
         reader = csv.reader(self._text, delimiter=self._separator, skipinitialspace=True, strict=True)
-        width = usual_width = len(self._header)
+        width = len(self._header)
         positions = [self.position.get(column, -1) for column in columns]
-        header_start, first, following = self._header[0], True, self.header_line + 1
+        header_start, following = self._header[0], self.header_line + 1
         try:
             for cells in reader:
                 line, following = following, self.header_line + reader.line_num + 1
                 if not "".join(cells).strip() or cells[0].startswith("# "):
                     continue
-                if len(cells) > width:
-                    # An unquoted "1,200" shifts the cells after it. A separator that ends every row does not.
-                    usual_width = len(cells) if first else usual_width
-                    if len(cells) > usual_width or "".join(cells[width:]).strip():
-                        cause = f"it has {len(cells)} cells, and the header has {width}"
-                        raise self.error(line, f"{cause}; put quotes around a cell that holds {self._separator!r}")
-                first = False
+                if len(cells) > width and ("".join(cells[width:]).strip() or self._splits_a_number(cells)):
+                    cause = f"it has {len(cells)} cells, and the header has {width}"
+                    raise self.error(line, f"{cause}; put quotes around a cell that holds {self._separator!r}")
                 if cells[0][:1].lower() == header_start[:1] and list(map(_plain, cells)) == self._header:
                     continue  # two exports joined
                 cells += [""] * (width + 1 - len(cells)) or [""]
                 yield line, [cells[position].strip() for position in positions]
         except csv.Error as error:
             raise self.error(following, f"a quotation mark is misplaced or never closed ({error})") from None
+
+    def _splits_a_number(self, cells: list[str]) -> bool:
+        """A row that only ends in a separator too many is harmless, unless that comes of an unquoted 1,200."""
+        pairs = (self._separator.join(cells[position : position + 2]) for position in self.position.values())
+        return any(map(_THOUSANDS.fullmatch, pairs))
 
 
 def is_total(cell: str) -> bool:

@@ -2,7 +2,10 @@
 
 import re
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
+
+import phonenumbers
 
 from truckroll.errors import BadSetup
 from truckroll.events import Call, Moment
@@ -34,15 +37,29 @@ def canonical(caller: str, country: str | None = None) -> str | None:
         if not (number := _NUMBER.fullmatch(caller)):
             return None if caller.casefold() in _WITHHELD else caller.casefold()
         caller = "+" * ("+" in caller) + _NOT_DIGITS.sub("", number[1])
-    if len(caller) >= 7 and (country or (caller.startswith(("+", "00")) and len(caller) > 10)):
-        import phonenumbers
-
+    if country and len(caller) >= 7:
+        code, usual_forms = _numbering_plan(country)
+        if usual := usual_forms.fullmatch(caller):
+            return f"+{code}{usual['national']}"
         with suppress(phonenumbers.NumberParseException):
-            parsed = phonenumbers.parse(caller if country else "+" + caller.lstrip("+0"), country)
-            return f"+{parsed.country_code}{parsed.national_number}" if country else str(parsed.national_number)
+            parsed = phonenumbers.parse(caller, country)
+            return f"+{parsed.country_code}{parsed.national_number}"
+    elif len(caller) > 10 and caller.startswith(("+", "00")):
+        with suppress(phonenumbers.NumberParseException):
+            return str(phonenumbers.parse("+" + caller.lstrip("+0")).national_number)
     if len(caller) == 11 and caller[0] == "1":  # North America's trunk prefix
         return caller[1:]
     return caller.lstrip("+0") or None
+
+
+@cache
+def _numbering_plan(country: str) -> tuple[int | None, re.Pattern[str]]:
+    """The country's code, and a pattern for its numbers as usually written, which is far quicker than a parse."""
+    plan = phonenumbers.PhoneMetadata.metadata_for_region(country)
+    assert plan is not None and plan.general_desc is not None  # the settings accept only known countries
+    trunk = "1?" if plan.country_code == 1 else plan.national_prefix or "(?!)"
+    national = "(?!)" if plan.national_prefix_transform_rule else plan.general_desc.national_number_pattern
+    return plan.country_code, re.compile(rf"(?:\+{plan.country_code}|{trunk})(?!0)(?P<national>{national})")
 
 
 class Subscribers:

@@ -19,7 +19,7 @@ MAX_NAME_LENGTH = 256
 MAX_SUBSCRIBERS = 100_000_000
 
 _TITLES = {
-    "node": ("node", "node name", "node id", "nodes"),
+    "node": ("node", "node name", "node id"),
     "parent": ("parent", "parent node", "parent name", "parent id"),
     "subscribers": ("subscribers", "subscriber count", "subs"),
     "plant": ("plant",),

@@ -10,6 +10,8 @@ from truckroll.inputs.parsed import shown
 
 DateOrder = Literal["dmy", "mdy"]
 
+EARLIEST, LATEST = (datetime(year, 1, 1, tzinfo=UTC).timestamp() for year in (1990, 2200))
+
 _NUMBER = re.compile(r"\d{9,19}(\.\d*)?")
 _YEAR_LAST = re.compile(r"\s*(?:[^\W\d]+,? )?(\d\d?)[./-](\d\d?)[./-](?:\d{4}|\d\d)\b")
 _CLOCK = re.compile(r"\d:\d\d|\dT\d|\d ?[ap]m", re.IGNORECASE)
@@ -21,7 +23,7 @@ _UNITS = (1, 1e3, 1e6, 1e9)
 def unix_seconds(count: float) -> float:
     """Unix time in seconds, from seconds, milliseconds, microseconds or nanoseconds. Their ranges do not overlap."""
     for unit in _UNITS:
-        if 6.4e8 * unit <= count <= 7.2e9 * unit:
+        if EARLIEST * unit <= count <= LATEST * unit:
             return count / unit
     raise ValueError(f"{shown(count)} is not a Unix time between 1990 and 2200")
 
@@ -61,7 +63,9 @@ def _spelled_out(text: str, order: DateOrder | None) -> datetime:
             raise ValueError(f"{shown(text)} is ambiguous: the day or the month could come first")
         day_first = order == "dmy"
     try:
-        moment: datetime = parser.parse(_NAMED_OFFSET.sub("", text), _NO_YEAR, dayfirst=day_first, tzinfos=_offset)
+        moment: datetime = parser.parse(
+            _NAMED_OFFSET.sub("", text), default=_NO_YEAR, dayfirst=day_first, tzinfos=_offset
+        )
     except LookupError as error:
         raise ValueError(f"the zone {error} in {shown(text)} is ambiguous; write an offset like +01:00") from None
     except (ValueError, ArithmeticError):

@@ -86,7 +86,7 @@ def _bulletin(message: Message, directory: Directory, settings: WeatherSettings,
     if is_cancel and not message.infos:
         parts.append(Part(None, None))
     # The NWS splits one event over messages by zone. Each supersedes the last for its own zones only.
-    by_zone = any(part.thread for part in parts)
+    by_zone = any("VTEC" in info.codes and info.zones for info in message.infos)
     references = [] if by_zone else sorted(message.references, key=_when_sent)
     replaces = [_in_any_language(identifier) for _, identifier in references]
     return Bulletin("alert", _in_any_language(message.identifier), Version(sent), replaces, parts)

@@ -1,0 +1,104 @@
+"""`truckroll probe`: a prober for networks that have none."""
+
+import sys
+import time
+from collections import deque
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from truckroll.errors import BadSetup, Failure
+
+if TYPE_CHECKING:
+    from truckroll.inputs.prober import Prober
+    from truckroll.settings import MqttSettings
+
+_EVENTS_IN_A_MESSAGE = 1000
+_MESSAGES_KEPT = 1000  # while the broker is away
+
+
+def command(
+    config: Annotated[Path | None, typer.Option(help="The settings, which name the broker.")] = None,
+    nodes: Annotated[Path | None, typer.Option(help="The node table, with a `hosts` column.")] = None,
+    internet: Annotated[list[str] | None, typer.Option(help="An Internet server to ping. It repeats.")] = None,
+    count: Annotated[int | None, typer.Option(min=1, max=100, help="Pings to each host in a round.")] = None,
+    every: Annotated[float | None, typer.Option(min=1, max=3600, help="Seconds from round to round.")] = None,
+    topic: Annotated[str, typer.Option(help="Where to publish.")] = "truckroll/events/probe",
+    once: Annotated[bool, typer.Option("--once", help="Stop after one round.")] = False,
+    only_print: Annotated[bool, typer.Option("--print", help="Print the events, and publish nothing.")] = False,
+) -> None:
+    """Ping the node table's hosts with fping, and publish the results."""
+    import asyncio
+
+    from pydantic import SecretStr
+
+    from truckroll.inputs.prober import Prober
+    from truckroll.inputs.tables import read_nodes
+    from truckroll.settings import load_settings
+
+    settings = load_settings(config)
+    if (table := nodes or settings.nodes) is None:
+        raise BadSetup("name the node table, with --nodes or in the settings")
+    if not topic or {"#", "+"} & set(topic):
+        raise BadSetup(f"--topic: {topic!r} cannot be published to")
+    given = {"internet": tuple(internet or ()), "count": count, "every_seconds": every}
+    ping = settings.ping.model_copy(update={key: value for key, value in given.items() if value})
+    prober = Prober(read_nodes(table, settings.columns), ping)
+    mqtt = settings.mqtt
+    if mqtt.url is None:  # the daemon's embedded broker
+        login = {"username": settings.broker.username, "password": settings.broker.password}
+        url = SecretStr(f"mqtt://{settings.broker.listen}")
+        mqtt = mqtt.model_copy(update={"url": url, **(login if settings.broker.password else {})})
+    with suppress(KeyboardInterrupt, asyncio.CancelledError):
+        asyncio.run(_probe(prober, None if only_print else mqtt, topic, None if once else ping.every_seconds))
+
+
+async def _probe(prober: "Prober", mqtt: "MqttSettings | None", topic: str, every: float | None) -> None:
+    import asyncio
+    import signal
+
+    import msgspec
+
+    task = asyncio.current_task()
+    assert task is not None
+    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)
+    waiting: deque[bytes] = deque(maxlen=_MESSAGES_KEPT)
+    reported: set[str] = set()
+    while True:
+        started = time.monotonic()
+        parsed = await prober.round()
+        for first in range(0, len(parsed.events), _EVENTS_IN_A_MESSAGE):
+            waiting.append(msgspec.json.Encoder().encode_lines(parsed.events[first : first + _EVENTS_IN_A_MESSAGE]))
+        troubles = {problem.message for problem in parsed.problems}
+        try:
+            await _deliver(waiting, mqtt, topic)
+        except Failure as failure:
+            if every is None:
+                raise
+            troubles.add(f"{failure}; results are kept until it is back")
+        for trouble in sorted(troubles - reported):
+            print(trouble, file=sys.stderr)
+        reported = troubles
+        if every is None or task.cancelling():  # aiomqtt can swallow the cancellation
+            return
+        await asyncio.sleep(started + every - time.monotonic())
+
+
+async def _deliver(waiting: deque[bytes], mqtt: "MqttSettings | None", topic: str) -> None:
+    import aiomqtt
+
+    from truckroll.inputs.mqtt import client_options
+
+    if mqtt is None:
+        while waiting:
+            print(waiting.popleft().decode(), end="", flush=True)
+        return
+    try:
+        async with aiomqtt.Client(**client_options(mqtt)) as client:
+            while waiting:
+                await client.publish(topic, waiting[0], qos=1)
+                waiting.popleft()
+    except aiomqtt.MqttError as error:
+        raise Failure(f"cannot publish to the broker: {error}") from None

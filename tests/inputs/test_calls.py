@@ -1,0 +1,147 @@
+import phonenumbers
+import pytest
+
+from tests.inputs.samples import NOW, at, reasons
+from truckroll.errors import BadSetup
+from truckroll.events import Call
+from truckroll.inputs.calls import read_export
+from truckroll.inputs.subscribers import canonical
+
+TABLE = (
+    "Subscribers\nAccount;Phone number;Node\nA-77;(415) 555-0123, 415.555.0199;Elm-Street\nA-78;+44 20 7946 0018;oak\n"
+)
+
+
+@pytest.fixture
+def with_table(translator_with, tmp_path):
+    def build(table=TABLE, timezone="UTC", **calls):
+        (tmp_path / "subscribers.csv").write_text(table)
+        return translator_with(timezone=timezone, calls={"subscribers": tmp_path / "subscribers.csv", **calls})
+
+    return build
+
+
+@pytest.fixture
+def export(with_table, tmp_path):
+    def read(text, **settings):
+        translator = with_table(**settings)
+        (tmp_path / "calls.csv").write_text(text)
+        return read_export(tmp_path / "calls.csv", translator.subscribers, translator.settings.calls, translator.zone)
+
+    return read
+
+
+def arrival(caller, queue="support"):
+    return f"{NOW:.0f}|17.1|{queue}|NONE|ENTERQUEUE||{caller}|1\n".encode()
+
+
+@pytest.mark.parametrize("country", [None, "us"])
+@pytest.mark.parametrize(
+    ("caller", "found"),
+    [
+        *((n, ("elm-street", "a-77")) for n in ("4155550123", "+1 415-555-0199", "14155550123", "415 555 0123 x2")),
+        *((n, ("elm-street", "a-77")) for n in ('"Home" <sip:+14155550123@pbx;user=phone>', "tel:4155550123", "a-77")),
+        *((n, ("oak", "a-78")) for n in ("+442079460018", "+44 (0)20 7946 0018")),
+        ("anonymous", (None, None)),
+        ("", (None, None)),
+    ],
+)
+def test_a_caller_is_found_however_the_number_is_spelled(with_table, country, caller, found):
+    parsed = with_table(country=country).translate(arrival(caller))
+    assert parsed.events == [Call(time=at(12), id="17.1", node=found[0], caller=found[1])]
+    assert not parsed.problems
+
+
+@pytest.mark.parametrize("country", [None, "GB"])
+@pytest.mark.parametrize("caller", ["020 7946 0018", "00442079460018", "442079460018", "2079460018"])
+def test_trunk_and_international_prefixes(with_table, country, caller):
+    assert with_table(country=country).translate(arrival(caller)).events[0].node == "oak"
+
+
+def test_the_example_numbers_of_every_country_agree_with_libphonenumber():
+    forms = phonenumbers.PhoneNumberFormat
+    for country in phonenumbers.SUPPORTED_REGIONS:
+        for kind in (phonenumbers.PhoneNumberType.FIXED_LINE, phonenumbers.PhoneNumberType.MOBILE):
+            number = phonenumbers.example_number_for_type(country, kind)
+            if number and number.national_number >= 10**6:
+                written = [phonenumbers.format_number(number, form) for form in (forms.NATIONAL, forms.INTERNATIONAL)]
+                assert {canonical(text, country) for text in written} == {
+                    f"+{number.country_code}{number.national_number}"
+                }
+
+
+def test_an_unknown_caller_counts_for_staffing_and_is_never_quoted(with_table):
+    parsed = with_table().translate(arrival("2125550100"))
+    assert ([call.node for call in parsed.events], reasons(parsed)) == ([None], ["unmatched"])
+    assert "2125550100" not in repr(parsed.problems)
+
+
+def test_a_number_at_two_sites_tells_of_neither(with_table):
+    assert with_table("phone,node\n5550100,oak\n555-0100,hub-1\n").subscribers.locate("5550100") == ("5550100", None)
+
+
+def test_our_own_call_event_is_placed_by_its_caller(with_table):
+    parsed = with_table().translate(b'{"type":"call","caller":"+14155550123"}\n{"type":"call","caller":"Z-1"}')
+    assert parsed.events == [Call(node="elm-street", caller="a-77"), Call(caller="Z-1")]
+
+
+def test_only_arrivals_in_the_named_queues_count(with_table):
+    log = arrival("a-77") + b"1773662401|17.1|support|SIP/1|CONNECT|1|2\n" + arrival("a-78", "billing") + b"rubbish\n"
+    parsed = with_table(queues=["Support"]).translate(log)
+    assert [call.node for call in parsed.events] == ["elm-street"]
+    assert (parsed.left_out, [p.where for p in parsed.problems]) == (("call to the queue 'billing'",), ["line 4"])
+
+
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [
+        ("name,node\nx,oak\n", "needs the columns"),
+        ("phone,node\n5550100,ash\n", "line 2: the node 'ash' is not in the node table"),
+        ("phone,node\n4.15556E+09,oak\n", "line 2: a spreadsheet has rounded the number"),
+    ],
+)
+def test_a_bad_subscriber_table(with_table, table, message):
+    with pytest.raises(BadSetup, match=message):
+        with_table(table)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "time,phone\n2026-03-16T12:00:00Z,4155550123\n2026-03-02T12:00:00Z,4155550123\n",
+        "Tickets\n\nCreated at;Account No.\n02.03.2026 13:00;A-77\n16.03.2026 13:00;A-77\nTotal;2\n",
+        "Date,Time,Caller ID\n3/2/26,1:00 PM,4155550123\n3/16/26,1:00:00 PM,4155550123\n",
+        'calldate,src\n"March 2, 2026 13:00",4155550123\n2026-03-16 13:00:00,4155550123\n',
+        "opened,account\n46083.541666667,A-77\n46097.541666667,A-77\n",
+    ],
+)
+def test_exports_as_they_are_saved(export, text):
+    parsed = export(text, timezone="Europe/Berlin")
+    assert parsed.events == [Call(time=at(12, day), node="elm-street", caller="a-77") for day in (2, 16)]
+    assert not parsed.problems
+
+
+def test_an_export_with_its_own_titles_nodes_and_queues(export):
+    text = (
+        "Ticket,When,Cabinet,Queue\n1,2026-03-16 12:00,oak,faults\n2,2026-03-16 12:00,oak,sales\n3,never,oak,faults\n"
+    )
+    parsed = export(text, columns={"time": "When", "node": "Cabinet"}, queues=["faults"])
+    assert (parsed.events, [p.where for p in parsed.problems]) == ([Call(time=at(12), id="1", node="oak")], ["line 4"])
+
+
+def test_an_ambiguous_date_is_not_guessed(export):
+    text = "time,account\n02/03/2026 12:00,A-77\n"
+    with pytest.raises(BadSetup, match=r"line 2: .*--date-order"):
+        export(text)
+    assert export(text, date_order="dmy").events[0].time == at(12, 2)
+
+
+@pytest.mark.parametrize(
+    ("name", "times"),
+    [("2010-excerpt", []), ("restarts-only", []), ("enterqueue-without-exit", [1167421685, 1167099900, 1168222540])],
+)
+def test_real_queue_logs(with_table, formats, name, times):
+    translator = with_table("phone,node\n+1 (555) 555-1234,oak\n")
+    parsed = translator.translate((formats / f"calls/asterisk-queue-log/{name}.log").read_bytes())
+    assert [(call.time.timestamp(), call.node) for call in parsed.events] == [(time, "oak") for time in times]
+    assert not parsed.problems

@@ -1,0 +1,204 @@
+import asyncio
+import shutil
+from contextlib import asynccontextmanager, closing
+
+import pytest
+from aiohttp import web
+from aiohttp.test_utils import TestServer
+from pydantic import ValidationError
+
+from tests.inputs.samples import NOW, at, calendar, cap, collection, feature, info, notice, reasons, spans
+from truckroll.events import Feed
+from truckroll.inputs import feeds, polling
+from truckroll.inputs.feeds import run_feeds
+from truckroll.inputs.options import SourceSettings
+from truckroll.inputs.parsed import Parsed
+from truckroll.inputs.polling import FeedStates, Poller, session
+from truckroll.inputs.tail import Position, Tail
+
+WIND = ("north", at(12), at(18))
+
+
+@pytest.fixture
+async def site():
+    """A web server that answers with `site.pages[path]`: bytes, or a status."""
+
+    async def answer(request):
+        server.requests.append(request)
+        page = server.pages[request.path]
+        return web.Response(status=page) if isinstance(page, int) else web.Response(body=page)
+
+    app = web.Application()
+    app.router.add_get("/{name}", answer)
+    async with TestServer(app) as server:
+        server.pages, server.requests = {}, []
+        yield server
+
+
+@pytest.fixture
+async def poll(site, translator_with):
+    """Serves a page, polls it once, and returns what was submitted."""
+    translator = translator_with(feeds=[{"name": "nws", "url": str(site.make_url("/feed?key=hunter2"))}])
+    async with session() as http:
+        poller = Poller(translator.settings.feeds[0], translator, http, FeedStates())
+
+        async def poll(page, now=NOW):
+            site.pages["/feed"], submitted = page, asyncio.Queue()
+            await poller.poll(submitted.put, lambda: None, now)
+            return Parsed() if submitted.empty() else submitted.get_nowait()
+
+        yield poll
+
+
+@pytest.fixture
+def running(translator_with, tmp_path):
+    @asynccontextmanager
+    async def run(**settings):
+        translator, submitted = translator_with(**settings), asyncio.Queue()
+        task = asyncio.create_task(run_feeds(translator.settings, translator, submitted.put, tmp_path, lambda: NOW))
+        try:
+            yield lambda: asyncio.wait_for(submitted.get(), 60)
+        finally:
+            task.cancel()
+            with pytest.raises(asyncio.CancelledError):
+                await task
+
+    return run
+
+
+async def test_only_changes_are_submitted_and_a_vanished_window_is_cancelled(poll, site):
+    page = collection(feature("a"), feature("b", "TXZ001"))
+    first = await poll(page)
+    assert (spans(first), reasons(first), first.events[0].time) == ([WIND], ["unmatched"], None)
+    assert await poll(page) == Parsed()
+    [update] = (await poll(collection(feature("c", sent=11, end=20, references=[{"identifier": "a"}])))).events
+    [again] = (await poll(collection(feature("d", sent=12, end=21, references=[{"identifier": "c"}])))).events
+    [gone] = (await poll(collection())).events
+    assert [(w.id, w.end) for w in (update, again, gone)] == [
+        ("a@north", at(20)),
+        ("a@north", at(21)),
+        ("a@north", None),
+    ]
+    assert gone.cancelled
+    assert site.requests[0].headers["User-Agent"].startswith("truckroll/")
+
+
+async def test_a_window_that_ran_its_course_is_not_cancelled(poll):
+    await poll(collection(feature("a")))
+    assert await poll(collection(), now=at(19).timestamp()) == Parsed()
+
+
+@pytest.mark.parametrize(
+    "page",
+    [503, b"", b"<html><body>Log in</body></html>", b'{"title": "Error"}', calendar(notice())[:-16], collection({})],
+)
+async def test_a_failing_feed_keeps_its_windows_and_raises_one_notice(poll, page):
+    await poll(collection(feature("a")))
+    [failure] = (await poll(page)).events
+    assert (type(failure), failure.name, bool(failure.error)) == (Feed, "nws", True)
+    assert await poll(page) == Parsed()
+    assert (await poll(collection(feature("a")))).events == [Feed(name="nws")]
+
+
+async def test_a_failure_never_quotes_the_address(poll, site):
+    await site.close()
+    assert (await poll(b"")).events == [Feed(name="nws", error="its server cannot be reached")]
+
+
+async def test_a_feed_past_the_limit_is_refused(poll, monkeypatch):
+    monkeypatch.setattr(polling, "MAX_FEED_BYTES", 100)
+    assert "the limit" in (await poll(collection(feature("a")))).events[0].error
+
+
+async def test_an_index_is_followed_once_and_only_on_its_own_server(poll, site):
+    def index(link):
+        return f"<rss><channel><item><link>{link}</link></item></channel></rss>".encode()
+
+    site.pages["/a.xml"] = cap("a", info())
+    assert spans(await poll(index("a.xml"))) == [WIND]
+    assert await poll(index("a.xml")) == Parsed()
+    assert [request.path for request in site.requests] == ["/feed", "/a.xml", "/feed"]
+    async with TestServer(web.Application()) as other:
+        assert "another server" in (await poll(index(other.make_url("/a.xml")))).events[0].error
+
+
+@pytest.mark.parametrize("feed_is_kept", [True, False])
+async def test_a_window_that_vanishes_during_a_restart_is_cancelled(running, tmp_path, feed_is_kept):
+    path = tmp_path / "work.ics"
+    path.write_bytes(calendar(notice()))
+    async with running(feeds=[{"name": "work", "path": path}]) as following:
+        [opened] = (await following()).events
+    path.write_bytes(calendar())
+    async with running(feeds=[{"name": "work", "path": path}] * feed_is_kept) as following:
+        [closed] = (await following()).events
+    assert (closed.id, closed.cancelled) == (opened.id, True)
+
+
+def arrival(call, ago=0):
+    return f"{NOW - ago:.0f}|{call}|9000|NONE|ENTERQUEUE||5550100|1\n"
+
+
+def append(path, text):
+    with path.open("a") as file:
+        file.write(text)
+
+
+async def test_the_queue_log_is_followed_across_a_restart_without_its_history(running, tmp_path):
+    log = tmp_path / "queue_log"
+    log.write_text(arrival("old", 86_400) + arrival("a"))
+    async with running(calls={"queue_log": log, "queues": [9000]}) as following:
+        assert [call.id for call in (await following()).events] == ["a"]
+    append(log, arrival("b"))
+    async with running(calls={"queue_log": log, "queues": [9000]}) as following:
+        assert [call.id for call in (await following()).events] == ["b"]
+    assert "5550100" not in (tmp_path / "queue-log.json").read_text()
+
+
+async def test_a_missing_queue_log_raises_a_notice_until_it_appears(running, tmp_path, monkeypatch):
+    monkeypatch.setattr(feeds, "_ROTATION_SECONDS", 0)
+    async with running(calls={"queue_log": tmp_path / "queue_log", "queues": ["9000"]}) as following:
+        assert "No such file" in (await following()).events[0].error
+        append(tmp_path / "queue_log", arrival("a"))
+        assert (await following()).events == [Feed(name="queue_log")]
+        assert (await following()).events[0].id == "a"
+
+
+@pytest.mark.parametrize("restart", [False, True])
+@pytest.mark.parametrize("rotation", ["rename", "copy"])
+def test_rotation_loses_and_repeats_no_line(tmp_path, rotation, restart):
+    log, old, seen = tmp_path / "queue_log", tmp_path / "queue_log.1", []
+
+    def catch_up():
+        while lines := tail.read():
+            seen.extend(line.split(b"|")[1].decode() for line in lines)
+            tail.advance(lines)
+        if restart:
+            tail.close()
+
+    with closing(Tail(log, Position())) as tail:
+        log.write_text(arrival("a") + arrival("b")[:20])
+        catch_up()
+        assert seen == ["a"]
+        append(log, arrival("b")[20:] + arrival("c"))
+        (shutil.copy if rotation == "copy" else shutil.move)(log, old)
+        log.write_text("")
+        catch_up()
+        append(old if rotation == "rename" else log, arrival("d"))
+        append(log, "".join(map(arrival, "efghij")))
+        catch_up()
+    assert seen == list("abcdefghij")
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"feeds": [{"name": "a"}]}, "either a `url` or a `path`"),
+        ({"feeds": [{"name": "a", "url": "file:///x"}]}, "starts with https://"),
+        ({"feeds": [{"name": "a", "path": "x"}] * 2}, "same name"),
+        ({"calls": {"queue_log": "x"}}, "name the support `queues`"),
+        ({"calls": {"country": "England"}}, "two-letter country code"),
+    ],
+)
+def test_bad_settings(settings, message):
+    with pytest.raises(ValidationError, match=message):
+        SourceSettings(**settings)

@@ -1,0 +1,96 @@
+import pytest
+
+from truckroll.errors import BadSetup
+from truckroll.inputs.tables import ColumnSettings, read_nodes
+from truckroll.topology import Node
+
+CLEAN = "node,parent,subscribers,plant,hosts\nnorth,,0,,\nhub,north,1200,buried,10.0.0.1 10.0.0.2\nelm,hub,,aerial,\n"
+NODES = [
+    Node("north", None, 0),
+    Node("hub", "north", 1200, "buried", hosts=("10.0.0.1", "10.0.0.2")),
+    Node("elm", "hub", None, "aerial"),
+]
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(text, **columns):
+        (tmp_path / "nodes.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
+        return read_nodes(tmp_path / "nodes.csv", ColumnSettings(**columns)).nodes
+
+    return read
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN,
+        *(CLEAN.replace(",", separator) for separator in (";", "\t", "|", " , ")),
+        *(CLEAN.replace("\n", end) for end in ("\r\n", "\r", ",\n", "\n\n,,,,\n")),
+        *(CLEAN.replace("1200", number) for number in ('"1,200"', "1.200", "1 200", "1\xa0200", "1'200", "1200.0")),
+        "\ufeff" + CLEAN,
+        "sep=;\n" + CLEAN.replace(",", ";").replace("1200", "1.200,00"),
+        "Nodes\nExported 16 March, by the NOC\n\n" + CLEAN,
+        CLEAN.replace("node,parent,subscribers", " Node ,PARENT,Subscribers").replace("buried", "Buried"),
+        CLEAN.replace("hub,north", "hub,North").replace("north,,", "north,-,").replace("hub,,", "hub,N/A,"),
+        CLEAN.replace("10.0.0.1 10.0.0.2", '"10.0.0.1, 10.0.0.2"'),
+        CLEAN.replace("aerial,", "aerial"),
+        CLEAN + "Total,,1200,,\n",
+        CLEAN.replace("elm,", "node,parent,subscribers,plant,hosts\nelm,"),
+        "".join(f",{line}\n" for line in CLEAN.splitlines()),
+    ],
+)
+def test_a_table_as_spreadsheets_save_it(read, text):
+    assert read(text) == NODES
+
+
+@pytest.mark.parametrize("title", ["", "Nodes\n"])
+def test_a_flat_list(read, title):
+    assert read(f"{title}node\nelm\noak\n") == [Node("elm"), Node("oak")]
+
+
+def test_an_inventory_is_read_through_the_settings_and_its_secrets_are_not(read):
+    export = (
+        "Name,Uplink,Role,Primary IP,Password,Site address\nolt,,OLT,10.0.0.1/24,hunter2,1 Elm St\nont,olt,ONT,,x,\n"
+    )
+    nodes = read(
+        export, node="Name", parent="uplink", hosts="Primary IP", roles={"ont": "cpe"}, details=["Site address"]
+    )
+    assert nodes == [
+        Node("olt", hosts=("10.0.0.1/24",), details=(("Site address", "1 Elm St"),)),
+        Node("ont", "olt", role="cpe"),
+    ]
+    with pytest.raises(BadSetup, match="no column 'Upstream'"):
+        read(export, node="Name", parent="Upstream")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "no column `node`"),
+        ("name,parent\na,\n", "no column `node`"),
+        ("node,parent\n", "no node below the header"),
+        ("node,parent\na,\n\nb,c\n", "line 4: the node 'b' has an unknown parent, 'c'"),
+        ("node,parent\na,b\nb,a\n", "line [23]: the parents form a cycle"),
+        ("node\na\nb\na\n", "line 4: the node 'a' is listed 2 times, first on line 2"),
+        ("node,parent\n,a\n", "line 2: the row has no node name"),
+        ("node,subscribers\na,-5\n", "line 2: `subscribers` is '-5'"),
+        ("node,subscribers\na,1.5\n", "line 2: `subscribers` is '1.5'"),
+        ("node,subscribers\na,99999999999\n", "the limit is"),
+        ("node,subscribers,plant\na,1,x\nb,1,200,\n", "line 3: it has 4 cells"),
+        ("node,subscribers,plant\nb,1,200,\na,1,x\n", "line 2: it has 4 cells"),
+        ("node,role\na,regoin\n", "line 2: the role 'regoin'"),
+        ("node,Node\na,b\n", "line 1: there are two columns"),
+        ('node,plant\na,"x\nb,y\n', "line 2: a quotation mark"),
+        ("node\nZürich\n".encode("cp1252"), "line 2: it is not UTF-8"),
+        ("node\na\n".encode("utf-16"), "not UTF-8"),
+    ],
+)
+def test_a_bad_table_is_refused_with_its_line_and_cause(read, text, message):
+    with pytest.raises(BadSetup, match=message):
+        read(text)
+
+
+def test_a_missing_table(tmp_path):
+    with pytest.raises(BadSetup, match="No such file"):
+        read_nodes(tmp_path / "absent.csv")
