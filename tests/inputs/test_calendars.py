@@ -123,6 +123,11 @@ def test_a_bad_entry_is_named_and_costs_no_other(translator, bad, cause):
     assert cause in problem.message
 
 
+@pytest.mark.parametrize("line_end", [b"\n", b"\r", b"  \r\n"])
+def test_line_ends_and_trailing_spaces(translator, line_end):
+    assert spans(translator.translate(calendar(notice()).replace(b"\r\n", line_end))) == [WORK]
+
+
 def test_a_calendar_attached_to_an_e_mail(translator):
     mail = EmailMessage()
     mail.set_content("See the attachment.")

@@ -55,10 +55,18 @@ def test_convert_merges_files_into_a_history_and_says_what_matched_no_node(run):
         "cancel": cap("b", sent=14, kind="Cancel", refers=[("a", 10)]),
         "alert": cap("a", info(), info("Fog")),
         "work": calendar(notice(stamp="20270101T000000Z")),
-        "calls": b"time,phone\n2026-03-16 13:00,555-0100\n",
+        "calls": b"time,phone\n2026-03-16 14:00,555-0100\n",
         "ours": b'{"type":"power","time":"2026-03-16T11:00:00Z","node":"hub","mains":false}\n',
     }
-    result = run("convert", *files, "--subscribers", "s.csv", files=files | {"s.csv": b"phone,node\n5550100,hub\n"})
+    result = run(
+        "convert",
+        *files,
+        "--subscribers",
+        "s.csv",
+        "--timezone",
+        "Europe/Berlin",
+        files=files | {"s.csv": b"phone,node\n5550100,hub\n"},
+    )
     assert [(event["type"], event["time"][8:13], event["node"]) for event in printed(result)] == [
         ("alert", "16T10", "north"),
         ("power", "16T11", "hub"),
@@ -84,6 +92,12 @@ def test_convert_names_the_file_that_it_cannot_read(run, files, cause):
     assert (result.returncode, result.stdout) == (1, "")
     assert result.stderr.startswith("truckroll: x: ")
     assert cause in result.stderr
+
+
+def test_convert_reads_a_pipe_and_tells_of_calls_that_have_no_node(run):
+    result = run("convert", "-", "--queue", "9000", input=f"{NOW:.0f}|1.1|9000|NONE|ENTERQUEUE||5550100\r" * 2)
+    assert [call["caller"] for call in printed(result)] == ["5550100"] * 2
+    assert "count for staffing only: 2" in result.stderr
 
 
 def test_probe_pings_hosts_and_internet_servers(run, with_fping):

@@ -27,7 +27,10 @@ def read(tmp_path):
         CLEAN,
         *(CLEAN.replace(",", separator) for separator in (";", "\t", "|", " , ")),
         *(CLEAN.replace("\n", end) for end in ("\r\n", "\r", ",\n", "\n\n,,,,\n")),
-        *(CLEAN.replace("1200", number) for number in ('"1,200"', "1.200", "1 200", "1\xa0200", "1'200", "1200.0")),
+        *(
+            CLEAN.replace("1200", number)
+            for number in ('"1,200"', "1.200", "1 200", "1\xa0200", "1'200", "1200.0", "1.2E+03")
+        ),
         "\ufeff" + CLEAN,
         "sep=;\n" + CLEAN.replace(",", ";").replace("1200", "1.200,00"),
         "Nodes\nExported 16 March, by the NOC\n\n" + CLEAN,

@@ -1,5 +1,6 @@
 """`truckroll convert`: prints files of outside formats as events."""
 
+import shutil
 import sys
 import time
 from collections import Counter
@@ -7,11 +8,12 @@ from datetime import UTC, datetime
 from enum import StrEnum
 from itertools import islice
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from truckroll.errors import Failure
+from truckroll.errors import BadSetup, Failure
 
 if TYPE_CHECKING:
     from truckroll.inputs.parsed import Parsed
@@ -26,18 +28,23 @@ class _Order(StrEnum):
 
 
 def command(
-    files: Annotated[list[Path], typer.Argument(help="Several files are merged by time.", show_default=False)],
+    files: Annotated[
+        list[Path], typer.Argument(help="Several are merged by time; - is standard input.", show_default=False)
+    ],
     nodes: Annotated[Path | None, typer.Option(help="The node table.")] = None,
     config: Annotated[Path | None, typer.Option(help="The settings.")] = None,
     subscribers: Annotated[Path | None, typer.Option(help="The table of phone numbers or accounts, by node.")] = None,
     queue: Annotated[list[str] | None, typer.Option(help="A support queue to count. It repeats.")] = None,
     date_order: Annotated[_Order | None, typer.Option(help="How to read a date like 01/02/2026.")] = None,
+    timezone: Annotated[str | None, typer.Option(help="The zone of times that state none.")] = None,
     since: Annotated[datetime | None, typer.Option(formats=_DAY, help="Expand recurring work from this day.")] = None,
     until: Annotated[datetime | None, typer.Option(formats=_DAY, help="And up to this day; a year from now.")] = None,
 ) -> None:
     """Print Telegraf, fping, CAP, NWS, iCalendar, queue_log or call CSV files as events."""
     import msgspec
 
+    from truckroll.engine.policy import Policy
+    from truckroll.events import Call
     from truckroll.inputs.files import read_history
     from truckroll.inputs.sources import DAY, Translator
     from truckroll.inputs.tables import read_nodes
@@ -47,27 +54,46 @@ def command(
     settings = load_settings(config)
     given = {"subscribers": subscribers, "queues": tuple(queue or ()), "date_order": date_order}
     calls = settings.calls.model_copy(update={key: value for key, value in given.items() if value})
+    try:
+        zone = Policy(timezone=timezone or settings.timezone).timezone
+    except ValueError:
+        raise BadSetup(f"--timezone: {timezone!r} is not a time zone; write one like 'Europe/Berlin'") from None
     table = nodes or settings.nodes
     topology = read_nodes(table, settings.columns) if table else Topology()
-    translator = Translator(topology, settings.model_copy(update={"calls": calls}))
+    translator = Translator(topology, settings.model_copy(update={"calls": calls, "timezone": zone}))
     first = since.replace(tzinfo=UTC).timestamp() if since else 0
     last = until.replace(tzinfo=UTC).timestamp() if until else time.time() + 366 * DAY
 
     tally = _Tally()
-    events = read_history(files, translator, first, last, tally.observe)
-    while batch := list(islice(events, 10_000)):
-        sys.stdout.buffer.write(msgspec.json.Encoder().encode_lines(batch))
-        tally.events += len(batch)
-        tally.undated += sum(event.time is None for event in batch)
+    with TemporaryDirectory() as scratch:
+        paths = [_rereadable(path, Path(scratch, f"input-{number}")) for number, path in enumerate(files, 1)]
+        events = read_history(paths, translator, first, last, tally.observe)
+        while batch := list(islice(events, 10_000)):
+            sys.stdout.buffer.write(msgspec.json.Encoder().encode_lines(batch))
+            tally.events += len(batch)
+            tally.undated += sum(event.time is None for event in batch)
+            tally.calls.update(event.node is not None for event in batch if type(event) is Call)
     sys.stdout.flush()
+    if tally.calls and not timezone and "timezone" not in settings.model_fields_set:
+        _say("any time with no offset was read as UTC; see --timezone")
     tally.report()
     if tally.bad and not (tally.events or tally.unmatched or tally.left_out):
         raise Failure("nothing in the input could be used")
 
 
+def _rereadable(path: Path, copy: Path) -> Path:
+    """A file is read once for its format and once for its events, which a pipe does not allow."""
+    if str(path) != "-" and not path.is_fifo():
+        return path
+    with copy.open("wb") as target, sys.stdin.buffer if str(path) == "-" else path.open("rb") as source:
+        shutil.copyfileobj(source, target)
+    return copy
+
+
 class _Tally:
     def __init__(self) -> None:
         self.events = self.undated = self.bad = 0
+        self.calls: Counter[bool] = Counter()  # by whether they have a node
         self.unmatched: Counter[str] = Counter()
         self.left_out: Counter[str] = Counter()
 
@@ -84,6 +110,8 @@ class _Tally:
     def report(self) -> None:
         for what, count in self.left_out.most_common(_LISTED):
             _say(f"left out: {count:,} x {what}")
+        if self.calls[False]:
+            _say(f"calls with no node, which count for staffing only: {self.calls[False]:,}; see --subscribers")
         if self.undated:
             _say(f"events with no time, which can be published but not replayed: {self.undated:,}")
         counts = {"events": self.events, "matched no node": self.unmatched.total(), "left out": self.left_out.total()}

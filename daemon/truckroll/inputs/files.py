@@ -1,6 +1,7 @@
 """Turns files of any of the formats into one history of events."""
 
 import heapq
+from codecs import BOM_UTF8
 from collections.abc import Callable, Iterator
 from itertools import groupby
 from pathlib import Path
@@ -64,8 +65,8 @@ def _chunks(path: Path, file: BinaryIO, kind: Format, translator: Translator) ->
     elif kind in LINE_FORMATS:
         line = 1
         # Whether a line of fping's counts depends on the lines after it.
-        while lines := file.readlines(-1 if kind is Format.FPING else _CHUNK_BYTES):
-            lines[0] = trimmed(lines[0])
+        while chunk := file.read(-1 if kind is Format.FPING else _CHUNK_BYTES):
+            lines = (chunk.removeprefix(BOM_UTF8) + file.readline()).splitlines()
             yield translator.read_lines(kind, lines, line)
             line += len(lines)
     else:

@@ -47,12 +47,18 @@ def _calendars(data: bytes) -> list[Entry]:
     if data[:15].upper() != b"BEGIN:VCALENDAR":
         data = _attachments(data)
     try:
-        calendars = icalendar.Calendar.from_ical(_DATE_IN_UTC.sub(rb"\1T000000Z", data), multiple=True)
+        calendars = icalendar.Calendar.from_ical(_mended(data), multiple=True)
     except Exception as error:  # as above
         raise Unreadable(f"it is not valid iCalendar: {str(error)[:200]}") from None
     if not calendars or b"END:VCALENDAR" not in data[-4096:].upper():
         raise Unreadable("the calendar is cut short: a BEGIN has no END")
     return calendars
+
+
+def _mended(data: bytes) -> bytes:
+    """Without the flaws of carriers' files that the library refuses: spaces after a value, and dates like 20201013Z."""
+    unfolded = re.sub(rb"\n[ \t]", b"", b"\n".join(data.splitlines()))
+    return _DATE_IN_UTC.sub(rb"\1T000000Z", b"\n".join(map(bytes.rstrip, unfolded.splitlines())))
 
 
 def _attachments(mail: bytes) -> bytes:

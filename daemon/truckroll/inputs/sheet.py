@@ -68,7 +68,7 @@ class Sheet:
         try:
             for cells in reader:
                 line, following = following, self.header_line + reader.line_num + 1
-                if not "".join(cells).strip() or cells[0].startswith("# "):
+                if not "".join(cells).strip() or cells[0].startswith(("# ", "```")):
                     continue
                 if len(cells) > width and ("".join(cells[width:]).strip() or self._splits_a_number(cells)):
                     cause = f"it has {len(cells)} cells, and the header has {width}"

@@ -69,11 +69,9 @@ class Subscribers:
         self._directory = directory
         self._country = settings.country
         self._known: dict[str, tuple[str, str | None]] = {}  # each name of a subscriber: the first name, and the node
+        self._has_table = settings.subscribers is not None
         if settings.subscribers:
             self._read(settings.subscribers, settings)
-
-    def __bool__(self) -> bool:
-        return bool(self._known)
 
     def locate(self, *spellings: str) -> tuple[str | None, str | None]:
         """The caller's one name, and the node if it is known."""
@@ -95,7 +93,7 @@ class Subscribers:
         if placed is None and node:
             cause = f"there is no node {shown(node)}, so the call counts for staffing only"
             parsed.problems.append(Problem("unmatched", f"line {line}", cause, node[:256]))
-        elif placed is None and caller and self._known:
+        elif placed is None and caller and self._has_table:
             cause = "the subscriber table has no one node for the caller, so the call counts for staffing only"
             parsed.problems.append(Problem("unmatched", f"line {line}", cause, "(a caller)"))
 

@@ -30,6 +30,7 @@ _TITLES = {
 }
 _BLANKS = frozenset({"", "-", "--", "\N{EM DASH}", "\N{EN DASH}", "n/a", "#n/a", "na", "nan", "none", "null", "\\n"})
 _WHOLE_NUMBER = re.compile(r"(\d+|[1-9]\d{0,2}(?:(?:,\d\d)*[,.\s'\u2019_]\d{3})+)(?:[.,]00?)?")
+_SCIENTIFIC = re.compile(r"\d(\.\d+)?[Ee]\+?0?\d")
 _LISTED = re.compile(r"geo:[^\s;|]+|[^\s,;|]+", re.IGNORECASE)
 
 
@@ -116,6 +117,8 @@ def _count(cell: str) -> int | None:
     if not cell.isdecimal():
         if not _filled(cell):
             return None
+        if _SCIENTIFIC.fullmatch(cell):
+            cell = f"{float(cell):.2f}"
         if not (match := _WHOLE_NUMBER.fullmatch(cell)):
             raise ValueError(f"`subscribers` is {shown(cell)}, which is not a whole number of 0 or more")
         cell = re.sub(r"\D", "", match[1])
