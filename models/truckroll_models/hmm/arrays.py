@@ -20,8 +20,8 @@ def kernel(function: _Function) -> _Function:
 
 
 def inlined(function: _Function) -> _Function:
-    """A part of a kernel."""
-    return cast(_Function, numba.njit(forceinline=True, error_model="numpy")(function))
+    """A part of a kernel. It cannot allocate, and in return counts no references, which would double its time."""
+    return cast(_Function, numba.njit(forceinline=True, _nrt=False, error_model="numpy")(function))
 
 
 def weights(name: str, values: ArrayLike, *dimensions: int) -> Floats:

@@ -15,9 +15,8 @@ from .lanes import WIDTH, load, spread, store, total, where_greater
 
 # The forward pass rescales only when its total leaves this range, which keeps a division out of most steps.
 SMALL, LARGE = 1e-30, 1e30
-# While every state that can be reached is predicted above FAINT, and every step's total is above FAINT_TOTAL, whatever
-# underflows is too small to show in any result.
-FAINT, FAINT_TOTAL = 1e-200, 1e-80
+# A prediction below FAINT is rounded. While a step's total is above FAINT_TOTAL, whatever underflows is below that.
+FAINT, FAINT_TOTAL = 1e-120, 1e-180
 
 
 @inlined
@@ -33,7 +32,7 @@ def _propagate(vectors: Floats, row: int, matrices: Floats, which: int, column: 
     return even + odd
 
 
-@inlined
+@kernel
 def _scratch(rows: int, states: int) -> Floats:
     return np.zeros((rows, -(-states // WIDTH) * WIDTH))
 
@@ -78,8 +77,8 @@ def condition(priors: Floats, likelihoods: Floats, columns: Indices | None, out:
     return True
 
 
-@kernel
-def forward(
+@inlined
+def _forward(
     initial: Floats,
     matrices: Floats,
     inputs: Indices | None,
@@ -93,47 +92,49 @@ def forward(
     """The log-likelihood of one sequence, or NaN if floats lack the range to be sure of it.
 
     `priors[t - start]` is left with the prediction for step t, and then the factor that rescaled the step.
+
+    A state can fade beyond the range of floats and yet come back. So if any was faint, the pass is made with faint
+    predictions rounded up and again with them rounded down. The truth lies between, and is known if the two agree.
     """
-    states = len(initial)
-    log_scale, mass = 0.0, 1.0
-    for t in range(start, stop):
-        which, row, now = 0 if inputs is None else inputs[t], rows[t], t & 1
-        sums, faint = spread(0.0), spread(0.0)
-        for j in range(0, states, WIDTH):
-            prior = load(initial, (j,)) if t == start else _propagate(work, 1 - now, matrices, which, j)
-            likelihood = load(table, (row, j))
-            joint = prior * likelihood
-            store(work, (now, j), joint)
-            store(work, (2 + now, j), prior)
-            if priors is not None:
-                store(priors, (t - start, j), prior)
-            sums, faint = sums + joint, where_greater(prior, FAINT, faint, faint + likelihood)
-        if t > start and total(faint) > 0:
-            for j in range(states):
-                if work[2 + now, j] <= FAINT and table[row, j] > 0:
-                    for i in range(states):
-                        if matrices[which, i, j] > 0 and work[3 - now, i] > 0 and table[rows[t - 1], i] > 0:
-                            return np.nan
-        mass, factor = total(sums), 1.0
-        if not SMALL < mass < LARGE:
-            if not FAINT_TOTAL < mass < 1 / FAINT_TOTAL:
-                return np.nan
-            log_scale, factor, mass = log_scale + np.log(mass), 1 / mass, 1.0
+    states, upper = len(initial), np.nan
+    for floor in (FAINT, 0.0):
+        log_scale, mass, faint = 0.0, 1.0, spread(0.0)
+        for t in range(start, stop):
+            which, row, now, sums = 0 if inputs is None else inputs[t], rows[t], t & 1, spread(0.0)
             for j in range(0, states, WIDTH):
-                store(work, (now, j), load(work, (now, j)) * factor)
-        if priors is not None:
-            priors[t - start, states] = factor
-    return float(log_scale + np.log(mass))
+                prior = load(initial, (j,)) if t == start else _propagate(work, 1 - now, matrices, which, j)
+                likelihood = load(table, (row, j))
+                faint = where_greater(prior, FAINT, faint, faint + likelihood)
+                prior = where_greater(prior, FAINT, prior, floor)
+                joint = prior * likelihood
+                store(work, (now, j), joint)
+                if priors is not None:
+                    store(priors, (t - start, j), prior)
+                sums = sums + joint
+            mass, factor = total(sums), 1.0
+            if not SMALL < mass < LARGE:
+                if not FAINT_TOTAL < mass < 1 / FAINT_TOTAL:
+                    return np.nan
+                log_scale, factor, mass = log_scale + np.log(mass), 1 / mass, 1.0
+                for j in range(0, states, WIDTH):
+                    store(work, (now, j), load(work, (now, j)) * factor)
+            if priors is not None:
+                priors[t - start, states] = factor
+        result = float(log_scale + np.log(mass))
+        if total(faint) == 0 or result == upper:
+            return result
+        upper = result
+    return np.nan
 
 
 @kernel
 def score(
     initial: Floats, matrices: Floats, inputs: Indices | None, table: Floats, rows: Indices, bounds: Offsets
 ) -> Floats:
-    """`forward` for each sequence."""
-    scores, work = np.empty(len(bounds) - 1), _scratch(4, len(initial))
+    """`_forward` for each sequence."""
+    scores, work = np.empty(len(bounds) - 1), _scratch(2, len(initial))
     for n in range(len(scores)):
-        scores[n] = forward(initial, matrices, inputs, table, rows, bounds[n], bounds[n + 1], work, None)
+        scores[n] = _forward(initial, matrices, inputs, table, rows, bounds[n], bounds[n + 1], work, None)
     return scores
 
 
@@ -156,11 +157,11 @@ def smooth(
     The backward message is the ratio of posterior to prediction, which needs no scaling of its own.
     """
     states = len(initial)
-    scores, work = np.empty(len(bounds) - 1), _scratch(4, states)
+    scores, work = np.empty(len(bounds) - 1), _scratch(3, states)
     backwards = np.ascontiguousarray(matrices.transpose(0, 2, 1))
     for n in range(len(scores)):
         start, stop = bounds[n], bounds[n + 1]
-        scores[n] = forward(initial, matrices, inputs, table, rows, start, stop, work, priors)
+        scores[n] = _forward(initial, matrices, inputs, table, rows, start, stop, work, priors)
         if start == stop or np.isnan(scores[n]):
             continue
         last = 1 / work[(stop - 1) & 1].sum()
@@ -217,13 +218,14 @@ def viterbi(
                 store(work, (now, j), top)
                 store(best, (t - start, j), top)
         # Finding again the one predecessor that matters is cheaper than noting every state's on the way.
+        # Ties go the way they do in hmmlearn.
         state: Any = np.argmax(best[stop - 1 - start])
         scores[n], path[stop - 1] = best[stop - 1 - start, state], state
         for t in range(stop - 1, start, -1):
             which, after, peak = 0 if inputs is None else inputs[t], np.uint64(state), -np.inf
             for i in range(states):
                 value = best[t - 1 - start, i] + matrices[which, i, after]
-                state, peak = (i, value) if value > peak else (state, peak)
+                state, peak = (i, value) if value >= peak else (state, peak)
             path[t - 1] = state
     return scores
 
@@ -236,31 +238,42 @@ def log_sweep(first: Floats, matrices: Floats, inputs: Indices, likelihoods: Flo
     """
     steps, states = likelihoods.shape
     priors, evidence = np.full((steps, states), -np.inf), np.full(steps, -np.inf)
-    belief, terms = np.empty(states), np.empty(states)
+    belief = np.empty(states)
     for t in range(steps):
-        for j in range(states):
-            if t:
-                for i in range(states):
-                    terms[i] = belief[i] + matrices[inputs[t], i, j]
-            priors[t, j] = _log_sum(terms) if t else first[j]
-        for j in range(states):
-            belief[j] = priors[t, j] + likelihoods[t, j]
-        evidence[t] = _log_sum(belief)
+        if t:
+            log_predict(belief, matrices[inputs[t]], priors[t])
+        else:
+            for j in range(states):
+                priors[0, j] = first[j]
+        evidence[t] = log_condition(priors[t], likelihoods[t], belief)
         if evidence[t] == -np.inf:
             break
-        for j in range(states):
-            belief[j] -= evidence[t]
     return priors, evidence
 
 
+@kernel
+def log_predict(belief: Floats, matrix: Floats, prior: Floats) -> None:
+    for j in range(len(prior)):
+        prior[j] = _log_dot(belief, matrix[:, j])
+
+
+@kernel
+def log_condition(prior: Floats, likelihood: Floats, belief: Floats) -> float:
+    evidence = _log_dot(prior, likelihood)
+    for j in range(len(prior)):
+        belief[j] = prior[j] + likelihood[j] - evidence
+    return evidence
+
+
 @inlined
-def _log_sum(terms: Floats) -> float:
+def _log_dot(left: Floats, right: Floats) -> float:
     peak, mass = -np.inf, 0.0
-    for term in terms:
-        peak = max(peak, term)
-    for term in terms:
-        if term > peak - 40:  # smaller terms are below the rounding error
-            mass += np.exp(term - peak)
+    for i in range(len(left)):
+        peak = max(peak, left[i] + right[i])
+    for i in range(len(left)):
+        gap = left[i] + right[i] - peak
+        if gap > -40:  # smaller terms are below the rounding error
+            mass += np.exp(gap)
     return float(peak + np.log(max(mass, 1.0)))
 
 
@@ -274,11 +287,11 @@ def log_moves(before: Floats, matrices: Floats, inputs: Indices, after: Floats, 
 
 
 @kernel
-def walk(initial: Floats, matrices: Floats, inputs: Indices, emissions: Floats, draws: Floats) -> Indices:
+def walk(initial: Floats, matrices: Floats, inputs: Indices | None, emissions: Floats, draws: Floats) -> Indices:
     """States and symbols for uniform `draws[T, 2]`. The distributions are cumulative, and end at exactly 1."""
     chosen = np.empty((2, len(draws)), np.int32)
     for t in range(len(draws)):
-        chances = matrices[inputs[t], chosen[0, t - 1]] if t else initial
+        chances = matrices[0 if inputs is None else inputs[t], chosen[0, t - 1]] if t else initial
         chosen[0, t] = np.searchsorted(chances, draws[t, 0], side="right")
         chosen[1, t] = np.searchsorted(emissions[chosen[0, t]], draws[t, 1], side="right")
     return chosen

@@ -1,7 +1,7 @@
 """Sequences laid out for the kernels, and the results that are read from them."""
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -32,7 +32,8 @@ class Counts(NamedTuple):
 
 
 class Decoded(NamedTuple):
-    path: Indices
+    path: Any
+    """An array of state numbers, or a list if the states have names."""
     log_probability: float
     """Of the path together with the observations."""
 

@@ -1,8 +1,9 @@
 """The search for weights."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from math import inf
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 import numpy as np
 from scipy.optimize import Bounds, minimize
@@ -12,12 +13,12 @@ from .tableaux import Floats, TableauError, Tableaux, Violations
 
 Method = Literal["lbfgsb", "cg", "gd"]
 
-DEFAULT_RESTARTS = 200
+_RESTARTS, DEFAULT_EPOCHS = 200, 1000
 _RANDOM_WEIGHTS = 1, 10
 # The objective is in nats over all the data, so these hold whatever the counts are.
 _ROUGH, _TIGHT = 1e-4, 1e-15  # the least relative gain of an iteration
 _FLAT = 1e-6  # the gradient at which to stop, in violations
-_PERFECT = 1e-4
+_PERFECT, _DIVERGED = 1e-4, 1e100
 _MAX_ITERATIONS = 10_000
 
 
@@ -41,28 +42,28 @@ def fit(
     negative: bool = False,
     restarts: int | None = None,
     seed: int = 0,
-    rate: float = 1.0,
-    epochs: int = 1000,
+    rate: float | None = None,
+    epochs: int = DEFAULT_EPOCHS,
 ) -> Fit:
     """Finds the weights under which the observed outputs are likeliest.
 
     Hidden structure makes local optima, so the search starts again from random weights, up to `restarts` times, until
     there is nothing to gain. By default that is 200 times, but gradient descent, which models one learner, starts once.
-    `rate` and `epochs` are for gradient descent.
+    `rate` and `epochs` are for gradient descent, which adapts its rate unless it is given one.
     """
     if method not in get_args(Method):
         raise TableauError(f"method must be one of {', '.join(get_args(Method))}, not {method}")
-    restarts = (0 if method == "gd" else DEFAULT_RESTARTS) if restarts is None else restarts
-    if restarts < 0 or epochs < 1 or not 0 < rate < inf:
+    restarts = (0 if method == "gd" else _RESTARTS) if restarts is None else restarts
+    if restarts < 0 or epochs < 1 or (rate is not None and not 0 < rate < inf):
         raise TableauError("restarts cannot be negative, and rate and epochs must be above 0")
     objective, random, categorical = Objective(tableaux, prior), np.random.default_rng(seed), tableaux.categorical
     if not objective.total_count and prior is None:
         raise TableauError("no output was observed, so there is nothing to fit")
 
-    def draw() -> Floats:
-        return random.uniform(*_RANDOM_WEIGHTS, len(tableaux.constraints))
-
-    start = draw() if isinstance(initial, str) and initial == "random" else tableaux.per_constraint("initial", initial)
+    size = len(tableaux.constraints)
+    if isinstance(initial, str) and initial == "random":
+        initial = random.uniform(*_RANDOM_WEIGHTS, size)
+    start = tableaux.per_constraint("initial", initial)
     if not negative and (start < 0).any():
         raise TableauError("the initial weights are negative, which must be allowed first")
     search = _Search(objective, -inf if negative else 0, rate, epochs)
@@ -70,7 +71,10 @@ def fit(
 
     best, best_rank, best_epoch = start, (True, inf), None
     for used in range(restarts + 1):
-        weights = climb(draw() if used else start, _ROUGH if restarts else _TIGHT)
+        if used:
+            # Small, uneven weights leave the analyses open. Large ones commit to some before the data has spoken.
+            start = random.laplace(size=size) if negative else random.exponential(size=size)
+        weights = climb(start, _ROUGH if restarts else _TIGHT)
         value = objective(weights)[0]
         solved = (categorical and objective.learned) or value < _PERFECT
         if (not solved, value) < best_rank:
@@ -88,38 +92,52 @@ class _Search:
 
     objective: Objective
     floor: float
-    rate: float
+    rate: float | None
     epochs: int
     epoch: int | None = None
 
     def quasi_newton(self, start: Floats, tolerance: float) -> Floats:
-        options = {"ftol": tolerance, "gtol": _FLAT, "maxiter": _MAX_ITERATIONS, "maxcor": 20, "maxls": 50}
-        found = minimize(self.objective, start, jac=True, method="L-BFGS-B", bounds=Bounds(self.floor), options=options)
-        return np.asarray(found.x, np.float64)
+        options = {"ftol": tolerance, "maxiter": _MAX_ITERATIONS, "maxcor": 20, "maxls": 50}
+        return _minimize(self.objective, start, "L-BFGS-B", options, Bounds(self.floor))
 
     def conjugate_gradient(self, start: Floats, tolerance: float) -> Floats:
-        options = {"gtol": _FLAT, "maxiter": _MAX_ITERATIONS if tolerance == _TIGHT else 10 * len(start)}
+        options = {"maxiter": _MAX_ITERATIONS if tolerance == _TIGHT else 10 * len(start)}
         if self.floor < 0:
-            return np.asarray(minimize(self.objective, start, jac=True, method="CG", options=options).x, np.float64)
+            return _minimize(self.objective, start, "CG", options)
 
         # The method knows no bounds, so it looks for square roots. A root of 0 would have no slope to leave by.
         def of_roots(roots: Floats) -> tuple[float, Floats]:
             value, gradient = self.objective(roots**2)
             return value, 2 * roots * gradient
 
-        found = minimize(of_roots, np.sqrt(np.maximum(start, 1e-4)), jac=True, method="CG", options=options)
-        return np.asarray(found.x**2, np.float64)
+        return _minimize(of_roots, np.sqrt(np.maximum(start, 1e-4)), "CG", options) ** 2
 
     def gradient_descent(self, start: Floats, tolerance: float) -> Floats:
-        weights, gradient = start, self.objective(start)[1]
-        step, self.epoch = self.rate / (self.objective.total_count or 1), -1
+        weights, (value, gradient) = start, self.objective(start)
+        step, self.epoch = (self.rate or 1) / (self.objective.total_count or 1), -1
         for epoch in range(self.epochs):
-            weights = np.maximum(weights - step * gradient, self.floor)
-            if not np.abs(weights).max() < 1e100:
+            moved = np.maximum(weights - step * gradient, self.floor)
+            if not np.abs(moved).max() < _DIVERGED:
                 raise TableauError(f"gradient descent diverged in epoch {epoch}: lower the rate")
-            gradient = self.objective(weights)[1]
+            new_value, new_gradient = self.objective(moved)
+            if self.rate is None and new_value > value:
+                step /= 2
+                continue
             if not self.objective.learned:
                 self.epoch = -1
             elif self.epoch < 0:
                 self.epoch = epoch
+            settled = np.abs(moved - weights).max() <= step * _FLAT
+            weights, value, gradient = moved, new_value, new_gradient
+            if self.rate is None:
+                step *= 1.1
+                if settled:
+                    break
         return weights
+
+
+def _minimize(
+    objective: Callable[[Floats], tuple[float, Floats]], start: Floats, method: Any, options: Any, bounds: Any = None
+) -> Floats:
+    options["gtol"] = _FLAT
+    return np.asarray(minimize(objective, start, jac=True, method=method, bounds=bounds, options=options).x, np.float64)

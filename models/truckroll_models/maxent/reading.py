@@ -2,10 +2,10 @@
 
 import csv
 import re
+from functools import lru_cache
 from math import isfinite
 from os import PathLike
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
@@ -18,14 +18,7 @@ _HEADER_WITHIN = 50  # lines
 _ROUNDING = 0.02  # how far from 1 typed probabilities may add up
 _MARKS = re.compile(r"[*!]*")
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}(,\d{3})+")
-
-
-class _Row(NamedTuple):
-    input: str
-    output: str
-    p: float | None
-    analysis: str
-    violations: Floats | None
+_Row = tuple[str, str, float | None, str, Floats | None]  # UR, SR, p, HR, violations
 
 
 class _Layout:
@@ -38,12 +31,13 @@ class _Layout:
             cells.pop()
         titles = [cell.casefold() for cell in cells]
         self.titled = set(_TITLES) <= set(titles)
+        self.plausible = all(any(map(str.isalpha, cell)) for cell in cells[: len(_TITLES)])
         self.width = len(cells)
         self._named = [titles.index(title) for title in _TITLES] if self.titled else [0, 1, 2, 3]
         self._counted = [column for column, cell in enumerate(cells) if cell and column not in self._named]
         self._unused = [column for column, cell in enumerate(cells) if not cell and column > max(self._named)]
         self.constraints = [cells[column] for column in self._counted]
-        self.rows = {header: _Row("", "", None, "", None)}
+        self.rows: dict[str, _Row] = {header: ("", "", None, "", None)}
 
     def split(self, line: str) -> list[str]:
         return next(csv.reader((line,), delimiter=self.separator, skipinitialspace=True))
@@ -60,28 +54,28 @@ class _Layout:
         if analysis or "".join(marks).strip():
             if given <= self._counted[-1]:
                 raise ValueError(f"the row has {given} cells, and the header has {self.width}")
-            violations = np.array([self._number(mark) for mark in marks])
-        return _Row(input, output, self._number(p) if p else None, analysis, violations)
+            violations = np.array(list(map(_number, marks)))
+        return input, output, _number(p) if p else None, analysis, violations
 
-    def _number(self, cell: str) -> float:
-        if cell.isdecimal() and len(cell) < 100:
-            return float(cell)
-        text = cell.strip().replace("\N{MINUS SIGN}", "-")
-        if _MARKS.fullmatch(text):
-            return float(text.count("*"))
-        if _THOUSANDS.fullmatch(text):
-            raise ValueError(f"{text!r} is ambiguous: write it with no comma")
-        try:
-            number = float(text.removesuffix("%").replace(",", "."))
-        except ValueError:
-            number = np.nan
-        if not isfinite(number):
-            raise ValueError(f"{text[:40]!r} is not a number")
-        return number / 100 if text.endswith("%") else number
+
+@lru_cache(maxsize=1024)
+def _number(cell: str) -> float:
+    text = cell.strip().replace("\N{MINUS SIGN}", "-")
+    if _MARKS.fullmatch(text):
+        return float(text.count("*"))
+    if _THOUSANDS.fullmatch(text):
+        raise ValueError(f"{text!r} is ambiguous: write it with no comma")
+    try:
+        number = float(text.removesuffix("%").replace(",", "."))
+    except ValueError:
+        number = np.nan
+    if not isfinite(number):
+        raise ValueError(f"{text[:40]!r} is not a number")
+    return number / 100 if text.endswith("%") else number
 
 
 class Reader:
-    """Reads file after file. The languages of a typology share their candidates, so it parses only lines that are new."""
+    """Reads file after file. The languages of a typology share their candidates, so only new lines are parsed."""
 
     def __init__(self) -> None:
         self._layout: _Layout | None = None
@@ -119,10 +113,10 @@ def _find_header(lines: list[str]) -> tuple[int, _Layout]:
         for separator in _SEPARATORS
         if line.count(separator) >= len(_TITLES) and (layout := _Layout(line, separator)).constraints
     ]
-    number, layout = max(found, key=lambda each: each[1].titled, default=(0, None))
-    if layout is None or not (layout.titled or all(layout.split(layout.header)[: len(_TITLES)])):
-        raise TableauError("there is no header; it should be UR,SR,p,HR and then the constraints")
-    return number, layout
+    for number, layout in sorted(found, key=lambda each: not each[1].titled)[:1]:
+        if layout.titled or layout.plausible:
+            return number, layout
+    raise TableauError("there is no header; it should be UR,SR,p,HR and then the constraints")
 
 
 def _inputs(lines: list[str], top: int, layout: _Layout) -> list[Input]:
@@ -143,10 +137,10 @@ def _inputs(lines: list[str], top: int, layout: _Layout) -> list[Input]:
                 stated, analyses = outputs.setdefault(output, (p or 0.0, {}))
                 if p is not None and p != stated:
                     raise ValueError(f"SR {output} has p = {p:g} here, and {stated:g} above")
-            elif p is not None and violations is None and input:
-                counts[input] = p
             elif p is not None:
-                raise ValueError("p belongs on the row of an SR, and a count on the row of a UR")
+                if violations is not None or not input:
+                    raise ValueError("p belongs on the row of an SR, and a count on the row of a UR")
+                counts[input] = p
             if violations is not None:
                 if analyses is None:
                     raise ValueError(f"HR {analysis} has no SR above it")
@@ -158,11 +152,11 @@ def _inputs(lines: list[str], top: int, layout: _Layout) -> list[Input]:
 
     inputs = []
     for name, candidates in tableaux.items():
-        count, total = counts.get(name), sum(p for p, _ in candidates.values())
-        if any(p % 1 for p, _ in candidates.values()):
-            if abs(total - 1) > _ROUNDING:
+        count, seen = counts.get(name), [p for p, _ in candidates.values() if p]
+        if any(p % 1 for p in seen):
+            if abs((total := sum(seen)) - 1) > _ROUNDING:
                 cause = f"the p of UR {name} add up to {total:g}; give probabilities that add up to 1, or whole counts"
                 raise TableauError(f"line {first_lines[name]}: {cause}")
             count = 1 if count is None else count
-        inputs.append(Input(name, [Output(output, *rest) for output, rest in candidates.items()], count))
+        inputs.append(Input(name, [Output(sr, p, hrs) for sr, (p, hrs) in candidates.items()], count))
     return inputs

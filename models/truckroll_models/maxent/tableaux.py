@@ -96,7 +96,7 @@ class Tableaux:
         """The position in `analyses`."""
         return _find(self.analyses, self.analyses_by_output[self.find_output(input, output)], analysis, output)
 
-    def per_constraint(self, name: str, values: Violations) -> Floats:
+    def per_constraint(self, name: str, values: Violations, *, shared: bool = True) -> Floats:
         """One number for each constraint, from one for all, a list, or a dict in which the rest are 0."""
         if isinstance(values, dict):
             if unknown := values.keys() - self.constraints:
@@ -106,7 +106,7 @@ class Tableaux:
             array = np.array(values, np.float64)
         except (TypeError, ValueError) as error:
             raise TableauError(f"{name}: {error}") from None
-        if array.shape not in {(), (len(self.constraints),)}:
+        if array.shape != (len(self.constraints),) and not (shared and array.ndim == 0):
             raise TableauError(f"{name}: {array.size} numbers for {len(self.constraints)} constraints")
         if not np.isfinite(array).all():
             raise TableauError(f"{name}: the numbers must be finite")
@@ -125,7 +125,7 @@ class Tableaux:
             pass  # Some rows go by name, or are wrong. Row by row is slower, but can say where.
         return np.array(
             [
-                self.per_constraint(f"input {given.name}, analysis {name}", row)
+                self.per_constraint(f"input {given.name}, analysis {name}", row, shared=False)
                 for given in inputs
                 for output in given.outputs
                 for name, row in output.analyses.items()

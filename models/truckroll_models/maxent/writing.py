@@ -1,6 +1,5 @@
 """Writes results in the CSV layout of the Hidden-Structure-MaxEnt learner."""
 
-import re
 from collections.abc import Iterable, Mapping
 from os import PathLike
 from pathlib import Path
@@ -12,7 +11,7 @@ from .grammar import Grammar
 from .tableaux import Floats
 
 _FORMULA = "=", "+", "-", "@", "\t", "\r"
-_SPECIAL = re.compile(r'[",\r\n]')
+_QUOTED = frozenset('",;\t\r\n')
 
 
 def write_full(grammar: Grammar, path: str | PathLike[str]) -> None:
@@ -68,15 +67,20 @@ def _analysis_probabilities(grammar: Grammar, chosen: list[int] | slice = slice(
 def _numbers(table: Floats) -> list[str]:
     """Each row's cells. A JSON encoder prints floats as exactly as `repr`, in a tenth of the time."""
     whole = (np.abs(table) < 2**53).all() and (table == np.rint(table)).all()
-    return msgspec.json.encode((table.astype(np.int64) if whole else table).tolist()).decode()[2:-2].split("],[")
+    text = bytearray(msgspec.json.encode((table.astype(np.int64) if whole else table).ravel().tolist())[1:-1])
+    characters, width = np.frombuffer(text, np.uint8), table.shape[1]
+    characters[np.flatnonzero(characters == ord(","))[width - 1 :: width]] = ord("\n")
+    return text.decode().split("\n")
 
 
 def _texts(names: list[str]) -> list[str]:
     """Cells that a spreadsheet shows as text."""
-    cells = [f"'{name}" if name.startswith(_FORMULA) else name for name in names]
-    if not _SPECIAL.search("".join(cells)):
-        return cells
-    return ['"' + cell.replace('"', '""') + '"' if _SPECIAL.search(cell) else cell for cell in cells]
+    together = "".join(names)
+    if any(mark in together for mark in _FORMULA):
+        names = [f"'{name}" if name.startswith(_FORMULA) else name for name in names]
+    if any(mark in together for mark in _QUOTED):
+        names = [name if _QUOTED.isdisjoint(name) else '"' + name.replace('"', '""') + '"' for name in names]
+    return names
 
 
 def _write(path: str | PathLike[str], lines: Iterable[str]) -> None:
