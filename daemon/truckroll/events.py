@@ -6,12 +6,12 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 MAX_WINDOW_DAYS = 92
-_YEAR_1990 = 631_152_000
-_YEAR_2200 = 7_258_118_400
+YEAR_1990 = 631_152_000
+YEAR_2200 = 7_258_118_400
 
 Name = Annotated[str, Meta(min_length=1, max_length=256)]
 Text = Annotated[str, Meta(max_length=1024)]
-Moment = Annotated[datetime, Meta(tz=True)] | Annotated[float, Meta(ge=_YEAR_1990, le=_YEAR_2200)]
+Moment = Annotated[datetime, Meta(tz=True)] | Annotated[float, Meta(ge=YEAR_1990, le=YEAR_2200)]
 
 
 def seconds(moment: Moment) -> float:
@@ -23,7 +23,9 @@ def utc(unix_seconds: float) -> datetime:
     return datetime.fromtimestamp(unix_seconds, UTC)
 
 
-class _Event(Struct, tag_field="type", tag=str.lower, kw_only=True, omit_defaults=True, gc=False):
+class _Event(
+    Struct, tag_field="type", tag=str.lower, kw_only=True, omit_defaults=True, forbid_unknown_fields=True, gc=False
+):
     time: Moment | None = None
     id: Text | int | None = None
 

@@ -18,8 +18,9 @@ class DispatchPolicy(Section):
     truck_cost: float = Field(300, gt=0)
     subscriber_hour_cost: float = Field(2, gt=0)
     min_dark_minutes: float = Field(0, ge=0)
-    hold_hours: float = Field(12, ge=0)
+    hold_hours: float = Field(24, ge=0)
     notice_subscribers: int = Field(1000, ge=1)
+    assume_reachable: bool = False
 
 
 class StaffingPolicy(Section):

@@ -1,0 +1,66 @@
+"""The open decisions. Every change to one goes through here, so each opens once and resolves once."""
+
+from hashlib import blake2b
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from truckroll.decisions import Decision, Forecast, Notice
+from truckroll.events import utc
+
+
+def short_id(*parts: object) -> str:
+    return blake2b(repr(parts).encode(), digest_size=7).hexdigest()
+
+
+class Ledger(Struct):
+    """Decisions are filed under a *subject*, such as `dispatch/hub-1`, which has at most one open at a time."""
+
+    now: float = 0
+    open: dict[str, Decision] = {}
+    unsent: list[Decision | Forecast] = []
+    closed_just_now: dict[str, int] = {}  # a subject can open again at the same instant, and needs a new id
+
+    def set_time(self, now: float) -> None:
+        if now != self.now:
+            self.now = now
+            self.closed_just_now.clear()
+
+    def begin(self, subject: str, kind: type[Decision], **fields: Any) -> None:
+        name = f"{kind.__name__.lower()}-{short_id(subject, self.now, self.closed_just_now.get(subject, 0))}"
+        self.open[subject] = kind(id=name, status="open", time=utc(self.now), **fields)
+        self.unsent.append(self.open[subject])
+
+    def notice(self, topic: str, key: str, reason: str, **fields: Any) -> None:
+        """Opens the notice `topic/key`, unless it is open."""
+        if f"{topic}/{key}" not in self.open:
+            self.begin(f"{topic}/{key}", Notice, topic=topic, reason=reason, **fields)
+
+    def update(self, subject: str, **changes: Any) -> None:
+        self.open[subject] = replace(self.open[subject], status="updated", time=utc(self.now), **changes)
+        self.unsent.append(self.open[subject])
+
+    def resolve(self, subject: str, reason: str, **changes: Any) -> None:
+        """Does nothing if the subject has no open decision."""
+        if decision := self.open.pop(subject, None):
+            self.unsent.append(replace(decision, status="resolved", time=utc(self.now), reason=reason, **changes))
+            self.closed_just_now[subject] = self.closed_just_now.get(subject, 0) + 1
+
+    def keys(self, topic: str) -> list[str]:
+        """The keys of the open subjects `topic/key`."""
+        prefix = f"{topic}/"
+        return [subject.removeprefix(prefix) for subject in self.open if subject.startswith(prefix)]
+
+    def acknowledge(self, decision_id: str) -> bool:
+        """Whether that decision is open."""
+        for subject, decision in self.open.items():
+            if decision.id == decision_id:
+                if not decision.acknowledged:
+                    self.update(subject, acknowledged=True)
+                return True
+        return False
+
+    def take(self) -> list[Decision | Forecast]:
+        taken, self.unsent = self.unsent, []
+        return taken

@@ -1,0 +1,5 @@
+"""The live model of an ISP's network, and its training, built on `bayes`, `hmm` and `maxent`."""
+
+from truckroll_models.fleet.model import Model
+
+__all__ = ["Model"]

@@ -1,0 +1,147 @@
+"""Every parameter of the live model, with its default, and the model file.
+
+The default risks come from the ISP net's shares of time: a share `p` with a mean duration `d` begins at the rate
+`p / (1 - p) / d`.
+"""
+
+from collections.abc import Set
+from math import prod
+from typing import Annotated, Self
+
+import msgspec
+from msgspec import Meta, Struct, field
+
+FORMAT_VERSION = 1
+HALF_HOURS_A_WEEK = 336
+
+Positive = Annotated[float, Meta(gt=0, le=1e9)]
+Share = Annotated[float, Meta(gt=0, lt=1)]
+Minutes = Annotated[float, Meta(ge=0.1, le=1e9)]
+
+# Onset risks. A key names conditions, joined by " & ", and its factor applies where they all hold. Causes add up:
+# `wear` and `weather` are onsets a day, and `work` is the odds that one maintenance job leaves damage.
+Risks = dict[str, Positive]
+
+_DAMAGE_RISKS: Risks = {
+    "wear": 1 / 111,
+    "weather": 20 / 111,
+    "work": 0.04,
+    "silent": 0.2,
+    "degraded": 0.25,
+    "cut": 0.55,
+    "weather & plant=aerial": 2,
+    "weather & plant=buried": 0.25,
+    "weather & plant=wireless": 1.5,
+    "silent & trunk": 0.05,
+    "unwatched": 0.02,
+}
+_OUTAGE_RISKS: Risks = {
+    "wear": 0.25,
+    "weather": 2,
+    "busy": 0.1,
+    "brief": 0.62,
+    "medium": 0.35,
+    "long": 0.03,
+    "weather & brief": 0.5,
+    "weather & medium": 1.5,
+    "weather & long": 5,
+    "weather & busy & plant=wireless": 5,
+    "unwatched": 0.02,
+}
+
+# A consumer support line: next to nothing at night, a late-morning peak and an evening one.
+_HOURLY_CALLS = (5, 3, 2, 2, 2, 3, 6, 12, 22, 30, 34, 34, 32, 30, 29, 29, 30, 32, 34, 32, 26, 20, 14, 8)
+_RHYTHM = tuple(calls * 24 / sum(_HOURLY_CALLS) for calls in _HOURLY_CALLS for _ in range(2)) * 7
+
+
+def risk(risks: Risks, conditions: Set[str]) -> float:
+    """The product of the factors that apply."""
+    return prod(factor for key, factor in risks.items() if applies(key, conditions))
+
+
+def applies(key: str, conditions: Set[str]) -> bool:
+    # A plant label is free text and may hold the separator, so it always comes last.
+    head, mark, plant = key.partition("plant=")
+    return all(part in conditions for part in (*head.split(" & "), mark + plant) if part)
+
+
+class _Part(Struct, frozen=True, forbid_unknown_fields=True):
+    pass
+
+
+class Durations(_Part, frozen=True):
+    """Mean minutes."""
+
+    damage: Minutes = 480
+    busy: Minutes = 8
+    brief: Minutes = 2.5
+    medium: Minutes = 8
+    long: Minutes = 22
+    work: Minutes = 45
+    overrun: Minutes = 20  # of work, once its window has closed
+    until_work: Minutes = 260  # inside the node's own window
+    until_work_below: Minutes = 800  # inside the window of a node above
+
+
+class Regions(_Part, frozen=True):
+    """Mean minutes. An alert changes how soon a storm comes and goes, so a long one is still one piece of evidence."""
+
+    until_storm: Minutes = 43_200
+    storm: Minutes = 120
+    until_storm_in_alert: Minutes = 60
+    storm_in_alert: Minutes = 180
+    until_transit_congestion: Minutes = 14_400
+    until_shared_congestion: Minutes = 3_600
+    congestion: Minutes = 60
+
+
+class Loss(_Part, frozen=True):
+    """Shares of packets lost, on top of a node's usual loss. A smaller shape is burstier."""
+
+    usual_shape: Positive = 1.5
+    shared: Share = 0.12
+    shared_shape: Positive = 1.0
+    own: Share = 0.25
+    own_shape: Positive = 1.5
+    outliers: Share = 1e-3  # results that mean nothing
+    memory: Share = 0.4  # how much of a burst is left after a minute
+
+
+class Calls(_Part, frozen=True):
+    """First-time callers per subscriber and hour, at an average hour. Faults add to `usual`."""
+
+    usual: Positive = 0.004 / 24
+    congested: Positive = 0.002
+    silent: Positive = 0.016
+    degraded: Positive = 0.018
+    dark: Positive = 0.04
+
+
+class Model(_Part, frozen=True):
+    """All that training learns."""
+
+    format: int = FORMAT_VERSION
+    damage_risks: Risks = field(default_factory=_DAMAGE_RISKS.copy)
+    outage_risks: Risks = field(default_factory=_OUTAGE_RISKS.copy)
+    durations: Durations = Durations()
+    regions: Regions = Regions()
+    loss: Loss = Loss()
+    calls: Calls = Calls()
+    # How ready people are to ring in each half hour from Monday 00:00, local time. The mean is 1.
+    rhythm: Annotated[tuple[Positive, ...], Meta(min_length=HALF_HOURS_A_WEEK, max_length=HALF_HOURS_A_WEEK)] = _RHYTHM
+    usual_loss: dict[str, Share] = {}
+
+    def to_json(self) -> bytes:
+        return msgspec.json.format(msgspec.json.encode(self), indent=1) + b"\n"
+
+    @classmethod
+    def from_json(cls, text: bytes) -> Self:
+        """Raises ValueError, which names the field at fault."""
+        version = msgspec.json.decode(text, type=_Header).format
+        if version != FORMAT_VERSION:
+            raise ValueError(f"the model has format {version}, and this release reads format {FORMAT_VERSION}")
+        return msgspec.json.decode(text, type=cls)
+
+
+class _Header(Struct):
+    format: int
