@@ -17,7 +17,7 @@ import msgspec
 import typer
 
 from truckroll.events import Event
-from truckroll.inputs import calls
+from truckroll.inputs.calls.records import read_export
 from truckroll.inputs.formats import Format
 from truckroll.inputs.payload import read_events
 from truckroll.inputs.sources import SourceSettings, Translator
@@ -149,7 +149,7 @@ def cases(size, folder):
     ours = lambda: translator.read_lines(Format.QUEUE_LOG, data.splitlines())  # noqa: E731
     yield "queue_log", size, ours, "bytes.split", each(lambda line: line.split(b"|"), data)
     path = saved("calls.csv", "time,phone\n" + lines(lambda i: f"{stamp(i)},{phone(i)}", size).decode())
-    yield "call export", size, lambda: calls.read_export(path, translator.subscribers, settings.calls, UTC), *rows(path)
+    yield "call export", size, lambda: read_export(path, translator.subscribers, settings.calls, UTC), *rows(path)
 
 
 def microseconds(call, count, repeats):

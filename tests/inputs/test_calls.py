@@ -4,8 +4,8 @@ import pytest
 from tests.inputs.samples import NOW, at, reasons
 from truckroll.errors import BadSetup
 from truckroll.events import Call
-from truckroll.inputs.calls import read_export
-from truckroll.inputs.subscribers import canonical
+from truckroll.inputs.calls.records import read_export
+from truckroll.inputs.calls.subscribers import canonical
 
 TABLE = (
     "Subscribers\nAccount;Phone number;Node\nA-77;(415) 555-0123, 415.555.0199;Elm-Street\nA-78;+44 20 7946 0018;oak\n"

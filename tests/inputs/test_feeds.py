@@ -10,11 +10,11 @@ from pydantic import ValidationError
 from tests.inputs.samples import NOW, at, calendar, cap, collection, feature, info, notice, reasons, spans
 from truckroll.events import Feed
 from truckroll.inputs import feeds, polling
+from truckroll.inputs.calls.tail import Position, Tail
 from truckroll.inputs.feeds import run_feeds
 from truckroll.inputs.options import SourceSettings
 from truckroll.inputs.parsed import Parsed
 from truckroll.inputs.polling import FeedStates, Poller, session
-from truckroll.inputs.tail import Position, Tail
 
 WIND = ("north", at(12), at(18))
 

@@ -12,7 +12,7 @@ import typer
 from truckroll.errors import BadSetup, Failure
 
 if TYPE_CHECKING:
-    from truckroll.inputs.prober import Prober
+    from truckroll.inputs.ping.prober import Prober
     from truckroll.settings import MqttSettings
 
 _EVENTS_IN_A_MESSAGE = 1000
@@ -34,7 +34,7 @@ def command(
 
     from pydantic import SecretStr
 
-    from truckroll.inputs.prober import Prober
+    from truckroll.inputs.ping.prober import Prober
     from truckroll.inputs.tables import read_nodes
     from truckroll.settings import load_settings
 

@@ -9,7 +9,7 @@ from typing import BinaryIO
 
 from truckroll.errors import Failure
 from truckroll.events import Event, Schedule, seconds, utc
-from truckroll.inputs import calls
+from truckroll.inputs.calls.records import read_export
 from truckroll.inputs.formats import SNIFFED_BYTES, Format, sniff, trimmed
 from truckroll.inputs.ledger import Bulletin, Ledger
 from truckroll.inputs.parsed import Parsed, Unreadable
@@ -70,18 +70,19 @@ def _chunks(path: Path, file: BinaryIO, kind: Format, translator: Translator) ->
             yield translator.read_lines(kind, lines, line)
             line += len(lines)
     else:
-        yield calls.read_export(path, translator.subscribers, translator.settings.calls, translator.zone)
+        yield read_export(path, translator.subscribers, translator.settings.calls, translator.zone)
 
 
 def _dated_windows(bulletins: list[Bulletin], translator: Translator) -> Iterator[Event]:
     """Each window as it would have arrived: when its message was sent."""
-    ledger = Ledger()
+    ledger, seen = Ledger(), set()
     bulletins.sort(key=lambda bulletin: bulletin.version.sent)
     for sent, together in groupby(bulletins, key=lambda bulletin: bulletin.version.sent):
         for window in ledger.enter(together, translator.directory, sent):
             # A calendar's stamp can be the day of the export, long after the work.
-            if window.start and isinstance(window, Schedule):
+            if window.start and isinstance(window, Schedule) and window.id not in seen:
                 window.time = utc(min(sent or seconds(window.start), seconds(window.start)))
             elif sent:
                 window.time = utc(sent)
+            seen.add(window.id)
             yield window

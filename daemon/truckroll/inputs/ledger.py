@@ -6,10 +6,9 @@ from typing import Literal
 
 from msgspec import Struct
 
-from truckroll.events import MAX_WINDOW_DAYS, Alert, Schedule, utc
+from truckroll.events import MAX_WINDOW_DAYS, YEAR_1990, YEAR_2200, Alert, Schedule, utc
 from truckroll.inputs.directory import Directory
 from truckroll.inputs.parsed import Problem
-from truckroll.inputs.times import EARLIEST, LATEST
 
 Kind = Literal["alert", "schedule"]
 Window = Alert | Schedule
@@ -27,7 +26,7 @@ class Span(Struct, frozen=True, array_like=True):
     title: str
 
     def __post_init__(self) -> None:
-        if not (EARLIEST <= self.start <= LATEST):
+        if not (YEAR_1990 <= self.start <= YEAR_2200):
             raise ValueError("it does not start between 1990 and 2200")
         if self.end < self.start:
             raise ValueError("it ends before it starts")

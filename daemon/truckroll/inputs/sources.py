@@ -6,16 +6,18 @@ from pathlib import Path
 from zoneinfo import ZoneInfo
 
 from truckroll.events import Call
-from truckroll.inputs import calls, cap, fping, nws, telegraf, weather
+from truckroll.inputs.calls.records import read_queue_log
+from truckroll.inputs.calls.subscribers import Subscribers
 from truckroll.inputs.directory import Directory
 from truckroll.inputs.formats import Format, sniff, trimmed
 from truckroll.inputs.ledger import Document, Ledger
 from truckroll.inputs.options import SourceSettings
 from truckroll.inputs.parsed import Parsed, Problem, Unreadable
 from truckroll.inputs.payload import decode, salvage
-from truckroll.inputs.pings import PingMatcher
+from truckroll.inputs.ping import fping, telegraf
+from truckroll.inputs.ping.matching import PingMatcher
 from truckroll.inputs.saved import Saved
-from truckroll.inputs.subscribers import Subscribers
+from truckroll.inputs.weather import alerts, cap, nws
 from truckroll.topology import Topology
 
 __all__ = ["SourceSettings", "Translator"]
@@ -64,7 +66,7 @@ class Translator:
     def read_lines(self, kind: Format, lines: Iterable[bytes], first_line: int = 1) -> Parsed:
         """Reads one of the LINE_FORMATS."""
         if kind is Format.QUEUE_LOG:
-            return calls.read_queue_log(lines, self.subscribers, self.settings.calls.queues, self.zone, first_line)
+            return read_queue_log(lines, self.subscribers, self.settings.calls.queues, self.zone, first_line)
         if kind is Format.FPING:
             return self.pings.match(fping.read(lines))
         return self.pings.match(telegraf.read_lines(lines, self.settings.ping.count, first_line))
@@ -82,7 +84,7 @@ class Translator:
         if kind not in WINDOW_FORMATS:
             raise Unreadable("it is not CAP, a GeoJSON feed of alerts, or iCalendar" if data else "it is empty")
         messages = cap.read(data) if kind is Format.CAP else nws.read(data)
-        return weather.interpret(messages, self.directory, self.settings.weather)
+        return alerts.interpret(messages, self.directory, self.settings.weather)
 
     def _foreign(self, payload: bytes) -> Parsed:
         kind = sniff(payload)

@@ -6,11 +6,10 @@ from typing import Literal
 
 from dateutil import parser  # type: ignore[import-untyped, unused-ignore]
 
+from truckroll.events import YEAR_1990, YEAR_2200
 from truckroll.inputs.parsed import shown
 
 DateOrder = Literal["dmy", "mdy"]
-
-EARLIEST, LATEST = (datetime(year, 1, 1, tzinfo=UTC).timestamp() for year in (1990, 2200))
 
 _NUMBER = re.compile(r"\d{9,19}(\.\d*)?")
 _YEAR_LAST = re.compile(r"\s*(?:[^\W\d]+,? )?(\d\d?)[./-](\d\d?)[./-](?:\d{4}|\d\d)\b")
@@ -23,7 +22,7 @@ _UNITS = (1, 1e3, 1e6, 1e9)
 def unix_seconds(count: float) -> float:
     """Unix time in seconds, from seconds, milliseconds, microseconds or nanoseconds. Their ranges do not overlap."""
     for unit in _UNITS:
-        if EARLIEST * unit <= count <= LATEST * unit:
+        if YEAR_1990 * unit <= count <= YEAR_2200 * unit:
             return count / unit
     raise ValueError(f"{shown(count)} is not a Unix time between 1990 and 2200")
 

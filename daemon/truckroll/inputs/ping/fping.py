@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from truckroll.inputs.parsed import Problem
-from truckroll.inputs.pings import Reading
+from truckroll.inputs.ping.matching import Reading
 from truckroll.inputs.times import unix_seconds
 
 _RESULT = re.compile(

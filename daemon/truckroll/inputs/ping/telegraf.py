@@ -7,7 +7,7 @@ import msgspec
 from line_protocol_parser import LineFormatError, parse_line
 
 from truckroll.inputs.parsed import Problem, shown
-from truckroll.inputs.pings import Reading
+from truckroll.inputs.ping.matching import Reading
 from truckroll.inputs.times import read_time, unix_seconds
 
 _MAX_LINE = 64 << 10

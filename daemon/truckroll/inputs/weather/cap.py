@@ -8,7 +8,7 @@ from defusedxml import DefusedXmlException
 from defusedxml.ElementTree import fromstring
 
 from truckroll.inputs.parsed import Problem, Unreadable, shown
-from truckroll.inputs.weather import Info, Message, references_in
+from truckroll.inputs.weather.alerts import Info, Message, references_in
 
 
 def read(data: bytes) -> list[Message | Problem]:

@@ -5,11 +5,11 @@ import shutil
 import time
 
 from truckroll.errors import BadSetup, Failure
-from truckroll.inputs import fping
 from truckroll.inputs.directory import Directory, host_key
 from truckroll.inputs.options import PingSettings
 from truckroll.inputs.parsed import Parsed
-from truckroll.inputs.pings import PingMatcher, Reading
+from truckroll.inputs.ping import fping
+from truckroll.inputs.ping.matching import PingMatcher, Reading
 from truckroll.topology import Topology
 
 _SHARE_OF_ROUND = 0.8

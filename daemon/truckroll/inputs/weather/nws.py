@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Raw, Struct, field
 
 from truckroll.inputs.parsed import Problem, Unreadable
-from truckroll.inputs.weather import Info, Message, references_in
+from truckroll.inputs.weather.alerts import Info, Message, references_in
 
 _REFUSED = (msgspec.DecodeError, RecursionError, UnicodeError)
 

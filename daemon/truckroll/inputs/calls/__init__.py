@@ -1,0 +1,1 @@
+"""Calls to the support line, and the nodes that they come from."""

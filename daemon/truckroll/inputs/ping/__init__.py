@@ -1,0 +1,1 @@
+"""Packet loss, from Telegraf or fping."""
