@@ -31,9 +31,9 @@ def judged(dark, *others, unpinged=(), trucks=None):
         for i, name in enumerate(TREE.names)
         if name not in unpinged
     ]
-    recorder = Recorder(TREE)
+    recorder = Recorder()
     recorder.feed(sorted([*pings, *others, *pings[:50]], key=lambda event: event.time))
-    nodes = recorder.finish()
+    nodes = recorder.finish(TREE)
     sent = by_rule(900, nodes, TREE) if trucks is None else [Truck(at(m), TREE.index[n], at(u)) for n, m, u in trucks]
     return Judge(nodes, TREE, DispatchPolicy(), lasting=7200).score("rule", sent)
 

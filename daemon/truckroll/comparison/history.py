@@ -29,8 +29,7 @@ class NodeHistory:
 class Recorder:
     """Its memory grows with the outages and not with the pings."""
 
-    def __init__(self, topology: Topology) -> None:
-        self.topology = topology
+    def __init__(self) -> None:
         self._nodes: defaultdict[str, NodeHistory] = defaultdict(NodeHistory)
         self._dark: dict[str, Span] = {}  # from the first to the latest ping with no answer
         self._pinged: dict[str, float] = {}
@@ -52,15 +51,14 @@ class Recorder:
                 elif event.node in dark:
                     self._end_darkness(event.node, now)
 
-    def finish(self) -> list[NodeHistory]:
+    def finish(self, topology: Topology) -> list[NodeHistory]:
         """By node number."""
-        topology = self.topology
         for name in list(self._dark):
             self._end_darkness(name, math.inf)
         for name, window in self._windows.values():
             self._nodes[name].planned.append(window)
         nodes = [self._nodes[name] for name in topology.names]
-        self._infer_unpinged(nodes)
+        self._infer_unpinged(nodes, topology)
         for node, parent in zip(nodes, topology.parent.tolist(), strict=True):
             above = nodes[parent] if parent >= 0 else NodeHistory()
             lagging = [Span(start, end + PING_LAG) for start, end in above.dark]
@@ -97,11 +95,11 @@ class Recorder:
         if node.unpowered and node.unpowered[-1].end == math.inf:
             _supersede(node.unpowered, Span(answered, answered))
 
-    def _infer_unpinged(self, nodes: list[NodeHistory]) -> None:
+    def _infer_unpinged(self, nodes: list[NodeHistory], topology: Topology) -> None:
         """A node that is never pinged is dark while all of two or more watched nodes below it are."""
-        watched = [name in self._pinged for name in self.topology.names]
+        watched = [name in self._pinged for name in topology.names]
         for i in reversed(range(len(nodes))):
-            children = [nodes[child] for child in self.topology.children(i) if watched[child]]
+            children = [nodes[child] for child in topology.children(i) if watched[child]]
             if not watched[i] and len(children) > 1:
                 watched[i], dark = True, children[0].dark
                 for child in children[1:]:

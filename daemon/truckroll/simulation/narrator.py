@@ -72,4 +72,4 @@ class Narrator:
                 self._say(decision.time, "NOTICE", decision.reason, "yellow")
 
     def _say(self, time: datetime, speaker: str, sentence: str, style: str = "cyan") -> None:
-        self._console.print(Text.assemble(f"{time:%H:%M}  ", (f"{speaker:8}", style), "  ", sentence), soft_wrap=True)
+        self._console.print(Text.assemble(f"{time:%H:%M}  ", (f"{speaker:8}", style), "  ", sentence))

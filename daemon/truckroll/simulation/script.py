@@ -13,6 +13,7 @@ from truckroll.simulation.recording import Recording
 from truckroll.simulation.world import DAY, Passing, Simulation, Window, World
 from truckroll.topology import Topology
 
+AGENTS = 4
 FIRST_HOUR = 17
 _SEED = 1
 _TREES = ("elm", "oak", "ash", "birch", "cedar", "hazel", "larch", "lime", "maple", "pine", "rowan", "willow")

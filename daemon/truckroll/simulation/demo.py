@@ -1,0 +1,101 @@
+"""The real daemon with its embedded broker, fed over MQTT by the scripted ISP."""
+
+import asyncio
+import signal
+from contextlib import AsyncExitStack, suppress
+from datetime import UTC, datetime
+from pathlib import Path
+
+import aiomqtt
+from rich.console import Console
+
+from truckroll.errors import Failure
+from truckroll.service import Service
+from truckroll.service.clock import Clock
+from truckroll.settings import BrokerSettings, HttpSettings, Settings
+from truckroll.simulation import live
+from truckroll.simulation.narrator import Narrator
+from truckroll.simulation.script import AGENTS, FIRST_HOUR, demo_days, demo_network
+
+_ANY_PORT = "127.0.0.1:0"
+
+
+class Demo:
+    """The daemon's clock moves only as the simulation does, so a slow machine makes the same decisions, later."""
+
+    def __init__(self, folder: Path, speed: float, http: HttpSettings | None) -> None:
+        self._folder, self._speed, self._http = folder, speed, http
+        self._network = demo_network()
+        self._first = datetime.now(UTC).replace(hour=FIRST_HOUR, minute=0, second=0, microsecond=0)
+        self._now = self._first.timestamp()
+        self._console = Console(highlight=False, markup=False, soft_wrap=True)
+
+    async def run(self, seconds: float | None) -> None:
+        """Until SIGINT or SIGTERM, or for `seconds` after the daemon is ready."""
+        loop, main = asyncio.get_running_loop(), asyncio.current_task()
+        assert main is not None
+
+        def stop() -> None:
+            if not main.cancelling():
+                main.cancel()
+
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            loop.add_signal_handler(number, stop)
+        self._console.print(
+            "Starting the daemon. Its first start compiles the model, which takes a while.", style="dim"
+        )
+        with suppress(asyncio.CancelledError):
+            async with AsyncExitStack() as stack:
+                service = await self._start(stack)
+                await service.wait_ready()
+                self._introduce(service)
+                client = await stack.enter_async_context(aiomqtt.Client(*service.broker_address))
+                if seconds is not None:
+                    loop.call_later(seconds, stop)
+                playing, watching = map(asyncio.create_task, (self._play(service, client), service.run_forever()))
+                for task in (playing, watching):
+                    stack.callback(task.cancel)
+                await next(asyncio.as_completed((playing, watching)))
+
+    async def _start(self, stack: AsyncExitStack) -> Service:
+        """On the usual ports, or on free ones if those are taken."""
+        (nodes := self._folder / "nodes.csv").write_text(self._network.node_table())
+        common = {"nodes": nodes, "state_dir": self._folder / "state", "staffing": {"agents": AGENTS}}
+        clock = Clock(wall=lambda: self._now, steady=lambda: self._now)
+
+        async def start(http: HttpSettings, broker: BrokerSettings) -> Service:
+            settings = Settings.model_validate({**common, "http": http, "broker": broker})
+            return await stack.enter_async_context(Service(settings, clock))
+
+        any_broker = BrokerSettings(listen=_ANY_PORT)
+        for broker in () if self._http else (BrokerSettings(), any_broker):
+            with suppress(Failure):
+                return await start(HttpSettings(), broker)
+        return await start(self._http or HttpSettings(listen=_ANY_PORT), any_broker)
+
+    def _introduce(self, service: Service) -> None:
+        topology = self._network.topology
+        self._console.print(f"\nConsole: {service.http_url}", style="bold")
+        self._console.print(
+            f"Broker:  mqtt://{service.broker_address}, topics truckroll/#\n\n"
+            f"A simulated ISP with {len(topology)} nodes, {topology.subscribers.sum():,.0f} subscribers and {AGENTS} "
+            f"agents on the phones, at {self._speed:g} times real time. Ctrl-C stops it.\n"
+            "The `network` lines tell what really happens. The daemon sees only pings, calls, warnings and schedules.\n"
+        )
+
+    async def _play(self, service: Service, client: aiomqtt.Client) -> None:
+        narrator, clock = Narrator(self._console), asyncio.get_running_loop().time
+        service.observers.append(narrator.tell_decisions)
+        sent = 0
+        for recording, minute, messages in live.minutes(
+            demo_days(self._network, self._first.replace(hour=0)), self._first
+        ):
+            began = clock()
+            self._now = recording.time(minute, 59).timestamp()
+            for message in messages:
+                await live.publish(client, message)
+                sent += message.payload.count("\n")
+            while service.engine.accepted.total() + service.engine.rejected.total() < sent:  # noqa: ASYNC110 - no signal
+                await asyncio.sleep(0.005)
+            narrator.tell_minute(recording, minute)
+            await asyncio.sleep(began + 60 / self._speed - clock())

@@ -1,0 +1,120 @@
+import asyncio
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+import urllib.request
+from datetime import datetime
+
+import aiomqtt
+import pytest
+
+from truckroll.inputs.broker import embedded_broker
+from truckroll.inputs.payload import decode
+from truckroll.settings import BrokerSettings
+
+SMALL = ("--days", 1, "--regions", 1, "--hubs", 1, "--areas", 2)
+
+
+def test_the_demo_shows_its_three_scenes_and_leaves_nothing_behind(tmp_path):
+    command = [sys.executable, "-m", "truckroll", "demo", "--speed", "6000", "--listen", "127.0.0.1:0"]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, cwd=tmp_path, env=os.environ | {"TMPDIR": str(tmp_path)}, **pipes) as demo:
+        try:
+            told = ""
+            while "hub-2 is repaired" not in told and (line := demo.stdout.readline()):
+                told += line
+            assert "hub-2 is repaired" in told, demo.stderr.read()
+            with urllib.request.urlopen(re.search(r"Console: (\S+)", told)[1] + "/api/nodes/hub-2") as answer:
+                assert "damage_probability" in json.load(answer)
+        finally:
+            demo.send_signal(signal.SIGINT)
+        _, errors = demo.communicate()
+    assert "elm-street is back after a brief outage of 4 min: no truck was sent" in told
+    assert re.findall(r"Send a truck to ([\w-]+)", told) == ["hub-2"]
+    assert "agents on the phones:" in told
+    assert (demo.returncode, errors, list(tmp_path.iterdir())) == (0, "", [])
+
+
+def test_the_demo_stops_by_itself(truckroll):
+    done = truckroll("demo", "--exit-after", 0.5, "--listen", "127.0.0.1:0")
+    assert (done.returncode, done.stderr) == (0, "")
+
+
+def test_compare_agrees_with_replay_and_with_the_truth(truckroll, tmp_path):
+    assert truckroll("simulate", "--out", tmp_path, "--regions", 1).returncode == 0
+    files = (tmp_path / "events.jsonl", "--nodes", tmp_path / "nodes.csv")
+    ours, quick, slow = json.loads(truckroll("compare", *files, "--for", "5m", "--for", "1h", "--json").stdout)["sides"]
+    decisions = map(json.loads, truckroll("replay", *files).stdout.splitlines())
+    opened = [
+        (each["time"], each["node"]) for each in decisions if (each["kind"], each["status"]) == ("dispatch", "open")
+    ]
+    assert sorted(opened) == sorted((truck["time"], truck["node"]) for truck in ours["dispatches"])
+    assert quick["verdicts"]["unaided"] > slow["verdicts"]["unaided"]
+    assert (quick["median_wait_minutes"], slow["median_wait_minutes"]) == (5, 60)
+
+    damages = json.loads((tmp_path / "truth.json").read_text())["events"]["damages"]
+    for truck in quick["dispatches"]:
+        spans = [map(datetime.fromisoformat, (d["start"], d["end"])) for d in damages if d["node"] == truck["node"]]
+        damaged = any(start <= datetime.fromisoformat(truck["time"]) < end for start, end in spans)
+        assert (truck["verdict"] == "needed") == damaged
+
+
+def test_compare_reads_standard_input_without_a_node_table(truckroll):
+    pings = (
+        json.dumps(
+            {
+                "type": "ping",
+                "time": 1_800_000_000 + 60 * minute,
+                "node": "elm",
+                "sent": 5,
+                "lost": 5 * (9 < minute < 200),
+            }
+        )
+        for minute in range(240)
+    )
+    done = truckroll("compare", "-", "--list", input="not an event\n" + "\n".join(pings))
+    assert re.search(r"08:25 +elm +for: 15m +needed +15\n", done.stdout)
+    assert re.search(r"\n  needed +1 +1\n", done.stdout)
+    assert "line 1" in done.stderr
+
+
+async def test_simulate_publishes_a_day(tmp_path):
+    async with embedded_broker(BrokerSettings(listen="127.0.0.1:0")) as address, aiomqtt.Client(*address) as client:
+        await client.subscribe("truckroll/events/r0/#", qos=1)
+        arguments = map(str, ("simulate", "--publish", f"mqtt://{address}", "--speed", 0, "--out", tmp_path, *SMALL))
+        process = await asyncio.create_subprocess_exec(
+            sys.executable, "-m", "truckroll", *arguments, stderr=subprocess.PIPE
+        )
+        _, said = await process.communicate()
+        published = int(re.search(rb"Published ([\d,]+) events", said)[1].replace(b",", b""))
+        events = []
+        while len(events) < published:
+            events += decode((await anext(client.messages)).payload).events
+    assert published > 4 * 1300
+    assert {event.node for event in events} == {"r0", "r0-h0", "r0-h0-a0", "r0-h0-a1"}
+
+
+def test_simulate_keeps_a_users_files(truckroll, tmp_path):
+    (tmp_path / "nodes.csv").write_text("node\nmine\n")
+    done = truckroll("simulate", "--out", tmp_path, *SMALL)
+    assert (done.returncode, (tmp_path / "nodes.csv").read_text()) == (2, "node\nmine\n")
+    assert "--force" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (("simulate", "--regions", 100_000), "8,100,000 nodes, and the limit"),
+        (("simulate", "--regions", 10_000), "pings, and the limit"),
+        (("simulate", "--publish", "localhost"), "--publish needs an address"),
+        (("compare", "-", "--for", "15"), "with its unit"),
+        (("demo", "--listen", "9870"), "a loopback address and a port"),
+    ],
+)
+def test_bad_usage(truckroll, tmp_path, arguments, message):
+    done = truckroll(*arguments, cwd=tmp_path)
+    assert (done.returncode, list(tmp_path.iterdir())) == (2, [])
+    assert message in done.stderr
