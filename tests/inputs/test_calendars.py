@@ -113,6 +113,8 @@ def test_time_zones(translator_with, header, start, end, span):
         (notice(uid="x", end="20260101T000000Z"), "ends before it starts"),
         (notice(uid="x", end="20270101T000000Z"), "the limit is 92"),
         (notice("RRULE:FREQ=SECONDLY", uid="x"), "more than 24 times a day"),
+        (notice("RRULE:FREQ=DAILY;INTERVAL=0", uid="x"), "RRULE cannot be read"),
+        (notice("RRULE:FREQ=HOURLY;BYMONTH=2;BYMONTHDAY=30", uid="x"), "never comes"),
         (notice(uid="x", circuits="IC-9"), "no node has 'IC-9'"),
     ],
 )

@@ -1,11 +1,13 @@
 import json
 
 import msgspec
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.inputs.samples import NOW, calendar, cap, collection, entry, feature, info, notice
 from truckroll.events import Event
+from truckroll.inputs.parsed import MAX_RECORDS
 from truckroll.inputs.sources import SourceSettings, Translator
 from truckroll.topology import Node, Topology
 
@@ -31,3 +33,17 @@ def test_a_damaged_message_of_any_format_gives_only_storable_events(message, dat
     assert translator.translate(message).events
     events = translator.translate(damaged).events
     assert msgspec.json.decode(msgspec.json.encode(events), type=list[Event]) == events
+
+
+@pytest.mark.parametrize(
+    "payload",
+    [
+        MESSAGES[0] + b"\nx" * MAX_RECORDS,
+        b'{"metrics": [%b0]}' % (b"0," * MAX_RECORDS),
+        b'{"features": [%b0]}' % (b"0," * MAX_RECORDS),
+    ],
+    ids=["lines", "metrics", "alerts"],
+)
+def test_a_message_with_too_many_records_is_refused_whole(translator, payload):
+    [problem] = translator.translate(payload).problems
+    assert "the limit" in problem.message

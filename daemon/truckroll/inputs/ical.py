@@ -9,6 +9,7 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import icalendar
 import recurring_ical_events
+from dateutil.rrule import rrulestr  # type: ignore[import-untyped, unused-ignore]
 
 from truckroll.events import utc
 from truckroll.inputs.directory import Directory, circuit, named
@@ -44,9 +45,8 @@ def read(data: bytes, directory: Directory, zone: tzinfo, since: float, until: f
 
 
 def _calendars(data: bytes) -> list[Entry]:
-    if data[:15].upper() != b"BEGIN:VCALENDAR":
-        data = _attachments(data)
     try:
+        data = data if data[:15].upper() == b"BEGIN:VCALENDAR" else _attachments(data)
         calendars = icalendar.Calendar.from_ical(_mended(data), multiple=True)
     except Exception as error:  # as above
         raise Unreadable(f"it is not valid iCalendar: {str(error)[:200]}") from None
@@ -65,7 +65,7 @@ def _attachments(mail: bytes) -> bytes:
     bodies = (part.get_payload(decode=True) for part in message_from_bytes(mail).walk())
     if calendars := [body.strip() for body in bodies if isinstance(body, bytes) and b"BEGIN:VCALENDAR" in body[:32]]:
         return b"\r\n".join(calendars)
-    raise Unreadable("it is neither a calendar nor an e-mail with one attached")
+    raise ValueError("it does not start with BEGIN:VCALENDAR, and is no e-mail with a calendar attached")
 
 
 def _all(entry: Entry, name: str) -> list[Any]:
@@ -136,12 +136,7 @@ class _Reader:
     def _expand(self, entries: list[Entry], since: float, until: float) -> list[Entry]:
         start = self._seconds(entries[0], "DTSTART")
         for rule in _all(entries[0], "RRULE"):
-            if not isinstance(rule, icalendar.vRecur):
-                raise ValueError("its RRULE cannot be read")
-            hours = 24 if "HOURLY" in rule.get("FREQ", ()) else len(rule.get("BYHOUR", [0]))
-            a_day = hours * len(rule.get("BYMINUTE", [0])) * len(rule.get("BYSECOND", [0]))
-            if a_day > 24 or {"SECONDLY", "MINUTELY"} & set(rule.get("FREQ", ())):
-                raise ValueError("it repeats more than 24 times a day, which is the limit")
+            _check_rule(rule, self._aware(_all(entries[0], "DTSTART")[0].dt).replace(tzinfo=None))
         calendar = icalendar.Calendar()
         if self._own_zone:
             calendar.add("X-WR-TIMEZONE", self._own_zone)
@@ -228,6 +223,28 @@ class _Reader:
         if (key := (_text(entry, "UID"), what)) not in self._reported:
             self._reported.add(key)
             self._document.left_out.append(what)
+
+
+def _check_rule(rule: object, start: datetime) -> None:
+    """Refuses a rule whose expansion would run for minutes, or for ever."""
+    if not isinstance(rule, icalendar.vRecur) or rule.get("INTERVAL", [1])[0] < 1:
+        raise ValueError("its RRULE cannot be read")
+    hours = 24 if "HOURLY" in rule.get("FREQ", ()) else len(rule.get("BYHOUR", [0]))
+    a_day = hours * len(rule.get("BYMINUTE", [0])) * len(rule.get("BYSECOND", [0]))
+    if a_day > 24 or {"SECONDLY", "MINUTELY"} & set(rule.get("FREQ", ())):
+        raise ValueError("it repeats more than 24 times a day, which is the limit")
+    if start.year < 1990:
+        raise ValueError("the series starts before 1990")
+    # The search for a day that never comes, like 30 February, ends only in the year 9999. So try from just before it.
+    trial = start.replace(year=next(year for year in range(9970, 0, -1) if _shape(year) == _shape(start.year)))
+    pattern: Any = icalendar.vRecur({part: value for part, value in rule.items() if part not in ("UNTIL", "COUNT")})
+    if next(iter(rrulestr(pattern.to_ical().decode(), dtstart=trial)), None) is None:
+        raise ValueError("its RRULE names a day that never comes")
+
+
+def _shape(year: int) -> tuple[int, int]:
+    """Years of the same shape have the same calendar."""
+    return date(year, 1, 1).weekday(), date(year, 12, 31).weekday()
 
 
 def _newest(versions: list[Version]) -> Version:

@@ -8,6 +8,8 @@ from truckroll.events import Event
 
 Reason = Literal["malformed", "invalid", "too_large", "too_deep", "unmatched", "unmeasured"]
 
+MAX_RECORDS = 200_000  # lines, metrics or alerts in one message of an outside format
+
 
 class Problem(Struct, frozen=True, gc=False):
     """Something that gave no event. It never quotes a caller."""

@@ -38,6 +38,7 @@ _plain_array = msgspec.json.Decoder(list[dict[str, Any]]).decode
 _first_value = json.JSONDecoder(strict=False).raw_decode  # unlike msgspec, it says where a value ends
 
 _BETWEEN_VALUES = re.compile(r"[ \t\r,\[\]\ufeff\xa0\x1a\x1e]*")
+_EMPTY_LINES = re.compile(rf"(?:{_BETWEEN_VALUES.pattern}+\n)*+")
 _END_OF_BROKEN_LINE = re.compile(r"(?=\n)|,[ \t]*(?=\{)|\}(?=[ \t]*\{)")
 _END_OF_BROKEN_BLOCK = re.compile(r"(?=\n[ \t]*\{)|\},[ \t]*(?=\{)")
 _BLOCK = re.compile(r"\{[ \t\r]*\n(?=\s*[\"'\w])")
@@ -145,7 +146,7 @@ class _Walk:
                 item = f", item {self.item}" if self.item > 1 or "[" in gap else ""
                 parsed.problems.append(Problem(bad.reason, f"line {self.line}{item}", bad.cause))
                 end = start + bad.length if bad.length else _end_of_broken(text, start)
-        end += text.startswith("\n", end)
+        end = _EMPTY_LINES.match(text, end).end()  # type: ignore[union-attr]  # as above
         if lines := text.count("\n", start, end):
             self.line += lines
             self.item = 0

@@ -1,9 +1,13 @@
 """Turns a message in any of the formats into events."""
 
 import time
+import traceback
 from collections.abc import Callable, Iterable
+from math import inf
 from pathlib import Path
 from zoneinfo import ZoneInfo
+
+import structlog
 
 from truckroll.events import Call
 from truckroll.inputs.calls.records import read_queue_log
@@ -12,7 +16,7 @@ from truckroll.inputs.directory import Directory
 from truckroll.inputs.formats import Format, sniff, trimmed
 from truckroll.inputs.ledger import Document, Ledger
 from truckroll.inputs.options import SourceSettings
-from truckroll.inputs.parsed import Parsed, Problem, Unreadable
+from truckroll.inputs.parsed import MAX_RECORDS, Parsed, Problem, Unreadable
 from truckroll.inputs.payload import decode, salvage
 from truckroll.inputs.ping import fping, telegraf
 from truckroll.inputs.ping.matching import PingMatcher
@@ -25,6 +29,8 @@ __all__ = ["SourceSettings", "Translator"]
 DAY = 86_400
 WINDOW_FORMATS = (Format.CAP, Format.NWS, Format.CALENDAR)
 LINE_FORMATS = (Format.TELEGRAF_LINES, Format.FPING, Format.QUEUE_LOG)
+
+log = structlog.get_logger()
 
 
 class Translator:
@@ -71,8 +77,8 @@ class Translator:
             return self.pings.match(fping.read(lines))
         return self.pings.match(telegraf.read_lines(lines, self.settings.ping.count, first_line))
 
-    def read_telegraf_json(self, data: bytes) -> Parsed:
-        return self.pings.match(telegraf.read_json(trimmed(data), self.settings.ping.count), "metric")
+    def read_telegraf_json(self, data: bytes, limit: float = inf) -> Parsed:
+        return self.pings.match(telegraf.read_json(trimmed(data), self.settings.ping.count, limit), "metric")
 
     def read_document(self, data: bytes, since: float, until: float) -> Document:
         """Reads one of the WINDOW_FORMATS, with series from `since` to `until`. Raises Unreadable."""
@@ -87,19 +93,25 @@ class Translator:
         return alerts.interpret(messages, self.directory, self.settings.weather)
 
     def _foreign(self, payload: bytes) -> Parsed:
-        kind = sniff(payload)
-        if kind in LINE_FORMATS:
-            return self.read_lines(kind, trimmed(payload).splitlines())
-        if kind is Format.TELEGRAF_JSON:
-            return self.read_telegraf_json(payload)
-        return self._windows(payload) if kind in WINDOW_FORMATS else salvage(payload)
+        try:
+            kind = sniff(payload)
+            if kind in LINE_FORMATS or kind is Format.TELEGRAF_JSON:
+                return self._records(kind, payload)
+            return self._windows(payload) if kind in WINDOW_FORMATS else salvage(payload)
+        except Unreadable as error:
+            return Parsed([], [Problem("malformed", "message", str(error))])
+        except Exception as error:  # the broker would deliver it again at each start
+            log.error("a parser failed", error=type(error).__name__, at=traceback.format_tb(error.__traceback__)[-1])
+            return Parsed([], [Problem("malformed", "message", f"it could not be read ({type(error).__name__})")])
+
+    def _records(self, kind: Format, payload: bytes) -> Parsed:
+        if len(lines := trimmed(payload).splitlines()) > MAX_RECORDS:
+            raise Unreadable(f"it has more than {MAX_RECORDS:,} lines, which is the limit")
+        return self.read_lines(kind, lines) if kind in LINE_FORMATS else self.read_telegraf_json(payload, MAX_RECORDS)
 
     def _windows(self, payload: bytes) -> Parsed:
         now, ledger = self._now(), self._pushed.state
-        try:
-            document = self.read_document(payload, now - DAY, now + 366 * DAY)
-        except Unreadable as error:
-            return Parsed([], [Problem("malformed", "message", str(error))])
+        document = self.read_document(payload, now - DAY, now + 366 * DAY)
         ledger.forget_old(now)
         windows = ledger.enter(document.bulletins, self.directory, now)
         self._pushed.save()

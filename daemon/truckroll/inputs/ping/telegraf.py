@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 from line_protocol_parser import LineFormatError, parse_line
 
-from truckroll.inputs.parsed import Problem, shown
+from truckroll.inputs.parsed import Problem, Unreadable, shown
 from truckroll.inputs.ping.matching import Reading
 from truckroll.inputs.times import read_time, unix_seconds
 
@@ -46,8 +46,8 @@ def read_lines(lines: Iterable[bytes], count: int, first_line: int = 1) -> Itera
                 yield _reading(number, point["measurement"], point["tags"], point["fields"], point["time"], count)
 
 
-def read_json(data: bytes, count: int) -> Iterator[Reading | Problem]:
-    """A metric or a batch of them, or one of either on each line."""
+def read_json(data: bytes, count: int, limit: float) -> Iterator[Reading | Problem]:
+    """A metric or a batch of them, or one of either on each line. Raises Unreadable past the `limit`."""
     try:
         metrics = _metrics_in(data)
     except _REFUSED:
@@ -57,6 +57,8 @@ def read_json(data: bytes, count: int) -> Iterator[Reading | Problem]:
                 metrics += _metrics_in(line)
             except _REFUSED:
                 metrics.append(line)
+    if len(metrics) > limit:
+        raise Unreadable(f"it has more than {limit:,} metrics, which is the limit")
     for number, raw in enumerate(metrics, 1):
         try:
             metric = _metric(raw)

@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 from msgspec import Raw, Struct, field
 
-from truckroll.inputs.parsed import Problem, Unreadable
+from truckroll.inputs.parsed import MAX_RECORDS, Problem, Unreadable
 from truckroll.inputs.weather.alerts import Info, Message, references_in
 
 _REFUSED = (msgspec.DecodeError, RecursionError, UnicodeError)
@@ -61,6 +61,8 @@ def read(data: bytes) -> list[Message | Problem]:
         features = [b'{"properties":%b}' % bytes(properties) for properties in collection.graph]
     if features is None:
         raise Unreadable("it is not a GeoJSON feed of alerts: it has no `features`")
+    if len(features) > MAX_RECORDS:
+        raise Unreadable(f"it has more than {MAX_RECORDS:,} alerts, which is the limit")
     messages: list[Message | Problem] = []
     for number, feature in enumerate(features, 1):
         try:
