@@ -33,7 +33,7 @@ services:
     secrets: [mqtt-password, mqtt-events-password]
     volumes:
       - ./mosquitto:/etc/mosquitto-compose:ro
-      - ../mosquitto:/etc/mosquitto-truckroll:ro
+      - ../../config/mosquitto.conf:/etc/mosquitto-shipped.conf:ro
       - mosquitto:/mosquitto/data
 
   prometheus:

@@ -5,6 +5,7 @@ from itertools import pairwise
 
 import pytest
 from aiohttp import web
+from msgspec.structs import replace
 from structlog.testing import capture_logs
 
 from tests.outputs.support import dispatch, notice, resolved, staffing, until, updated
@@ -188,6 +189,7 @@ async def test_filters_by_kind_and_region(listen, start):
     daemon = start(webhooks=[{"url": trucks.url, "kinds": ["dispatch"]}, {"url": south.url, "regions": ["south"]}])
     backbone, loose = dispatch("core", regions=("north", "south")), dispatch("loose", regions=())
     daemon.commit(A, backbone, loose, staffing(9), notice(None), notice("a", regions=("north",)))
+    daemon.commit(replace(notice("many", regions=("north",)), node=None))
     await daemon.settle()
     assert [name for name, _ in trucks.story] == ["d-a", "d-core", "d-loose"]
     assert [name for name, _ in south.story] == ["d-core", "s", "n-None"]

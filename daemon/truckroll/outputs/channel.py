@@ -39,7 +39,7 @@ class Channel(ABC):
     def wants(self, decision: Decision) -> bool:
         if self.kinds is not None and decision.kind not in self.kinds:
             return False
-        if self.regions is None or isinstance(decision, Staffing) or decision.node is None:
+        if self.regions is None or isinstance(decision, Staffing) or not (decision.node or decision.regions):
             return True
         return any(region in self.regions for region in decision.regions)
 
