@@ -322,6 +322,9 @@ def _dotted(place: Place) -> str:
 
 
 def _cause(problem: Mapping[str, Any]) -> str:
+    if problem["type"] == "tuple_type":
+        tables = _fields(_annotation_at(problem["loc"]))
+        return f"write each as [[{_dotted(problem['loc'])}]], in double brackets" if tables else "write a list, in [ ]"
     if problem["type"] != "extra_forbidden":
         return str(problem["msg"]).removeprefix("Value error, ")
     *table, key = problem["loc"]

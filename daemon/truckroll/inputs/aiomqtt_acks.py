@@ -76,10 +76,16 @@ class BatchClient(aiomqtt.Client):
         super().__init__(hostname, port, **options)
         self._splitter = PacketSplitter(options["protocol"] == aiomqtt.ProtocolVersion.V5, max_payload)
         self._arrived = asyncio.Event()
+        self._answered = False
         self._disconnected.add_done_callback(self._on_lost)
         self._paho: Any = self._client
         self._recv, self._paho._sock_recv = self._paho._sock_recv, self._recv_other_packets
         self._paho_read, self._paho.loop_read = self._paho.loop_read, self._read
+
+    @property
+    def unanswered(self) -> bool:
+        """The broker took the connection, and has sent nothing."""
+        return self._misc_task is not None and not self._answered
 
     async def receive(self) -> tuple[list[Message], bytes]:
         """All that has arrived, and the receipt to pass to `acknowledge`. The socket is read only meanwhile."""
@@ -124,6 +130,7 @@ class BatchClient(aiomqtt.Client):
             if not (chunk := self._recv(_READ_BYTES)):
                 return b""
             self._splitter.feed(chunk)
+            self._answered = True
             read += len(chunk)
         if not others:
             raise BlockingIOError

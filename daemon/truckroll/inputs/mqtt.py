@@ -8,6 +8,7 @@ from urllib.parse import unquote, urlsplit
 
 import aiomqtt
 import structlog
+from aiomqtt import ProtocolVersion
 from aiomqtt.exceptions import MqttConnectError
 from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
@@ -21,6 +22,7 @@ log = structlog.get_logger()
 
 TOO_LARGE = Problem("too_large", "message", f"it has more than {MAX_MESSAGE_BYTES:,} bytes, which is the limit")
 
+ANSWER_SECONDS = 5
 _WINDOW = 5000  # messages that the broker may send ahead of our acknowledgements
 _LINGER_SECONDS = 0.02
 _LONGEST_RETRY_SECONDS = 5
@@ -52,7 +54,7 @@ class MqttLink:
     ) -> None:
         assert settings.address
         self.settings, self._commit, self._on_connect = settings, commit, on_connect
-        self._version = aiomqtt.ProtocolVersion.V311 if embedded else aiomqtt.ProtocolVersion.V5
+        self._versions = [ProtocolVersion.V311] if embedded else [ProtocolVersion.V5, ProtocolVersion.V311]
         self._client: BatchClient | None = None
         self._connected = asyncio.Event()
         self.address = settings.address
@@ -65,10 +67,6 @@ class MqttLink:
             try:
                 await self._session()
             except aiomqtt.MqttError as error:
-                refused = isinstance(error, MqttConnectError) and error.rc == _UNSUPPORTED_VERSION
-                if refused and self._version == aiomqtt.ProtocolVersion.V5:
-                    self._version = aiomqtt.ProtocolVersion.V311
-                    continue
                 if self.error != str(error):
                     log.warning("no broker; trying again", broker=str(self.address), cause=str(error))
                 delay = 0.1 if self.error is None else min(2 * delay, _LONGEST_RETRY_SECONDS)
@@ -80,7 +78,7 @@ class MqttLink:
         while self._client is None:
             await self._connected.wait()
         try:
-            await self._client.publish(topic, payload, qos=1)
+            await self._client.publish(topic, payload, qos=1, timeout=3 * ANSWER_SECONDS)
         except aiomqtt.MqttError as error:
             raise ConnectionError(str(error)) from None
 
@@ -90,12 +88,18 @@ class MqttLink:
             async with client, asyncio.TaskGroup() as tasks:
                 self._client = client
                 self._connected.set()
+                self._versions.sort(key=lambda version: -version)  # the next connection tries the better one again
                 self._on_connect()
                 # Together, because the answer to the subscription waits behind whatever the broker had queued.
                 tasks.create_task(self._subscribe(client))
                 await self._receive(client)
         except ExceptionGroup as errors:
             raise errors.exceptions[0] from None
+        except aiomqtt.MqttError as error:
+            # A broker that knows only 3.1.1 should say so, but some hang up or never answer. So try each in turn.
+            if client.unanswered or (isinstance(error, MqttConnectError) and error.rc == _UNSUPPORTED_VERSION):
+                self._versions.reverse()
+            raise
         finally:
             self._connected.clear()
             self._client = None
@@ -127,7 +131,7 @@ class MqttLink:
 
     def _new_client(self) -> BatchClient:
         session: dict[str, Any] = {"clean_session": False}
-        if self._version == aiomqtt.ProtocolVersion.V5:
+        if self._versions[0] == ProtocolVersion.V5:
             properties = Properties(PacketTypes.CONNECT)  # type: ignore[no-untyped-call]
             properties.SessionExpiryInterval = round(self.settings.session_days * 86_400)
             properties.ReceiveMaximum = _WINDOW
@@ -136,5 +140,7 @@ class MqttLink:
             options = client_options(self.settings)  # for each connection, since certificates are renewed
         except ValueError as error:
             raise aiomqtt.MqttError(str(error)) from None
-        identity: dict[str, Any] = {"identifier": self.settings.client_id, "protocol": self._version, "keepalive": 30}
-        return BatchClient(max_payload=MAX_MESSAGE_BYTES, **options, **identity, **session)
+        identity: dict[str, Any] = {"identifier": self.settings.client_id, "protocol": self._versions[0]}
+        return BatchClient(
+            max_payload=MAX_MESSAGE_BYTES, keepalive=30, timeout=ANSWER_SECONDS, **options, **identity, **session
+        )

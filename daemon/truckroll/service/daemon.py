@@ -2,7 +2,6 @@
 
 import asyncio
 import sqlite3
-import time
 from collections import Counter
 from collections.abc import Callable, Coroutine
 from contextlib import AsyncExitStack, closing, suppress
@@ -20,6 +19,7 @@ from truckroll.inputs.mqtt import MqttLink
 from truckroll.inputs.parsed import Parsed
 from truckroll.outputs.channels import open_channels
 from truckroll.outputs.outbox import Outbox
+from truckroll.service import upkeep
 from truckroll.service.clock import Clock
 from truckroll.service.intake import Intake
 from truckroll.service.ledger import Ledger, Running, recover
@@ -33,10 +33,6 @@ from truckroll.web.app import serve_http
 from truckroll_models.fleet import Model
 
 log = structlog.get_logger()
-
-_BEAT_SECONDS = 0.1
-_BROKER_GRACE_SECONDS = 120
-_FALSE_FUTURE_SECONDS = 3600
 
 
 class Service:
@@ -149,9 +145,9 @@ class Service:
             self._start_feeds()
             self.spawn("intake", self.intake.run())
             self.spawn("outbox", self.outbox.run())
-            self.spawn("clock", self._keep_time())
-            self.spawn("upkeep", self._keep_house())
-            self.spawn("training", self._keep_learning())
+            self.spawn("clock", upkeep.keep_time(self))
+            self.spawn("upkeep", upkeep.keep_house(self))
+            self.spawn("training", upkeep.keep_learning(self))
             stack.push_async_callback(self._stop)
             self._stack = stack.pop_all()
         self.running = True
@@ -183,7 +179,7 @@ class Service:
         self.ledger = Ledger(self.store, self.outbox, running)
         clock = self.clock if self.settings.clock == "wall" else None
         self.clock.not_before(self.engine.now if clock else None)
-        self.intake = Intake(self.ledger, clock, key, self._announce)
+        self.intake = Intake(self.ledger, clock, key, self.announce)
         self.retraining = Retraining(self.store, self.ledger, self.clock)
         if fresh:
             self.ledger.snapshot()
@@ -201,6 +197,12 @@ class Service:
         with self.ledger.writing():
             self.outbox.configure(open_channels(setup.settings, setup.topology, self._publish_decision))
 
+    def follow_chosen_model(self) -> None:
+        """A training, or `truckroll models` in another process, may have chosen another."""
+        if (chosen := self.store.models.chosen()) and chosen.version != self._model_version:
+            self._reconfigure()
+            log.info("the model has changed", version=chosen.version, source=chosen.source)
+
     def _reconfigure(self) -> None:
         chosen, engine = self.store.models.chosen(), self.engine
         assert chosen is not None
@@ -210,7 +212,7 @@ class Service:
         except ValueError as error:
             raise DamagedState(self.store.folder, f"model {chosen.version}: {error}") from None
         if (topology.nodes, policy, model.to_json()) != (engine.topology.nodes, engine.policy, engine.model.to_json()):
-            self._announce(self.ledger.reconfigure(topology, policy, model))
+            self.announce(self.ledger.reconfigure(topology, policy, model))
         self._model_version = chosen.version
 
     def _with_fixed_parts(self, new: Settings) -> Settings:
@@ -251,7 +253,8 @@ class Service:
     async def _publish_decision(self, kind: str, payload: bytes) -> None:
         await self.publish(f"{self.settings.mqtt.decisions_topic}/{kind}", payload)
 
-    def _announce(self, decisions: list[Decision]) -> None:
+    def announce(self, decisions: list[Decision]) -> None:
+        """Follows each commit."""
         for decision in decisions:
             self.decisions_made[decision.kind, decision.status] += 1
             write = log.debug if decision.status == "updated" else log.info
@@ -264,53 +267,6 @@ class Service:
             self._step = self.engine.next_step
             for step_observer in self.step_observers:
                 step_observer()
-
-    async def _keep_time(self) -> None:
-        held, subscribed_at = True, time.monotonic()
-        while True:
-            with suppress(Unavailable):
-                self.intake.tick(broker_away=self.link.error is not None)
-                if held and not self.intake.holding:
-                    with self.ledger.writing():
-                        log.debug("caught up")
-                held = self.intake.holding
-                subscribed_at = subscribed_at if self.link.error else time.monotonic()
-                self._report_broker(away=time.monotonic() - subscribed_at > _BROKER_GRACE_SECONDS)
-                if self.ledger.snapshot_due:
-                    self.ledger.snapshot()
-            await asyncio.sleep(_BEAT_SECONDS)
-
-    def _report_broker(self, away: bool) -> None:
-        """No tick announces the silence while the broker is away, so this does."""
-        noted = self.store.note("broker") is not None
-        if self.settings.clock == "wall" and self.engine.now and (away != noted) and (away or not self.link.error):
-            self.intake.report_feed("mqtt", "the broker cannot be reached" if away else None)
-            with self.ledger.writing():
-                self.store.set_note("broker", "away" if away else None)
-
-    async def _keep_house(self) -> None:
-        while True:
-            await asyncio.sleep(1)
-            self.ledger.retry()
-            with suppress(Unavailable):
-                if (chosen := self.store.models.chosen()) and chosen.version != self._model_version:
-                    self._reconfigure()
-                    log.info("the model has changed", version=chosen.version, source=chosen.source)
-                reached, now, keep = self.engine.now or 0, self.clock.now(), self.settings.retention
-                if self.settings.clock == "wall" and reached > now + _FALSE_FUTURE_SECONDS:
-                    log.error("the engine is ahead of the true time, and begins again", seconds=round(reached - now))
-                    self._announce(self.ledger.begin_again(self.setup.topology, now))
-                    continue
-                with self.ledger.writing():
-                    self.store.journal.prune(reached - keep.journal_hours * 3600, reached - keep.history_days * 86_400)
-                    self.store.decisions.prune(reached - keep.decision_days * 86_400)
-                    self.store.models.prune(keep.models)
-
-    async def _keep_learning(self) -> None:
-        while True:
-            await asyncio.sleep(1)
-            if self.retraining.due(self.settings.training) and not self.intake.holding:
-                await self.retraining.train(self.settings.training, self._model_version)
 
     def _on_task_end(self, task: asyncio.Task[None]) -> None:
         if not task.cancelled() and (error := task.exception()) and self._failure is None:

@@ -27,6 +27,7 @@ log = structlog.get_logger()
 
 _RETRY_SECONDS = 0.05
 _FEEDS_KEPT = 100
+_LIVE_SECONDS = 60
 
 Rejected = list[tuple[Event, str]]
 
@@ -41,7 +42,7 @@ class Intake:
         self._pace = Pace(time.monotonic())
         self._waiting: list[tuple[list[Event], asyncio.Future[Counter[str]]]] = []
         self._arrived = asyncio.Event()
-        self._hearing = False
+        self._hearing = False  # the batch in hand has events that are not live
         self.refusals = Refusals()
         self.feeds: dict[str, str | None] = {}  # each feed's error, as last reported since the start
         self.commit_seconds = Histogram(
@@ -137,10 +138,13 @@ class Intake:
             return []
         began, received = time.perf_counter(), None
         if self._clock is not None:
-            if self._clock.jump and events[-1].time is not None:
-                self._clock.witness(seconds(events[-1].time))
-            received = (self._ledger.engine.now if backdate else None) or self._clock.now()
-        self._hearing = True
+            # A sample of the times will do, and spares a loop over the batch.
+            times = [seconds(event.time) for event in events[:: len(events) // 8 + 1] if event.time is not None]
+            if self._clock.jump and times:
+                self._clock.witness(times[-1])
+            now = self._clock.now()
+            received = (self._ledger.engine.now if backdate else None) or now
+            self._hearing = min(times, default=now) < now - _LIVE_SECONDS
         try:
             recorded = self._ledger.record(Entry(events, received))
         finally:

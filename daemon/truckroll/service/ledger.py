@@ -86,6 +86,7 @@ class Ledger:
     def __init__(self, store: Store, outbox: Outbox, running: Running) -> None:
         self._store, self._outbox, self._running = store, outbox, running
         self._snapshot_at, self._snapshot_cost = time.monotonic(), 0.0
+        self._held = False
         self._crashes: list[float] = []
         self.hold: Callable[[], bool] = lambda: False  # asked once the engine has moved
         self.error: str | None = None  # why the store cannot be written
@@ -143,10 +144,16 @@ class Ledger:
 
     @contextmanager
     def writing(self) -> Iterator[None]:
-        """A transaction that leaves the engine alone. It also releases decisions that need be held no longer."""
+        """A transaction that leaves the engine alone."""
         self._insist_on_room()
         with self._commit([], engine_moved=False):
             yield
+
+    def release(self) -> None:
+        """Sends the decisions that were held and are still open, if the hold has ended since the last commit."""
+        if self._held and not self.hold():
+            with self.writing():
+                pass  # every commit does it
 
     def retry(self) -> None:
         if self.error and self._store.can_write():
@@ -170,7 +177,9 @@ class Ledger:
             with self._store.transaction():
                 yield
                 self._store.decisions.add(decisions)
-                self._outbox.add(decisions, hold=self.hold())
+                held = self.hold()
+                self._outbox.add(decisions, hold=held)
+            self._held = held
         except sqlite3.OperationalError as error:
             self.error = f"cannot write to {self._store.folder}: {error}"
             log.error("events are not acknowledged until the store can be written", cause=self.error)

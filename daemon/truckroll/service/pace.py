@@ -3,7 +3,7 @@
 import math
 
 LULL = 1.0  # a broker with a queue never pauses this long
-QUIET = 5.0  # this long without an event, and the backlog is over
+QUIET = 5.0  # this long without an event from the past, and the backlog is over
 PATIENCE = 60.0  # events that get the engine nowhere for this long hold nothing back any more
 SETTLE = 2.0  # the end of a backlog is too close to the present to be told from live events
 LEAP_WAIT = 600.0  # time for a machine that booted on the wrong day to set its clock
@@ -29,7 +29,7 @@ class Pace:
         self._broker_heard = moment
 
     def observe(self, moment: float, now: float, engine_time: float | None, step: float, *, heard: bool) -> None:
-        """Call before and after the engine moves. `heard` says that events moved it, or tried to."""
+        """Call before and after the engine moves. `heard` says that events from the past have just been fed to it."""
         self._slack = step + 120
         self._lag = math.inf if engine_time is None else now - engine_time
         if heard:
@@ -59,7 +59,7 @@ class Pace:
         return moment - self._behind_at < SETTLE
 
     def may_tick(self, moment: float) -> bool:
-        """While events move the engine, a tick could only make those still queued late."""
+        """While a backlog moves the engine, a tick could only make those still queued late."""
         if self._engine_time is None or (self._lag > _DAY and moment - self._started < LEAP_WAIT):
             return False
         return moment - self._heard >= QUIET or moment - self._moved >= PATIENCE

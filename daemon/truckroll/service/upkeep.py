@@ -1,0 +1,77 @@
+"""What the daemon does by the clock. Each chore is skipped while the disk is full, and comes round again."""
+
+import asyncio
+import time
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+import structlog
+
+from truckroll.store import Unavailable
+
+if TYPE_CHECKING:
+    from truckroll.service.daemon import Service
+
+log = structlog.get_logger()
+
+BROKER_GRACE_SECONDS = 120
+_BEAT_SECONDS = 0.1
+_FALSE_FUTURE_SECONDS = 3600
+_DAY = 86_400
+
+
+async def keep_time(service: "Service") -> None:
+    """Ticks, the release of held decisions, and snapshots."""
+    intake, ledger = service.intake, service.ledger
+    subscribed_at = time.monotonic()
+    while True:
+        away = service.link.error is not None
+        subscribed_at = subscribed_at if away else time.monotonic()
+        with suppress(Unavailable):
+            intake.tick(broker_away=away)
+            if not away or time.monotonic() - subscribed_at > BROKER_GRACE_SECONDS:
+                _report_broker(service, away)
+            ledger.release()
+            if ledger.snapshot_due:
+                ledger.snapshot()
+        await asyncio.sleep(_BEAT_SECONDS)
+
+
+def _report_broker(service: "Service", away: bool) -> None:
+    """No tick can announce the silence while the broker is away, so this does."""
+    if service.settings.clock == "wall" and service.engine.now and away != bool(service.store.note("broker")):
+        service.intake.report_feed("mqtt", "the broker cannot be reached" if away else None)
+        with service.ledger.writing():
+            service.store.set_note("broker", "away" if away else None)
+
+
+async def keep_house(service: "Service") -> None:
+    while True:
+        await asyncio.sleep(1)
+        service.ledger.retry()
+        with suppress(Unavailable):
+            service.follow_chosen_model()
+            _return_from_the_future(service)
+            _prune(service)
+
+
+def _return_from_the_future(service: "Service") -> None:
+    now = service.clock.now()
+    if service.settings.clock == "wall" and (ahead := (service.engine.now or 0) - now) > _FALSE_FUTURE_SECONDS:
+        log.error("the engine is ahead of the true time, and begins again", seconds=round(ahead))
+        service.announce(service.ledger.begin_again(service.setup.topology, now))
+
+
+def _prune(service: "Service") -> None:
+    store, keep, reached = service.store, service.settings.retention, service.engine.now or 0
+    with service.ledger.writing():
+        store.journal.prune(reached - keep.journal_hours * 3600, reached - keep.history_days * _DAY)
+        store.decisions.prune(reached - keep.decision_days * _DAY)
+        store.models.prune(keep.models)
+
+
+async def keep_learning(service: "Service") -> None:
+    while True:
+        await asyncio.sleep(1)
+        if service.retraining.due(service.settings.training) and not service.intake.holding:
+            await service.retraining.train(service.settings.training, service.model.version)

@@ -1,0 +1,42 @@
+from contextlib import AsyncExitStack, ExitStack
+
+import pytest
+
+from tests.service.embedded import Embedded
+from tests.service.rig import Daemon, Hook, Mosquitto
+
+
+@pytest.fixture
+def stack():
+    with ExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture
+def mosquitto(program, tmp_path, stack):
+    return stack.enter_context(Mosquitto(program("mosquitto"), tmp_path)).start()
+
+
+@pytest.fixture
+def hook(stack):
+    return stack.enter_context(Hook())
+
+
+@pytest.fixture
+def daemon(tmp_path, stack):
+    """Sets up the real process, without starting it."""
+    return lambda *arguments, **options: stack.enter_context(Daemon(tmp_path, *arguments, **options))
+
+
+@pytest.fixture
+def brisk(monkeypatch):
+    """Shortens the waits that tell a backlog from live events."""
+    for name, seconds in {"QUIET": 0.3, "SETTLE": 0.3, "LULL": 0.2}.items():
+        monkeypatch.setattr(f"truckroll.service.pace.{name}", seconds)
+
+
+@pytest.fixture
+async def embedded(tmp_path):
+    """Starts the service in this process, which is quicker and takes a clock."""
+    async with AsyncExitStack() as stack:
+        yield lambda **options: stack.enter_async_context(Embedded(tmp_path, **options))

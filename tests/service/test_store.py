@@ -1,0 +1,184 @@
+import asyncio
+import shutil
+import sqlite3
+from contextlib import closing
+from random import Random
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.service.embedded import Time, eventually
+from tests.service.kills import stormy_history
+from tests.service.rig import CONFIG, START, lines, outage, pings
+from truckroll.engine import Engine
+from truckroll.engine.policy import Policy
+from truckroll.errors import Failure
+from truckroll.events import Call, Ping
+from truckroll.inputs.payload import decode
+from truckroll.inputs.tables import read_nodes
+from truckroll.outputs.outbox import Outbox
+from truckroll.service.ledger import Ledger, Running, recover
+from truckroll.store import DamagedState, Store, database
+from truckroll.store.journal import Entry
+from truckroll_models.fleet import Model
+
+
+def new_engine():
+    return Engine(read_nodes(CONFIG / "nodes.csv"), Policy(), Model())
+
+
+def execute(folder, statement):
+    with closing(sqlite3.connect(folder / "truckroll.db", isolation_level=None)) as db:
+        db.execute(statement)
+
+
+@settings(max_examples=10)
+@given(st.integers(0, 99), st.lists(st.tuples(st.integers(1, 400), st.sampled_from(["", "snapshot", "crash"]))))
+def test_batching_snapshots_and_crashes_never_change_the_decisions(tmp_path_factory, seed, plan):
+    events, folder = decode(lines(stormy_history(200, Random(seed)))).events, tmp_path_factory.mktemp("state")
+    unbroken = new_engine().feed(events)
+    with closing(Store(folder, "owner")) as store:
+        ledger, done = Ledger(store, Outbox(store.db), Running(new_engine())), 0
+        ledger.snapshot()
+        for size, then in [*plan, (len(events), "snapshot")]:
+            if batch := events[done : done + size]:
+                ledger.record(Entry(batch, None))
+            done += size
+            if then == "snapshot":
+                ledger.snapshot()
+            elif then == "crash":
+                ledger = Ledger(store, Outbox(store.db), recover(folder))
+        assert list(store.decisions) == unbroken
+        assert [event for batch in store.journal.history() for event in batch] == events
+
+
+async def test_decisions_on_the_wall_clock_equal_a_replay_of_the_journal(embedded, brisk):
+    time = Time(START + 5400)
+    running = await embedded(time=time)
+    await running.post([*outage(START), {"type": "call", "node": "harbour"}])
+    time.now += 1800
+    await eventually(lambda: running.engine.now > time.now - 60)
+    engine, replayed = new_engine(), []
+    for _, (events, received) in running.service.store.journal.entries():
+        replayed += engine.feed(events, received) if events else engine.tick(received)
+    assert replayed == running.decisions != []
+
+
+async def test_an_event_that_crashes_the_engine_costs_only_itself(embedded, monkeypatch):
+    feed = Engine.feed
+
+    def fragile(self, events, received=None):
+        decisions = feed(self, events, received)
+        assert all(event.id != "poison" for event in events)
+        return decisions
+
+    running = await embedded(clock="events")
+    monkeypatch.setattr(Engine, "feed", fragile)
+    events = outage(START)
+    answer = await running.post([*events[:99], {"type": "call", "id": "poison"}, *events[99:]])
+    assert (answer.json["ignored"], running.engine.accepted.total()) == ({"crashed": 1}, len(events))
+    assert running.decisions == new_engine().feed(decode(lines(events)).events)
+
+
+def overwrite(folder, at, junk):
+    with (folder / "truckroll.db").open("r+b") as file:
+        file.seek(at)
+        file.write(junk)
+
+
+DAMAGE = {
+    "header": lambda folder: overwrite(folder, 0, b"junk" * 100),
+    "pages": lambda folder: overwrite(folder, 4096, b"junk" * 4096),
+    "emptied": lambda folder: (folder / "truckroll.db").write_bytes(b""),
+    "cut short": lambda folder: (folder / "truckroll.db").write_bytes((folder / "truckroll.db").read_bytes()[:20_000]),
+    "snapshot": lambda folder: execute(folder, "UPDATE snapshot SET engine = substr(engine, 1, 200)"),
+    "no snapshot": lambda folder: execute(folder, "DELETE FROM snapshot"),
+    "gap": lambda folder: execute(folder, "UPDATE snapshot SET seq = -1"),
+    "model": lambda folder: execute(folder, "UPDATE models SET body = x'00', source = 'training'"),
+    "key": lambda folder: (folder / "caller.key").write_bytes(b"short"),
+}
+
+
+async def test_damaged_state_is_reported_and_left_alone(embedded, tmp_path):
+    running = await embedded(clock="events")
+    await running.post(outage(START))
+    await running.stop()
+    for name, damage in DAMAGE.items():
+        folder = shutil.copytree(tmp_path / "state", tmp_path / name)
+        damage(folder)
+        before = {file: file.read_bytes() for file in folder.iterdir() if file.name != "lock"}
+        with pytest.raises(DamagedState, match="left as it is"):
+            await embedded(state_dir=folder, clock="events")
+        assert before == {file: file.read_bytes() for file in before}, name
+
+
+def test_formats_migrate_forward_and_a_newer_one_is_refused(tmp_path, monkeypatch):
+    with closing(Store(tmp_path, "owner")) as store:
+        store.set_note("kept", "yes")
+    with monkeypatch.context() as patch:
+        patch.setattr(database, "MIGRATIONS", [*database.MIGRATIONS, "CREATE TABLE more (a); SELECT * FROM absent"])
+        with pytest.raises(Failure, match="absent"):
+            Store(tmp_path, "owner")
+        database.MIGRATIONS[-1] = "CREATE TABLE more (a)"
+        with pytest.raises(Failure, match="older format"):
+            Store(tmp_path, "reader")
+        with closing(Store(tmp_path, "owner")) as store:
+            assert (store.note("kept"), store.db.execute("SELECT * FROM more").fetchall()) == ("yes", [])
+    with pytest.raises(Failure, match="needs a newer truckroll"):
+        Store(tmp_path, "owner")
+
+
+async def test_retention_drops_what_is_old_but_nothing_that_recovery_needs(embedded):
+    retention = {"journal_hours": 1, "history_days": 1, "decision_days": 1}
+    running = await embedded(clock="events", retention=retention, step_seconds=600)
+    store = running.service.store
+    await running.post(outage(START) + pings(START + 5400, 120))
+    early = {decision.id for decision in running.decisions if decision.status == "resolved"}
+    running.service.ledger.snapshot()
+    await running.post(pings(START + 2 * 86_400, 1))
+    await running.post(pings(START + 2 * 86_400 + 7200, 1))
+    await eventually(lambda: not any(entry.events[0].time == START for _, entry in store.journal.entries()))
+    assert all(batch[0].time > START for batch in store.journal.history())
+    assert early and not early & {decision.id for decision in store.decisions}
+    assert (await asyncio.to_thread(recover, store.folder)).engine.accepted == running.engine.accepted
+
+
+async def test_history_keeps_watched_pings_and_all_else_with_their_arrival_times(embedded, monkeypatch):
+    monkeypatch.setattr("truckroll.service.ledger.watched_nodes", lambda _: frozenset({"harbour"}))
+    running = await embedded(time=Time())
+    await running.post([*pings(START, 1), *[{"type": "call", "node": "mill-lane"}] * 2])
+    running.service.ledger.snapshot()
+    [kept] = running.service.store.journal.history()
+    assert [(type(e), e.node, e.time) for e in kept] == [(Ping, "harbour", START), *[(Call, "mill-lane", START)] * 2]
+    replay = new_engine()
+    replay.feed(kept)
+    assert replay.accepted["call"] == 2
+
+
+async def test_the_outbox_outlasts_a_dead_receiver_and_a_restart(embedded, hook):
+    hook.status = 503
+    running = await embedded(clock="events", webhooks=[{"url": hook.url}])
+    await running.post(outage(START))
+    await eventually(lambda: running.service.outbox.health()[0].error)
+    assert await running.metric("truckroll_outbox_waiting", receiver="webhook-1") == len(running.decisions)
+    await running.stop()
+    hook.status = 200
+    again = await embedded(clock="events", webhooks=[{"url": hook.url}])
+    await eventually(lambda: again.service.outbox.health()[0].waiting == 0)
+    assert [(each["id"], each["status"]) for each in hook.received] == [(d.id, d.status) for d in running.decisions]
+
+
+async def test_a_reload_changes_receivers_and_topics_but_not_the_address(embedded, hook, mosquitto):
+    running = await embedded(clock="events", mqtt={"url": mosquitto.url})
+    await running.post(outage(START))
+    changes = {
+        "webhooks": [{"url": hook.url}],
+        "mqtt": {"url": mosquitto.url, "topics": ["other/#"]},
+        "http": {"listen": "127.0.0.1:1", "token": "x" * 16},
+    }
+    await running.service.reload(lambda: type(running.settings)(**dict(running.settings) | changes))
+    await running.service.wait_ready()
+    assert running.service.link.settings.topics == ("other/#",)
+    assert (await running.request("/api/decisions")).status == 200
+    assert [each["node"] for each in await eventually(hook.dispatches)] == ["harbour"]

@@ -1,0 +1,182 @@
+import asyncio
+
+import pytest
+
+from tests.service.embedded import Time, eventually
+from tests.service.rig import START, outage, pings, publish
+from truckroll.service.pace import Pace
+
+YEAR = 365 * 86_400
+
+
+class Timeline:
+    """Drives a Pace with a clock that keeps real time."""
+
+    def __init__(self):
+        self.pace, self.moment, self.engine = Pace(0), 0, None
+
+    def wait(self, seconds):
+        self.moment += seconds
+        self.pace.observe(self.moment, START + self.moment, self.engine, 60, heard=False)
+
+    def hear(self, event_time):
+        self.engine = max(self.engine or 0, event_time)
+        self.pace.observe(self.moment, START + self.moment, self.engine, 60, heard=True)
+
+    @property
+    def state(self):
+        return {name for name in ("holding", "may_tick") if getattr(self.pace, name)(self.moment)}
+
+
+def test_no_tick_comes_before_the_first_event():
+    line = Timeline()
+    line.wait(9000)
+    assert "may_tick" not in line.state
+
+
+def test_a_slow_backlog_pauses_ticks_and_holds_to_its_end():
+    line = Timeline()
+    while (line.engine or 0) < START + line.moment - 60:
+        line.wait(3)
+        line.hear((line.engine or START - 7200) + 60)
+        assert line.state == {"holding"} or line.engine >= START + line.moment - 180
+    assert line.moment > 300
+    line.wait(6)
+    assert line.state == {"may_tick"}
+
+
+def test_a_prober_with_a_slow_clock_holds_nothing_for_long():
+    line = Timeline()
+    for second in range(600):
+        line.wait(1)
+        line.hear(START + line.moment // 60 * 60 - 300)
+        assert second < 70 or "holding" not in line.state
+
+
+def test_events_that_lead_nowhere_do_not_stop_the_clock():
+    line = Timeline()
+    for _ in range(65):
+        line.wait(1)
+        line.hear(START)
+    assert line.state == {"may_tick"}
+
+
+def test_a_boot_in_the_far_future_does_not_tick_at_once():
+    line = Timeline()
+    line.engine = START - YEAR
+    line.wait(100)
+    assert "may_tick" not in line.state
+    line.wait(600)
+    assert "may_tick" in line.state
+
+
+@pytest.mark.parametrize("error", [70 * YEAR, -START, 3600, -3600, 120])
+def test_a_false_jump_is_ignored_however_long_it_lasts(error):
+    time = Time()
+    clock = time.clock()
+    time.error = error
+    for _ in range(100):
+        time.now += 60
+        clock.witness(time.now - 2)
+        assert (clock.now(), clock.jump) == (time.now, error)
+    time.error = 0
+    assert (clock.now(), clock.jump) == (time.now, 0)
+
+
+@pytest.mark.parametrize("error", [3600, -3600])
+def test_a_jump_that_events_confirm_is_believed(error):
+    time = Time()
+    clock = time.clock()
+    time.error = error
+    for believed in (False, False, True):
+        time.now += 60
+        clock.witness(time.now + error)
+        assert clock.now() == time.now + error * believed
+
+
+def test_a_boot_in_1970_counts_on_from_the_store_until_the_clock_is_set():
+    time = Time()
+    time.error = -START
+    clock = time.clock()
+    clock.not_before(START - 500)
+    time.now += 10
+    assert clock.now() == START - 490
+    time.error = 0
+    assert clock.now() == time.now
+
+
+async def test_ticks_move_the_engine_and_survive_a_restart(embedded, brisk):
+    time = Time(START + 600)
+    running = await embedded(time=time)
+    await running.post(pings(START, 11))
+    time.now += 3600
+    notices = await eventually(lambda: running.decisions)
+    assert {notice.kind for notice in notices} == {"notice"}
+    await running.stop()
+    again = await embedded(time=time)
+    assert again.engine.now == running.engine.now >= time.now - 60
+    assert again.engine.open_decisions() == running.engine.open_decisions()
+
+
+@pytest.mark.parametrize("error", [70 * YEAR, -START])
+async def test_a_jump_reaches_the_engine_neither_as_a_tick_nor_as_an_arrival(embedded, brisk, error):
+    time = Time()
+    running = await embedded(time=time)
+    await running.post(pings(START, 1))
+    time.now, time.error = START + 90, error
+    await eventually(lambda: running.engine.now > START)
+    await running.post([{"type": "call", "node": "harbour"}, *pings(START + 90, 1)])
+    assert (running.engine.accepted.total(), running.engine.now) == (17, pytest.approx(time.now, abs=60))
+    assert await running.metric("truckroll_clock_jump_seconds") == error
+
+
+async def test_stray_times_do_no_harm(embedded, hook):
+    running = await embedded(time=Time(START + 5400), webhooks=[{"url": hook.url}])
+    strays = [{"type": "call", "node": "harbour", "time": f"{year}-01-01T00:00:00Z"} for year in (2099, 1970)]
+    events = outage(START)
+    answer = await running.post(events[:40] + strays + events[40:])
+    assert (answer.json["accepted"], answer.json["rejected"]) == (len(events), 2)
+    assert len(await eventually(hook.dispatches)) == 1
+
+
+async def test_an_engine_that_was_led_into_the_future_finds_its_way_back(embedded):
+    running = await embedded(time=Time(START + YEAR + 5400))
+    await running.post(outage(START + YEAR))
+    was_open = {decision.id for decision in running.engine.open_decisions()}
+    await running.stop()
+
+    time = Time()
+    running = await embedded(time=time)
+    for _ in range(4):
+        time.now += 60
+        await running.post(pings(time.now, 1))
+    await eventually(lambda: running.engine.now is None)
+    assert was_open and was_open <= {decision.id for decision in running.decisions if decision.status == "resolved"}
+    assert (await running.post(pings(time.now + 1, 1))).json["accepted"] == 8
+    assert running.engine.accepted["ping"] == 728
+
+
+async def test_downtime_is_missing_evidence(embedded, brisk):
+    time = Time(START + 7 * 60)
+    running = await embedded(time=time)
+    await running.post(outage(START, minutes=7))
+    await running.stop()
+    time.now += 6 * 3600
+    running = await embedded(time=time)
+    await eventually(lambda: running.engine.now > time.now - 60)
+    await running.post(pings(time.now, 1))
+    assert not running.service.store.decisions.page(kind="dispatch").decisions
+
+
+async def test_a_live_post_waits_for_the_brokers_backlog(embedded, mosquitto):
+    time = Time()
+    running = await embedded(mqtt={"url": mosquitto.url}, time=time)
+    await running.post(pings(START, 1))
+    await running.stop()
+    backlog = pings(START + 60, 600)
+    await asyncio.to_thread(publish, mosquitto.port, backlog)
+    time.now += 601 * 60
+    running = await embedded(mqtt={"url": mosquitto.url}, time=time, ready=False)
+    assert (await running.post([{"type": "call", "node": "harbour"}])).json["accepted"] == 1
+    await eventually(lambda: running.engine.accepted.total() + running.engine.rejected.total() == len(backlog) + 9)
+    assert not running.engine.rejected
