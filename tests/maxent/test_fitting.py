@@ -44,6 +44,7 @@ def test_probabilities_loss_and_gradient_follow_the_definition(seed):
 
     objective = Objective(tableaux, Prior(rng.random(4), rng.normal(size=4)))
     assert_allclose(objective(weights)[1], approx_fprime(weights, lambda at: objective(at)[0]), atol=1e-3)
+    assert_allclose(objective.hessian(), approx_fprime(weights, lambda at: objective(at)[1]), atol=1e-3)
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -89,6 +90,20 @@ def test_rare_outputs_with_hidden_causes_are_fitted_tightly(scale, restarts):
     found = fit(Tableaux(["wear", "storm"], inputs), negative=True, initial=[12, 6], restarts=restarts)
     assert_allclose(np.exp(-found.weights), [wear, storm], rtol=1e-5)
     assert found.probability("wind", "cut", "wear") == pytest.approx(wear / (1 + wear + storm), rel=1e-5)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_counts_far_apart_still_pin_every_weight(seed):
+    """The data are the exact expectations under the prior's centre, so that is the optimum."""
+    rng = np.random.default_rng(seed)
+    truth, inputs = np.r_[10, rng.normal(size=11)], []
+    for n, count in enumerate(np.logspace(3, 10, 16)):
+        causes = {f"cause {c}": np.r_[1, rng.random(11) < 0.3] for c in range(2)}
+        cuts = count * sum(np.exp(-truth @ violations) for violations in causes.values())
+        inputs.append(Input(str(n), [Output("fine", count, {"fine": {}}), Output("cut", cuts, causes)]))
+    tableaux, start = Tableaux("abcdefghijkl", inputs), truth + rng.normal(size=12) / 10
+    found = fit(tableaux, negative=True, initial=start, prior=Prior(0.1, truth), restarts=0)
+    assert_allclose(found.weights, truth, atol=1e-5)
 
 
 def test_each_weight_has_its_own_prior_and_unseen_inputs_are_predicted():

@@ -100,10 +100,10 @@ def distributions(name: str, values: Any, *axes: Names) -> Floats:
         row = zip(axes[:-1], np.argwhere(peaks == 0)[0], strict=False)
         place = "".join(f" for {axis.kind} {axis.all[at]!r}" for axis, at in row)
         raise ValueError(f"{name}{place}: all weights are 0")
-    array = np.ldexp(array, -np.frexp(peaks)[1])  # exact, and then the sum cannot overflow
-    array /= array.sum(axis=-1, keepdims=True)
-    array.flags.writeable = False
-    return array
+    rows: Floats = np.ldexp(array, -np.frexp(peaks)[1])  # exact, and then the sum cannot overflow
+    rows /= rows.sum(axis=-1, keepdims=True)
+    rows.flags.writeable = False
+    return rows
 
 
 def _listed(values: Any, axes: tuple[Names, ...]) -> Any:

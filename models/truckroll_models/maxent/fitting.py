@@ -19,7 +19,8 @@ _RANDOM_WEIGHTS = 1, 10
 _ROUGH, _TIGHT = 1e-4, 1e-15  # the least relative gain of an iteration
 _FLAT = 1e-6  # the gradient at which to stop, in violations
 _PERFECT, _DIVERGED = 1e-4, 1e100
-_MAX_ITERATIONS = 10_000
+_ROUNDING = 1e-7
+_MAX_ITERATIONS, _POLISHES = 10_000, 5
 
 
 class Fit(Grammar):
@@ -81,8 +82,8 @@ def fit(
             best, best_rank, best_epoch = weights, (not solved, value), search.epoch
         if solved or objective.convex:
             break
-    if restarts and method != "gd":
-        best = climb(best, _TIGHT)
+    if method != "gd":
+        best = search.polish(climb(best, _TIGHT) if restarts else best)
     return Fit(tableaux, best, used, best_epoch)
 
 
@@ -97,7 +98,9 @@ class _Search:
     epoch: int | None = None
 
     def quasi_newton(self, start: Floats, tolerance: float) -> Floats:
-        options = {"ftol": tolerance, "maxiter": _MAX_ITERATIONS, "maxcor": 20, "maxls": 50}
+        # Counts far apart make narrow valleys, which take a long memory to follow.
+        memory = min(max(2 * len(start), 20), 100)
+        options = {"ftol": tolerance, "maxiter": _MAX_ITERATIONS, "maxcor": memory, "maxls": 50}
         return _minimize(self.objective, start, "L-BFGS-B", options, Bounds(self.floor))
 
     def conjugate_gradient(self, start: Floats, tolerance: float) -> Floats:
@@ -111,6 +114,22 @@ class _Search:
             return value, 2 * roots * gradient
 
         return _minimize(of_roots, np.sqrt(np.maximum(start, 1e-4)), "CG", options) ** 2
+
+    def polish(self, weights: Floats) -> Floats:
+        """A few Newton steps. Where counts lie far apart, line searches stall on rounding while a slope is left."""
+        value, gradient = self.objective(weights)
+        for _ in range(_POLISHES):
+            free = weights > self.floor
+            if np.abs(gradient[free]).max(initial=0) <= _FLAT:
+                break
+            moved = weights.copy()
+            moved[free] -= np.linalg.lstsq(self.objective.hessian()[np.ix_(free, free)], gradient[free])[0]
+            moved = np.maximum(moved, self.floor)
+            new_value, gradient = self.objective(moved)
+            if not (new_value <= value + _ROUNDING and np.abs(moved - weights).max() < 1):
+                break
+            weights, value = moved, new_value
+        return weights
 
     def gradient_descent(self, start: Floats, tolerance: float) -> Floats:
         weights, (value, gradient) = start, self.objective(start)

@@ -63,7 +63,7 @@ class Objective:
 
         logs, inputs = np.log1p(rivals), self._inputs
         self._log_predicted = (peaks[inputs:] - peaks[self._input_of]) + (logs[inputs:] - logs[self._input_of])
-        self._scores, self._logs = scores, logs
+        self._scores, self._logs, self._shares = scores, logs, shares
         self.divergence = float(self._counts @ (self._log_observed - self._log_predicted))
         offsets = weights - self._centre
         pull = self._strength * offsets
@@ -73,9 +73,18 @@ class Objective:
     def learned(self) -> bool:
         return bool((self._log_predicted[self._certain] > np.log(LEARNED_ABOVE)).all())
 
+    def hessian(self) -> Floats:
+        """At the last weights: the covariance of violations given the inputs, less that given the outputs."""
+        means = np.add.reduceat(self._harmony * self._within_groups(), self._groups.starts, axis=1)
+        centred = self._harmony - means.repeat(self._groups.sizes, axis=1)
+        return np.asarray((centred * self._shares) @ centred.T + np.diag(self._strength))
+
     def probabilities(self) -> Floats:
         """P(analysis | input) at the last weights."""
-        return np.exp(self._scores - self._groups.spread(self._logs))[: self._analyses]
+        return self._within_groups()[: self._analyses]
+
+    def _within_groups(self) -> Floats:
+        return np.exp(self._scores - self._groups.spread(self._logs))
 
 
 class Grammar:

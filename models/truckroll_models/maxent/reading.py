@@ -2,6 +2,7 @@
 
 import csv
 import re
+import unicodedata
 from functools import lru_cache
 from math import isfinite
 from os import PathLike
@@ -85,7 +86,7 @@ class Reader:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise TableauError(f"{path}: it is larger than {MAX_FILE_BYTES >> 20} MiB, which is the limit")
         try:
-            lines = path.read_bytes().decode("utf-8-sig").splitlines()
+            lines = unicodedata.normalize("NFC", path.read_bytes().decode("utf-8-sig")).splitlines()
         except UnicodeDecodeError as error:
             line = error.object.count(b"\n", 0, error.start) + 1
             raise TableauError(f'{path}: line {line}: it is not UTF-8 text; save it as "CSV UTF-8"') from None
@@ -152,6 +153,8 @@ def _inputs(lines: list[str], top: int, layout: _Layout) -> list[Input]:
 
     inputs = []
     for name, candidates in tableaux.items():
+        if not candidates:
+            raise TableauError(f"line {first_lines[name]}: UR {name} has no SR")
         count, seen = counts.get(name), [p for p, _ in candidates.values() if p]
         if any(p % 1 for p in seen):
             if abs((total := sum(seen)) - 1) > _ROUNDING:
