@@ -15,13 +15,13 @@ from truckroll.inputs.broker import embedded_broker
 from truckroll.inputs.payload import decode
 from truckroll.settings import BrokerSettings
 
+DEMO = (sys.executable, "-m", "truckroll", "demo", "--speed", "6000", "--listen", "127.0.0.1:0")
 SMALL = ("--days", 1, "--regions", 1, "--hubs", 1, "--areas", 2)
 
 
 def test_the_demo_shows_its_three_scenes_and_leaves_nothing_behind(tmp_path):
-    command = [sys.executable, "-m", "truckroll", "demo", "--speed", "6000", "--listen", "127.0.0.1:0"]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    with subprocess.Popen(command, cwd=tmp_path, env=os.environ | {"TMPDIR": str(tmp_path)}, **pipes) as demo:
+    with subprocess.Popen(DEMO, cwd=tmp_path, env=os.environ | {"TMPDIR": str(tmp_path)}, **pipes) as demo:
         try:
             told = ""
             while "hub-2 is repaired" not in told and (line := demo.stdout.readline()):
@@ -41,6 +41,13 @@ def test_the_demo_shows_its_three_scenes_and_leaves_nothing_behind(tmp_path):
 def test_the_demo_stops_by_itself(truckroll):
     done = truckroll("demo", "--exit-after", 0.5, "--listen", "127.0.0.1:0")
     assert (done.returncode, done.stderr) == (0, "")
+
+
+def test_the_demo_stops_quietly_when_its_reader_leaves():
+    with subprocess.Popen(DEMO, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as demo:
+        assert any("A cable is cut" in line for line in demo.stdout)
+        demo.stdout.close()
+        assert (demo.stderr.read(), demo.wait()) == ("", 0)
 
 
 def test_compare_agrees_with_replay_and_with_the_truth(truckroll, tmp_path):

@@ -1,6 +1,7 @@
 """The real daemon with its embedded broker, fed over MQTT by the scripted ISP."""
 
 import asyncio
+import os
 import signal
 from contextlib import AsyncExitStack, suppress
 from datetime import UTC, datetime
@@ -20,6 +21,14 @@ from truckroll.simulation.script import AGENTS, FIRST_HOUR, demo_days, demo_netw
 _ANY_PORT = "127.0.0.1:0"
 
 
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """Stops in good order once the reader has gone. Rich would exit from inside whichever task was printing."""
+        self.quiet = True
+        os.dup2(os.open(os.devnull, os.O_WRONLY), self.file.fileno())
+        signal.raise_signal(signal.SIGTERM)
+
+
 class Demo:
     """The daemon's clock moves only as the simulation does, so a slow machine makes the same decisions, later."""
 
@@ -28,7 +37,7 @@ class Demo:
         self._network = demo_network()
         self._first = datetime.now(UTC).replace(hour=FIRST_HOUR, minute=0, second=0, microsecond=0)
         self._now = self._first.timestamp()
-        self._console = Console(highlight=False, markup=False, soft_wrap=True)
+        self._console = _Console(highlight=False, markup=False, soft_wrap=True)
 
     async def run(self, seconds: float | None) -> None:
         """Until SIGINT or SIGTERM, or for `seconds` after the daemon is ready."""
