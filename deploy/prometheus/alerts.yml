@@ -29,7 +29,7 @@ groups:
         annotations:
           summary: truckroll cannot write to its disk, and takes no events until it can.
 
-      # An instance that has never had a ping, such as the one that adds up shards, is not expected to get any.
+      # An instance that has never had a ping, such as a shard that only takes calls, is not expected to get any.
       - alert: TruckrollNoPings
         expr: |
           rate(truckroll_events_total{type="ping"}[10m]) == 0

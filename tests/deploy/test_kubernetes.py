@@ -1,4 +1,5 @@
 from importlib.metadata import version
+from pathlib import Path
 
 import kubernetes_validate
 import pytest
@@ -6,6 +7,7 @@ import yaml
 
 from tests.deploy.support import DEPLOY, output, rewrite
 from truckroll.service.setup import Setup
+from truckroll.service.shards import mqtt_settings
 from truckroll.settings import load_settings
 
 
@@ -18,8 +20,9 @@ def of_kind(objects, kind):
     return [each for each in objects if each["kind"] == kind]
 
 
-def set_up_pod(objects, statefulset, folder, monkeypatch):
-    """Reads the settings and tables as the pod would, from its mounts, arguments and environment."""
+def set_up_pods(objects, folder, monkeypatch):
+    """Reads the settings and tables as each pod would, from its mounts, arguments and environment."""
+    [statefulset] = of_kind(objects, "StatefulSet")
     pod = statefulset["spec"]["template"]["spec"]
     [container] = pod["containers"]
     config_maps = {each["metadata"]["name"]: each["data"] for each in of_kind(objects, "ConfigMap")}
@@ -30,30 +33,45 @@ def set_up_pod(objects, statefulset, folder, monkeypatch):
         files = config_maps[volume["configMap"]["name"]] if "configMap" in volume else {}
         files |= dict.fromkeys(["http-token", "mqtt-password"] if "secret" in volume else [], "x" * 32)
         for name, text in files.items():
-            path = folder / mount["mountPath"].removeprefix("/etc/") / name
-            path.parent.mkdir(parents=True, exist_ok=True)
+            path = Path(rewrite(mount["mountPath"], moved), name)
+            path.parent.mkdir(exist_ok=True)
             path.write_text(rewrite(text, moved))
-    with monkeypatch.context() as patch:
+    for source in container.get("envFrom", []):
+        for name, value in config_maps[source["configMapRef"]["name"]].items():
+            monkeypatch.setenv(name, rewrite(value, moved))
+    for number in range(statefulset["spec"]["replicas"]):
+        fields, config = {"metadata.name": f"{statefulset['metadata']['name']}-{number}"}, container["args"][-1]
         for variable in container.get("env", []):
-            patch.setenv(variable["name"], variable["value"])
-        return Setup.read(load_settings(folder / container["args"][-1].removeprefix("/etc/")))
+            value = fields[variable["valueFrom"]["fieldRef"]["fieldPath"]]
+            monkeypatch.setenv(variable["name"], value)
+            config = config.replace(f"$({variable['name']})", value)
+        yield Setup.read(load_settings(Path(rewrite(config, moved))))
 
 
-@pytest.mark.parametrize("name", ["base"])
+@pytest.mark.parametrize("name", ["base", "shards"])
 def test_the_objects_fit_the_schemas_and_each_other(render, name, tmp_path, monkeypatch):
     objects = render(name)
-    [service], [monitor] = of_kind(objects, "Service"), of_kind(objects, "ServiceMonitor")
+    [service], [monitor], [statefulset] = (of_kind(objects, k) for k in ("Service", "ServiceMonitor", "StatefulSet"))
     for each in objects:
         if each is not monitor:  # its schema comes with the Prometheus Operator
             kubernetes_validate.validate(each, "1.33", strict=True)
     assert monitor["spec"]["selector"]["matchLabels"].items() <= service["metadata"]["labels"].items()
     assert service["metadata"]["labels"][monitor["spec"]["jobLabel"]] == "truckroll"
     assert monitor["spec"]["endpoints"][0]["port"] == service["spec"]["ports"][0]["name"]
-    for statefulset in of_kind(objects, "StatefulSet"):
-        template = statefulset["spec"]["template"]
-        [container] = template["spec"]["containers"]
-        assert statefulset["spec"]["serviceName"] == service["metadata"]["name"]
-        assert service["spec"]["selector"].items() <= template["metadata"]["labels"].items()
-        assert container["image"].endswith(f":{version('truckroll')}")
-        settings = set_up_pod(objects, statefulset, tmp_path, monkeypatch).settings
-        assert settings.http.address == ("0.0.0.0", container["ports"][0]["containerPort"])
+    template = statefulset["spec"]["template"]
+    [container] = template["spec"]["containers"]
+    assert statefulset["spec"]["serviceName"] == service["metadata"]["name"]
+    assert service["spec"]["selector"].items() <= template["metadata"]["labels"].items()
+    assert container["image"].endswith(f":{version('truckroll')}")
+    addresses = {setup.settings.http.address for setup in set_up_pods(objects, tmp_path, monkeypatch)}
+    assert addresses == {("0.0.0.0", container["ports"][0]["containerPort"])}
+
+
+def test_the_shards_know_each_other_and_share_no_node_topic_or_session(render, tmp_path, monkeypatch):
+    setups = list(set_up_pods(render("shards"), tmp_path, monkeypatch))
+    assert {setup.settings.shards.members for setup in setups} == {tuple(each.settings.shards.name for each in setups)}
+    north, south = setups
+    assert set(north.topology.names).isdisjoint(south.topology.names)
+    first, second = (mqtt_settings(setup.settings) for setup in setups)
+    assert set(first.topics).isdisjoint(second.topics)
+    assert first.client_id != second.client_id
