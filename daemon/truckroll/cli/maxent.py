@@ -71,8 +71,6 @@ def command(
     if rate is not None and not rate > 0:
         raise BadSetup("--rate must be above 0")
 
-    # The products are small, so BLAS threads would only take cores from the other files.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     from rich.console import Console
     from rich.progress import track
 

@@ -7,6 +7,7 @@ from typing import Any, Literal, get_args
 
 import numpy as np
 from scipy.optimize import Bounds, minimize
+from threadpoolctl import ThreadpoolController  # type: ignore[import-untyped, unused-ignore]
 
 from .grammar import Grammar, Objective, Prior
 from .tableaux import Floats, TableauError, Tableaux, Violations
@@ -21,6 +22,7 @@ _FLAT = 1e-6  # the gradient at which to stop, in violations
 _PERFECT, _DIVERGED = 1e-4, 1e100
 _ROUNDING = 1e-7
 _MAX_ITERATIONS, _POLISHES = 10_000, 5
+_THREADS = ThreadpoolController()
 
 
 class Fit(Grammar):
@@ -70,21 +72,23 @@ def fit(
     search = _Search(objective, -inf if negative else 0, rate, epochs)
     climb = {"lbfgsb": search.quasi_newton, "cg": search.conjugate_gradient, "gd": search.gradient_descent}[method]
 
-    best, best_rank, best_epoch = start, (True, inf), None
-    for used in range(restarts + 1):
-        if used:
-            # Small, uneven weights leave the analyses open. Large ones commit to some before the data has spoken.
-            start = random.laplace(size=size) if negative else random.exponential(size=size)
-        weights = climb(start, _ROUGH if restarts else _TIGHT)
-        value = objective(weights)[0]
-        solved = (categorical and objective.learned) or value < _PERFECT
-        if (not solved, value) < best_rank:
-            best, best_rank, best_epoch = weights, (not solved, value), search.epoch
-        if solved or objective.convex:
-            break
-    if method != "gd":
-        best = search.polish(climb(best, _TIGHT) if restarts else best)
-    return Fit(tableaux, best, used, best_epoch)
+    # The products are so small that BLAS threads only wait for each other, for long if the machine is busy.
+    with _THREADS.limit(limits=1, user_api="blas"):
+        best, best_rank, best_epoch = start, (True, inf), None
+        for used in range(restarts + 1):
+            if used:
+                # Small, uneven weights leave the analyses open. Large ones commit to some before the data has spoken.
+                start = random.laplace(size=size) if negative else random.exponential(size=size)
+            weights = climb(start, _ROUGH if restarts else _TIGHT)
+            value = objective(weights)[0]
+            solved = (categorical and objective.learned) or value < _PERFECT
+            if (not solved, value) < best_rank:
+                best, best_rank, best_epoch = weights, (not solved, value), search.epoch
+            if solved or objective.convex:
+                break
+        if method != "gd":
+            best = search.polish(climb(best, _TIGHT) if restarts else best)
+        return Fit(tableaux, best, used, best_epoch)
 
 
 @dataclass
