@@ -15,6 +15,7 @@ import tempfile
 import threading
 import time
 from contextlib import ExitStack, closing
+from datetime import datetime
 from importlib.resources import files
 from itertools import islice
 from pathlib import Path
@@ -57,7 +58,8 @@ def peer_cost(broker, messages, handle=None):
                     if handle:
                         handle(message)
                     if not (left := left - 1):
-                        return (time.thread_time() - began) / messages
+                        break
+                return (time.thread_time() - began) / messages
 
     return asyncio.run(receive())
 
@@ -106,7 +108,7 @@ def throughput(daemon, hose, lines, size, peers):
     }
     for name, send in {
         "MQTT": lambda chunk: hose.send(hose.packets(batches(chunk, 100))),
-        "HTTP": lambda chunk: post_all(daemon.url, batches(chunk, 100), in_flight=min(32, max(2, size // 100))),
+        "HTTP": lambda chunk: post_all(daemon.url, batches(chunk, 100), in_flight=min(32, max(8, size // 100))),
     }.items():
         ours, loads = cost(min(400_000, 1000 * size), send)
         rows[f"{name}, batches of 100: CPU beside a `json.loads` loop"] = f"{ours / loads:.1f}x ({ours * 1e6:.1f} µs)"
@@ -126,18 +128,19 @@ def live(daemon, hose, hook, names, start, seconds):
         payloads = list(islice(lines, LIVE_RATE // 100))
         if beat % (100 * seconds // 70) == 0 and (node := next(targets, None)):
             call = {"type": "call", "time": start + beat / 100, "node": node}
-            payloads += [json.dumps(call | {"id": f"{node}/{n}", "caller": f"{node}/{n}"}).encode() for n in range(20)]
-            called[node] = time.perf_counter()
+            payloads += [json.dumps(call | {"id": f"{node}/{n}", "caller": f"{node}/{n}"}).encode() for n in range(5)]
+            called[node, round(call["time"], 2)] = time.perf_counter()
         hose.send(hose.packets(payloads))
         total += len(payloads)
     wait_for_events(daemon, total)
     share = (cpu(daemon) - began_cpu) / (time.perf_counter() - began)
     until(lambda: not daemon.metric("truckroll_outbox_waiting"))
-    waits = [
-        at - called.pop(decision["node"])
+    heard = {
+        (decision["node"], round(datetime.fromisoformat(decision["time"]).timestamp(), 2)): at
         for at, decision in zip(hook.times, hook.received, strict=True)
-        if decision["kind"] == "dispatch" and decision["node"] in called
-    ]
+        if (decision["kind"], decision["status"]) == ("dispatch", "open")
+    }
+    waits = [heard[call] - at for call, at in called.items() if call in heard]  # not all bursts tip a decision
     with visit(daemon.state, "reader") as store:
         [(stored,)] = store.db.execute("SELECT sum(length(events) + 32) FROM journal WHERE seq > ?", (first,))
     median, p99 = np.percentile(waits or [np.nan], [50, 99]) * 1000
@@ -181,7 +184,8 @@ def replay(folder, names):
 
 
 def training(folder, days):
-    from truckroll.learning import train, watched_nodes
+    from truckroll.learning import watched_nodes
+    from truckroll.learning.training import train
 
     topology = read_nodes(folder / "nodes.csv")
     watched = sorted(watched_nodes(topology) or topology.names)
@@ -201,7 +205,7 @@ def measure(folder, broker, size, peers, options):
     if {"throughput", "live"} & set(options.parts):
         with ExitStack() as stack:
             hook, hose = stack.enter_context(Hook()), stack.enter_context(closing(Firehose(broker.port)))
-            daemon = Daemon(folder, broker.url, 'clock = "events"', hook.table)
+            daemon = Daemon(folder, broker.url, 'clock = "events"', f"{hook.table}\n[dispatch]\nthreshold = 0.3")
             stack.enter_context(daemon).start()
             lines = ping_lines(names)
             post_all(daemon.url, batches(islice(lines, 2 * size), 10_000), in_flight=1)

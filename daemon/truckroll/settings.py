@@ -166,6 +166,7 @@ class RetentionSettings(Section):
     journal_hours: float = Field(24, ge=0)
     history_days: float = Field(56, ge=0)
     decision_days: float = Field(400, gt=0)
+    max_gigabytes: float = Field(8, gt=0)
     models: int = Field(30, ge=2)
 
 

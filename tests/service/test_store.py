@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from tests.service.embedded import Time, eventually
 from tests.service.kills import stormy_history
-from tests.service.rig import CONFIG, START, lines, outage, pings
+from tests.service.rig import CONFIG, START, TOPIC, lines, outage, pings, publish
 from truckroll.engine import Engine
 from truckroll.engine.policy import Policy
 from truckroll.errors import Failure
@@ -144,10 +144,20 @@ async def test_retention_drops_what_is_old_but_nothing_that_recovery_needs(embed
     assert (await asyncio.to_thread(recover, store.folder)).engine.accepted == running.engine.accepted
 
 
+async def test_the_size_limit_holds_whatever_the_ages(embedded):
+    running = await embedded(clock="events", retention={"max_gigabytes": 1e-6})
+    await running.post(outage(START))
+    running.service.ledger.snapshot()
+    journal = running.service.store.journal
+    await eventually(lambda: not list(journal.entries()))
+    await eventually(lambda: not list(journal.history()))
+    assert (await asyncio.to_thread(recover, running.settings.state_dir)).engine.accepted["ping"] == 720
+
+
 async def test_history_keeps_watched_pings_and_all_else_with_their_arrival_times(embedded, monkeypatch):
     monkeypatch.setattr("truckroll.service.ledger.watched_nodes", lambda _: frozenset({"harbour"}))
     running = await embedded(time=Time())
-    await running.post([*pings(START, 1), *[{"type": "call", "node": "mill-lane"}] * 2])
+    await running.post([*pings(START, 1) * 2, *[{"type": "call", "node": "mill-lane"}] * 2])
     running.service.ledger.snapshot()
     [kept] = running.service.store.journal.history()
     assert [(type(e), e.node, e.time) for e in kept] == [(Ping, "harbour", START), *[(Call, "mill-lane", START)] * 2]
@@ -179,6 +189,9 @@ async def test_a_reload_changes_receivers_and_topics_but_not_the_address(embedde
     }
     await running.service.reload(lambda: type(running.settings)(**dict(running.settings) | changes))
     await running.service.wait_ready()
-    assert running.service.link.settings.topics == ("other/#",)
+    for topic, minute in ((TOPIC, 90), ("other/pings", 91)):
+        await asyncio.to_thread(publish, mosquitto.port, [lines(pings(START + 60 * minute, 1))], topic)
+    await eventually(lambda: running.engine.now == START + 60 * 91)
+    assert running.engine.accepted["ping"] == 728
     assert (await running.request("/api/decisions")).status == 200
     assert [each["node"] for each in await eventually(hook.dispatches)] == ["harbour"]

@@ -2,7 +2,7 @@
 
 import asyncio
 import random
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
@@ -23,6 +23,7 @@ log = structlog.get_logger()
 TOO_LARGE = Problem("too_large", "message", f"it has more than {MAX_MESSAGE_BYTES:,} bytes, which is the limit")
 
 ANSWER_SECONDS = 5
+_BEHIND_A_QUEUE_SECONDS = 600
 _WINDOW = 5000  # messages that the broker may send ahead of our acknowledgements
 _LINGER_SECONDS = 0.02
 _LONGEST_RETRY_SECONDS = 5
@@ -51,10 +52,13 @@ class MqttLink:
         on_connect: Callable[[], None],
         *,
         embedded: bool = False,
+        former_topics: Iterable[str] = (),
     ) -> None:
+        """The broker's session may still be subscribed to `former_topics`."""
         assert settings.address
         self.settings, self._commit, self._on_connect = settings, commit, on_connect
         self._versions = [ProtocolVersion.V311] if embedded else [ProtocolVersion.V5, ProtocolVersion.V311]
+        self._former_topics = sorted(set(former_topics) - set(settings.topics))
         self._client: BatchClient | None = None
         self._connected = asyncio.Event()
         self.address = settings.address
@@ -106,12 +110,16 @@ class MqttLink:
             client.abandon()
 
     async def _subscribe(self, client: BatchClient) -> None:
-        granted = await client.subscribe([(topic, 1) for topic in self.settings.topics], timeout=600)
+        granted = await client.subscribe(
+            [(topic, 1) for topic in self.settings.topics], timeout=_BEHIND_A_QUEUE_SECONDS
+        )
         for topic, answer in zip(self.settings.topics, granted, strict=False):
             if (code := getattr(answer, "value", answer)) >= _REFUSED:
                 raise aiomqtt.MqttError(f"the broker refused the subscription to {topic}: {answer}")
             if code == 0:
                 log.warning("the broker grants only QoS 0, so a crash can lose events", topic=topic)
+        if self._former_topics:
+            await client.unsubscribe(self._former_topics, timeout=_BEHIND_A_QUEUE_SECONDS)
         self.error = None
         self.connections += 1
         log.info("subscribed", broker=str(self.address), topics=list(self.settings.topics))

@@ -19,7 +19,7 @@ from truckroll.inputs.mqtt import MqttLink
 from truckroll.inputs.parsed import Parsed
 from truckroll.outputs.channels import open_channels
 from truckroll.outputs.outbox import Outbox
-from truckroll.service import upkeep
+from truckroll.service import shards, upkeep
 from truckroll.service.clock import Clock
 from truckroll.service.intake import Intake
 from truckroll.service.ledger import Ledger, Running, recover
@@ -29,6 +29,7 @@ from truckroll.service.warmup import warm_up
 from truckroll.settings import Address, Settings
 from truckroll.store import DamagedState, Store, Unavailable
 from truckroll.store.models import ModelVersion
+from truckroll.topology import Topology
 from truckroll.web.app import serve_http
 from truckroll_models.fleet import Model
 
@@ -114,7 +115,9 @@ class Service:
         """Takes up new settings and tables. If anything in them is bad, nothing changes."""
         before = self.setup
         try:
-            self.setup = await asyncio.to_thread(lambda: self._read(self._with_fixed_parts(read_settings())))
+            self.setup = await asyncio.to_thread(
+                lambda: self._read(self._with_fixed_parts(read_settings()), before.topology)
+            )
             self._adopt_setup()
         except (Failure, Unavailable) as error:
             self.setup, self.reload_error = before, str(error)
@@ -123,7 +126,7 @@ class Service:
         self.settings, self.reload_error = self.setup.settings, None
         await self._cancel("feeds")
         self._start_feeds()
-        if self.settings.mqtt != before.settings.mqtt:
+        if shards.mqtt_settings(self.settings) != shards.mqtt_settings(before.settings):
             await self._cancel("mqtt")
             self._start_link()
         log.info("reloaded", nodes=len(self.setup.topology))
@@ -148,6 +151,7 @@ class Service:
             self.spawn("clock", upkeep.keep_time(self))
             self.spawn("upkeep", upkeep.keep_house(self))
             self.spawn("training", upkeep.keep_learning(self))
+            self.spawn("shards", shards.publish_forecasts(self))
             stack.push_async_callback(self._stop)
             self._stack = stack.pop_all()
         self.running = True
@@ -164,12 +168,13 @@ class Service:
 
     def _prepare(self) -> tuple[Setup, Running | None]:
         """The slow part of a start. It runs in a thread, so that health checks are answered meanwhile."""
-        setup, running = self._read(self.settings), recover(self.settings.state_dir)
+        running = recover(self.settings.state_dir)
+        setup = self._read(self.settings, running.engine.topology if running else None)
         warm_up()
         return setup, running
 
-    def _read(self, settings: Settings) -> Setup:
-        return Setup.read(settings, settings.state_dir, self.clock.now)
+    def _read(self, settings: Settings, known: Topology | None) -> Setup:
+        return Setup.read(settings, settings.state_dir, self.clock.now, known)
 
     def _open_ledger(self, running: Running | None) -> None:
         key = self.store.caller_key()
@@ -230,13 +235,17 @@ class Service:
         async def commit(messages: list[Message]) -> None:
             await self.intake.from_broker(messages, self.setup.translator.translate)
 
+        settings = shards.mqtt_settings(self.settings)
         if self._embedded:
             from truckroll.inputs.broker import link_settings
 
-            settings = link_settings(self.settings.mqtt, self.settings.broker, self._embedded)
+            settings = link_settings(settings, self.settings.broker, self._embedded)
             self.link = MqttLink(settings, commit, lambda: None, embedded=True)
         else:
-            self.link = MqttLink(self.settings.mqtt, commit, self.intake.expect_backlog)
+            used = {*(self.store.note("topics") or "").splitlines(), *settings.topics}
+            with suppress(Unavailable), self.ledger.writing():
+                self.store.set_note("topics", "\n".join(sorted(used)))
+            self.link = MqttLink(settings, commit, self.intake.expect_backlog, former_topics=used)
             self.intake.expect_backlog()
         self.spawn("mqtt", self.link.run())
 

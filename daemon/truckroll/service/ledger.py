@@ -33,6 +33,11 @@ _HISTORY_BYTES = 8 << 20
 _CRASHES_A_MINUTE = 100
 
 
+class Recorded(NamedTuple):
+    decisions: list[Decision]
+    rejected: list[tuple[Event, str]]
+
+
 class Running:
     """An engine, and what training keeps of its input since the last snapshot."""
 
@@ -43,20 +48,25 @@ class Running:
         self.seconds = 0.0  # about what a recovery would spend on those entries
         self._watched = watched_nodes(engine.topology)
 
-    def apply(self, entry: Entry, seq: int) -> list[Decision]:
-        began = time.thread_time()
-        if not entry.events:
+    def apply(self, entry: Entry, seq: int) -> Recorded:
+        began, rejected = time.thread_time(), []
+        self.engine.on_reject = lambda event, reason: rejected.append((event, reason))
+        if entry.events:
+            output = self.engine.feed(entry.events, entry.received)
+            self.history += encode_events(Entry(self._for_training(entry.events, rejected), entry.received).dated(seq))
+        else:
             assert entry.received is not None
             output = self.engine.tick(entry.received)
-        else:
-            kept, watched = entry.events, self._watched
-            if watched is not None:
-                kept = [event for event in kept if type(event) is not Ping or event.node in watched]
-            self.history += encode_events(Entry(kept, entry.received).dated(seq))
-            output = self.engine.feed(entry.events, entry.received)
         self.entries += 1
         self.seconds += time.thread_time() - began
-        return _decisions(output)
+        return Recorded(_decisions(output), rejected)
+
+    def _for_training(self, events: list[Event], rejected: list[tuple[Event, str]]) -> list[Event]:
+        if (watched := self._watched) is not None:
+            events = [event for event in events if type(event) is not Ping or event.node in watched]
+        if useless := {id(event) for event, reason in rejected if type(event) is Ping or reason == "future"}:
+            events = [event for event in events if id(event) not in useless]
+        return events
 
 
 def recover(folder: Path) -> Running | None:
@@ -77,11 +87,6 @@ def recover(folder: Path) -> Running | None:
     return running
 
 
-class Recorded(NamedTuple):
-    decisions: list[Decision]
-    rejected: list[tuple[Event, str]]
-
-
 class Ledger:
     def __init__(self, store: Store, outbox: Outbox, running: Running) -> None:
         self._store, self._outbox, self._running = store, outbox, running
@@ -98,15 +103,13 @@ class Ledger:
     def record(self, entry: Entry) -> Recorded:
         """Raises Unavailable, with nothing changed."""
         self._insist_on_room()
-        lines, rejected = encode_events(entry.events), []
-        self.engine.on_reject = lambda event, reason: rejected.append((event, reason))
         try:
-            decisions = self._running.apply(entry, self._store.journal.last + 1)
+            recorded = self._running.apply(entry, self._store.journal.last + 1)
         except Exception as crash:
             return self._without_the_culprit(entry, crash)
-        with self._commit(decisions, engine_moved=True):
-            self._store.journal.append(lines, entry.received, self.engine.now or 0)
-        return Recorded(decisions, rejected)
+        with self._commit(recorded.decisions, engine_moved=True):
+            self._store.journal.append(entry, self.engine.now or 0)
+        return recorded
 
     def reconfigure(self, topology: Topology, policy: Policy, model: Model) -> list[Decision]:
         self._insist_on_room()

@@ -21,9 +21,17 @@ class Setup(NamedTuple):
     model: Model | None
 
     @classmethod
-    def read(cls, settings: Settings, state_dir: Path | None = None, now: Callable[[], float] = time.time) -> Self:
+    def read(
+        cls,
+        settings: Settings,
+        state_dir: Path | None = None,
+        now: Callable[[], float] = time.time,
+        known: Topology | None = None,
+    ) -> Self:
         """Raises BadSetup. Once it has returned, nothing in the settings can fail."""
         topology = read_nodes(settings.nodes, settings.columns) if settings.nodes else Topology()
+        if known is not None and known.nodes == topology.nodes:
+            topology = known  # one copy in memory
         open_channels(settings, topology)
         model = read_model(settings.model) if settings.model else None
         return cls(settings, topology, Translator(topology, settings, state_dir, now), model)

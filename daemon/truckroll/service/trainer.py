@@ -25,7 +25,7 @@ def _end_with_the_daemon() -> None:
 
 
 def main(folder: Path) -> None:
-    from truckroll.learning import train  # the daemon imports this module too, and has no use for the learners
+    from truckroll.learning.training import train  # the daemon imports this module too, and has no use for the learners
 
     os.nice(10)
     threading.Thread(target=_end_with_the_daemon, daemon=True).start()

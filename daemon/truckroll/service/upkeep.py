@@ -65,7 +65,10 @@ def _return_from_the_future(service: "Service") -> None:
 def _prune(service: "Service") -> None:
     store, keep, reached = service.store, service.settings.retention, service.engine.now or 0
     with service.ledger.writing():
-        store.journal.prune(reached - keep.journal_hours * 3600, reached - keep.history_days * _DAY)
+        store.journal.prune(reached - keep.journal_hours * 3600)
+        store.journal.prune_history(reached - keep.history_days * _DAY)
+        if store.used_bytes() > keep.max_gigabytes * 1e9 and not store.journal.prune(reached):
+            store.journal.prune_history(reached)
         store.decisions.prune(reached - keep.decision_days * _DAY)
         store.models.prune(keep.models)
 

@@ -118,6 +118,13 @@ class Store:
     def size(self) -> int:
         return sum(file.stat().st_size for file in self.folder.glob(f"{DATABASE}*"))
 
+    def used_bytes(self) -> int:
+        """Without the room that deleted rows have left."""
+        pages, free, size = (
+            self.db.execute(f"PRAGMA {name}").fetchone()[0] for name in ("page_count", "freelist_count", "page_size")
+        )
+        return int((pages - free) * size)
+
     def caller_key(self) -> bytes:
         """The key that callers are hashed with. It is kept out of the database, so that a copy of that reveals none."""
         file = self.folder / "caller.key"

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import msgspec
 
 from truckroll.decisions import Decision
+from truckroll.store.rows import PRUNED_AT_ONCE, in_pages
 
 _decoder: msgspec.json.Decoder[Decision] = msgspec.json.Decoder(Decision)
-_PRUNED_AT_ONCE = 2000
 
 
 class Page(NamedTuple):
@@ -59,11 +59,11 @@ class DecisionLog:
 
     def __iter__(self) -> Iterator[Decision]:
         """Every opening, update and resolution, in the order made."""
-        return (_decoder.decode(body) for (body,) in self._db.execute("SELECT body FROM decisions ORDER BY seq"))
+        return (_decoder.decode(body) for _, body in in_pages(self._db, "SELECT seq, body FROM decisions"))
 
     def prune(self, before: float) -> None:
         self._db.execute(
             "DELETE FROM decisions WHERE seq IN"
             " (SELECT seq FROM decisions WHERE time < ? AND (resolved OR NOT latest) LIMIT ?)",
-            (before, _PRUNED_AT_ONCE),
+            (before, PRUNED_AT_ONCE),
         )

@@ -9,9 +9,9 @@ import msgspec
 
 from truckroll.events import Event
 from truckroll.store.blobs import pack, unpack
+from truckroll.store.rows import PRUNED_AT_ONCE, in_pages
 
-_PAGE = 64
-_PRUNED_AT_ONCE = 2000
+_HISTORY_PRUNED_AT_ONCE = 8  # its rows are large
 
 encode_events = msgspec.json.Encoder().encode_lines
 _decoder: msgspec.json.Decoder[Event] = msgspec.json.Decoder(Event)
@@ -46,8 +46,8 @@ class Journal:
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
 
-    def append(self, lines: bytes, received: float | None, engine_time: float) -> None:
-        row = (engine_time, received, pack(lines))
+    def append(self, entry: Entry, engine_time: float) -> None:
+        row = (engine_time, entry.received, pack(encode_events(entry.events)))
         self._db.execute("INSERT INTO journal (time, received, events) VALUES (?, ?, ?)", row)
 
     @property
@@ -56,11 +56,11 @@ class Journal:
         return int(row[0]) if row else 0
 
     def entries(self, after: int = 0) -> Iterator[tuple[int, Entry]]:
-        for seq, received, events in self._rows("SELECT seq, received, events FROM journal", after):
+        for seq, received, events in in_pages(self._db, "SELECT seq, received, events FROM journal", after):
             yield seq, Entry(_decode(events), received)
 
     def history(self) -> Iterator[list[Event]]:
-        return (_decode(events) for _, events in self._rows("SELECT seq, events FROM history", 0))
+        return (_decode(events) for _, events in in_pages(self._db, "SELECT seq, events FROM history"))
 
     def snapshot(self) -> Snapshot | None:
         row = self._db.execute("SELECT seq, engine FROM snapshot").fetchone()
@@ -73,20 +73,17 @@ class Journal:
         if history:
             self._db.execute("INSERT INTO history (time, events) VALUES (?, ?)", (engine_time, pack(history)))
 
-    def prune(self, journal_before: float, history_before: float) -> None:
-        """Deletes a bounded number of old rows, but none that recovery needs."""
-        oldest = "seq < (SELECT min(seq) FROM {0}) + ? AND time <= ?"
-        self._db.execute(
-            f"DELETE FROM journal WHERE {oldest.format('journal')} AND seq <= (SELECT seq FROM snapshot)",
-            (_PRUNED_AT_ONCE, journal_before),
-        )
-        self._db.execute(f"DELETE FROM history WHERE {oldest.format('history')}", (_PAGE, history_before))
+    def prune(self, before: float) -> int:
+        """Deletes some of the entries up to that engine time, but none that recovery needs. Returns how many."""
+        return self._db.execute(
+            "DELETE FROM journal WHERE seq < (SELECT min(seq) FROM journal) + ? AND time <= ?"
+            " AND seq <= (SELECT seq FROM snapshot)",
+            (PRUNED_AT_ONCE, before),
+        ).rowcount
 
-    def _rows(self, select: str, after: int) -> Iterator[sqlite3.Row]:
-        # In pages, because one long read would keep the daemon's write-ahead log from being recycled.
-        while rows := self._db.execute(f"{select} WHERE seq > ? ORDER BY seq LIMIT ?", (after, _PAGE)).fetchall():
-            yield from rows
-            after = rows[-1][0]
+    def prune_history(self, before: float) -> None:
+        query = "DELETE FROM history WHERE seq < (SELECT min(seq) FROM history) + ? AND time <= ?"
+        self._db.execute(query, (_HISTORY_PRUNED_AT_ONCE, before))
 
 
 def _decode(blob: bytes) -> list[Event]:
