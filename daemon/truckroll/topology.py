@@ -88,7 +88,7 @@ class Topology:
     def total_below(self, values: NDArray[np.float64]) -> NDArray[np.float64]:
         """For each node, the sum of `values` over it and all below it."""
         running = np.concatenate([[0.0], np.cumsum(values)])
-        return running[self.end] - running[:-1]
+        return np.asarray(running[self.end] - running[:-1])
 
     @cached_property
     def region(self) -> NDArray[np.int32]:

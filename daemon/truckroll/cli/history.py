@@ -36,12 +36,12 @@ _REJECTIONS = {
 }
 
 
-def read_setup(config: Path | None, nodes: Path | None, model: Path | None) -> "Setup":
+def read_setup(config: Path | None, nodes: Path | None, model: Path | None, with_model: bool = True) -> "Setup":
     from truckroll.service.setup import Setup
     from truckroll.settings import load_settings
 
-    given = {key: path for key, path in (("nodes", nodes), ("model", model)) if path}
-    return Setup.read(load_settings(config).model_copy(update=given))
+    given: dict[str, Path | None] = {key: path for key, path in (("nodes", nodes), ("model", model)) if path}
+    return Setup.read(load_settings(config).model_copy(update=given if with_model else given | {"model": None}))
 
 
 class EventFile:

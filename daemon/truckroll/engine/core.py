@@ -17,7 +17,20 @@ from truckroll.engine.network import Facts, Network
 from truckroll.engine.policy import Policy
 from truckroll.engine.stepping import Deciders, StepObserver
 from truckroll.engine.trace import ROW, Trace
-from truckroll.events import YEAR_1990, YEAR_2200, Acknowledge, Call, Event, Feed, Mute, Ping, Shard, Window, seconds
+from truckroll.events import (
+    YEAR_1990,
+    YEAR_2200,
+    Acknowledge,
+    Call,
+    Event,
+    Feed,
+    Mute,
+    Outcome,
+    Ping,
+    Shard,
+    Window,
+    seconds,
+)
 from truckroll.topology import Node, Topology
 from truckroll_models.fleet import Model
 
@@ -65,6 +78,7 @@ class Engine:
         self.rejected: Counter[str] = Counter()
         self.on_reject: Callable[[Event, str], None] | None = None
         self.on_step: StepObserver | None = None
+        self.on_outcome: Callable[[int, Outcome, float], None] | None = None
         self._learning, self._forecasts = not topology, forecasts
         self._clock, self._gate, self._seen = _Clock(), PingGate(), Recent(REPEAT_SECONDS)
 
@@ -171,7 +185,7 @@ class Engine:
             assert clock.now is not None
             network, span = self.network, range(position, position + 1 if one_by_one else stop)
             times = (received, clock.now, clock.step_end, float(self.policy.step_seconds))
-            targets = (network.name_hash, network.region_vertex, network.newest_ping, network.fleet.evidence)
+            targets = (network.name_hash, network.fleet.region_vertex, network.newest_ping, network.fleet.evidence)
             position, clock.now = self._gate.admit(columns, nodes, span, times, targets, self._has_room())
             if position > span.start:
                 clock.last_event = clock.last_ping = clock.now
@@ -194,17 +208,19 @@ class Engine:
     def _reach(self, event: Event, received: float, uncounted: int = 0) -> float | None:
         """Moves the clock to the event, and returns the moment at which it counts. None if it does not count now."""
         clock, time = self._clock, _time_of(event)
-        only_one_so_far = clock.now is not None and self.accepted.total() + uncounted == 1 and isnan(received)
-        if only_one_so_far and clock.now is not None and abs(time - clock.now) > LONG_LEAP_SECONDS:
+        lone_event_set_the_clock = isnan(received) and self.accepted.total() + uncounted == 1
+        if lone_event_set_the_clock and clock.now is not None and YEAR_1990 <= time < clock.now - LATE_SECONDS:
             clock.now, self.network.newest_ping[:] = None, 0  # the first event may have been the stray one
-        moment: float = date(time, received, nan if clock.now is None else clock.now)
+        moment = date(time, received, nan if clock.now is None else clock.now)
         if isnan(moment) or moment > YEAR_2200:
-            return self._reject(event, "no_time" if isnan(time) else "future")
+            self._reject(event, "no_time" if isnan(time) else "future")
+            return None
         if clock.now is None and (moment < YEAR_1990 or moment < received - OLDEST_BACKLOG_SECONDS):
             if not isinstance(event, Window) or isnan(received):
-                return self._reject(event, "late")
+                self._reject(event, "late")
+                return None
             moment = received
-        if isnan(received) and not self._agreed(event, moment):
+        if isnan(received) and not self._agreed(event, moment, lone_event_set_the_clock):
             return None
         self._advance(moment)
         assert clock.now is not None
@@ -213,7 +229,7 @@ class Engine:
         clock.last_event = clock.now
         return moment
 
-    def _agreed(self, event: Event, moment: float) -> bool:
+    def _agreed(self, event: Event, moment: float, clock_in_doubt: bool) -> bool:
         """Whether the clock may follow the event. If not, the event waits for others to confirm its leap."""
         clock = self._clock
         if clock.now is None or event.time is None:
@@ -226,8 +242,8 @@ class Engine:
                 self._leap()
             return True
         clock.leaping.append(event)
-        leap = _time_of(clock.leaping[0]) - clock.now
-        if len(clock.leaping) >= (_AGREEING_ON_A_LONG_LEAP if leap > LONG_LEAP_SECONDS else _AGREEING):
+        long_leap = _time_of(clock.leaping[0]) - clock.now > LONG_LEAP_SECONDS and not clock_in_doubt
+        if len(clock.leaping) >= (_AGREEING_ON_A_LONG_LEAP if long_leap else _AGREEING):
             self._leap()
         elif clock.now > clock.step_end - self.policy.step_seconds:
             self._advance(clock.step_end)  # stray or not, it says that this step is over
@@ -298,6 +314,8 @@ class Engine:
         elif node is not None:
             self.network.apply_windows(self._clock.step_end - self.policy.step_seconds)
             self.deciders.hear(self.network, node, event, moment)
+            if self.on_outcome and isinstance(event, Outcome):
+                self.on_outcome(node, event, moment)
         return "unknown_node" if unknown else None
 
     def _has_room(self) -> bool:

@@ -10,7 +10,7 @@ from truckroll.decisions import Dispatch
 from truckroll.engine import reasons
 from truckroll.engine.incidents import Incidents
 from truckroll.engine.ledger import Ledger
-from truckroll.engine.network import Network
+from truckroll.engine.network import CALLERS_KEPT_SECONDS, Network
 from truckroll.events import Outcome, utc
 from truckroll_models.fleet.filtering import Posterior
 from truckroll_models.fleet.states import DARK, Damage, Outage
@@ -87,8 +87,8 @@ class Dispatcher(Struct):
         node, facts = reading.node, network.facts
         name, memory = network.topology.names[node], network.fleet.memory[node]
         silent = reading.kind == Damage.SILENT
-        if until := network.muted_until(node, now):
-            return f"muted until {reasons.clock_time(until, now, network.zone)}"
+        if muted := network.muted_until(node, now):
+            return f"muted until {reasons.clock_time(muted, now, network.zone)}"
         if reading.dark_above:
             return "a node above it is dark"
         if facts.blind_since is not None:
@@ -124,9 +124,7 @@ class Dispatcher(Struct):
         if truck:
             self._close(ledger, name, "its calls have ended; a new fault has a dispatch of its own")
         visible = reading.kind != Damage.SILENT
-        since = now - 60 * float(network.fleet.memory["trouble_for"][node])
-        if not visible:
-            since = min(network.callers_since(now - _CALLERS_LOOKBACK_SECONDS, node), default=since)
+        since = network.trouble_since(node, now) if visible else _calls_began(network, node, now)
         self.trucks[name] = truck = Truck(reading.kind, now, since)
         details = dict(network.topology.nodes[node].details)
         fields = incidents.about(network, node, since, visible) | _figures(network, reading, truck, now)
@@ -182,6 +180,14 @@ class Dispatcher(Struct):
         self.trucks.pop(name, None)
         changes = {} if probability is None else {"probability": round(probability, 3)}
         ledger.resolve(f"dispatch/{name}", reason, stale=False, **changes)
+
+
+def _calls_began(network: Network, node: int, now: float) -> float:
+    """The call with which the node's rate most likely rose. Those before it had other reasons."""
+    times, rates = np.array(network.callers_since(now - CALLERS_KEPT_SECONDS, node)), network.fleet.model.calls
+    due = rates.silent * network.topology.behind[node] * network.rhythm(now) * (now - times) / 3600
+    gain = np.arange(len(times), 0, -1) * np.log1p(rates.silent / rates.usual) - due
+    return float(times[gain.argmax()]) if len(times) else now
 
 
 def _figures(network: Network, reading: Reading, truck: Truck, now: float) -> dict[str, object]:

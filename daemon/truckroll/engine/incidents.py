@@ -107,7 +107,7 @@ class Incidents(Struct):
         widespread = np.count_nonzero(ages <= settling) >= SMALLEST_GROUP or _internet_dark(network).any()
         if widespread and memory["trouble_for"][node] <= settling:
             return
-        since = ledger.now - 60 * float(memory["trouble_for"][node])
+        since = network.trouble_since(node, ledger.now)
         reason = reasons.fault(network, node, Damage.CUT, since, ledger.now) + "; too early to say if it needs a truck"
         ledger.notice("outage", name, reason, **self.about(network, node, since))
 
@@ -164,7 +164,11 @@ class Incidents(Struct):
         for incident, group in self.groups.items():
             if group.dark == dark:
                 latest = (group.since + 90 * TOGETHER[dark]) if dark else np.inf
-                late = [i for i in free if group.since - 60 * TOGETHER[dark] <= _onset(network, ledger, i) <= latest]
+                late = [
+                    i
+                    for i in free
+                    if group.since - 60 * TOGETHER[dark] <= network.trouble_since(i, ledger.now) <= latest
+                ]
                 joining = [i for i in late if group.region in (None, regions[fleet.region[i]])]
                 if joining:
                     self._enlist(network, ledger, incident, joining)
@@ -199,7 +203,7 @@ class Incidents(Struct):
     def _found(self, network: Network, ledger: Ledger, nodes: list[int], region: str | None, dark: bool) -> None:
         topology = network.topology
         names = [topology.names[node] for node in nodes]
-        since = min(_onset(network, ledger, node) for node in nodes)
+        since = min(network.trouble_since(node, ledger.now) for node in nodes)
         known = (self.of_node[name][0] for name in names if name in self.of_node)
         incident = next((one for one in known if one not in self.groups), f"incident-{short_id(min(names), since)}")
         # Loss that many share is congestion on a link that the table lacks, and a power cut needs no truck of ours.
@@ -249,10 +253,6 @@ class Incidents(Struct):
         self.of_node = {name: entry for name, entry in self.of_node.items() if name in known}
         for group in self.groups.values():
             group.members = [name for name in group.members if name in known]
-
-
-def _onset(network: Network, ledger: Ledger, node: int) -> float:
-    return ledger.now - 60 * float(network.fleet.memory["trouble_for"][node])
 
 
 def _settling_minutes(network: Network, nodes: int | Nodes) -> NDArray[np.float64]:

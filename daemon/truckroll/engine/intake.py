@@ -3,14 +3,15 @@
 from collections.abc import Sequence
 from datetime import datetime
 from math import nan
+from typing import cast
 from zlib import crc32
 
 import numpy as np
 from msgspec import Struct
-from numba import njit
 from numpy.typing import NDArray
 
 from truckroll.events import Ping
+from truckroll_models.compiling import inlined, kernel
 
 Floats = NDArray[np.float64]
 Keys = NDArray[np.uint64]
@@ -25,7 +26,7 @@ REJECTIONS = {DUPLICATE: "duplicate", LATE: "late", UNKNOWN_NODE: "unknown_node"
 _FULLEST = 0.75
 
 
-@njit(cache=True)
+@kernel
 def date(time: float, received: float, now: float) -> float:
     """The moment at which an event counts, or NaN if it is too far ahead. NaN also stands for a missing argument."""
     if np.isnan(received):
@@ -44,8 +45,8 @@ class PingColumns:
     def __init__(self, pings: Sequence[Ping]) -> None:
         times = [ping.time for ping in pings]
         try:
-            self.time = np.fromiter(map(datetime.timestamp, times), float, len(times))  # type: ignore[arg-type]
-        except TypeError:
+            self.time = np.fromiter(map(datetime.timestamp, cast(list[datetime], times)), np.float64, len(times))
+        except TypeError:  # Unix seconds, or no time
             self.time = np.array([time.timestamp() if isinstance(time, datetime) else time for time in times], float)
         self.sent = np.array([ping.sent for ping in pings], float)
         self.lost = np.array([ping.lost for ping in pings], float)
@@ -97,7 +98,7 @@ class PingGate:
                 self.current = _grown(self.current)
 
 
-@njit(cache=True, inline="always")
+@inlined
 def _slot(table: Keys, key: np.uint64) -> int:
     """Where the key is, or the empty place where it belongs."""
     slot = np.int64(key >> np.uint64(8)) & (len(table) - 1)
@@ -106,13 +107,13 @@ def _slot(table: Keys, key: np.uint64) -> int:
     return int(slot)
 
 
-@njit(cache=True, inline="always")
+@inlined
 def _mix(key: np.uint64, value: np.uint64) -> np.uint64:
     key = (key ^ value) * np.uint64(0x9E3779B97F4A7C15)
     return key ^ (key >> np.uint64(29))
 
 
-@njit(cache=True)
+@kernel
 def _grown(table: Keys) -> Keys:
     larger = np.zeros(2 * len(table), np.uint64)
     for key in table:
@@ -121,7 +122,7 @@ def _grown(table: Keys) -> Keys:
     return larger
 
 
-@njit(cache=True)
+@kernel
 def _admit(
     time: Floats,
     sent: Floats,

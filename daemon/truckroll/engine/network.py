@@ -59,9 +59,9 @@ class Network:
         self.topology, self.policy, self.zone = topology, policy, ZoneInfo(policy.timezone)
         minutes = policy.step_seconds / 60
         unchanged = before is not None and before.fleet.model is model and before.fleet.minutes == minutes
-        self.fleet = Fleet(layout_of(topology), model, minutes, before.fleet.dynamics if before and unchanged else None)
+        dynamics = before.fleet.dynamics if before and unchanged else None
+        self.fleet: Fleet = Fleet(layout_of(topology), model, minutes, dynamics)
         self.region_heads = np.flatnonzero(topology.is_region)
-        self.region_vertex = self.fleet.region + np.int32(len(topology))
         hashes = b"".join(blake2b(name.encode(), digest_size=8).digest() for name in topology.names)
         self.name_hash = np.frombuffer(hashes, "<u8").copy()
         self.newest_ping = np.zeros(len(self.fleet.evidence))
@@ -144,7 +144,7 @@ class Network:
         if callers and callers[0][0] < now - 2 * CALLERS_KEPT_SECONDS:
             del callers[: bisect_left(callers, now - CALLERS_KEPT_SECONDS, key=itemgetter(0))]
         callers.append((now, name))
-        self.fleet.hear_caller(node)
+        self.fleet.hear_callers(node)
         return True
 
     def callers_since(self, moment: float, node: int | None = None) -> list[float]:
@@ -168,6 +168,10 @@ class Network:
             fleet.rule_out_damage(node, if_dark=Outage.UNPOWERED)
         else:
             fleet.start_over(node)
+
+    def trouble_since(self, node: int, now: float) -> float:
+        """When the node began to be lossy or dark through a cause of its own."""
+        return now - now % self.policy.step_seconds - 60 * float(self.fleet.memory["trouble_for"][node])
 
     def muted_until(self, node: int, now: float) -> float | None:
         mutes = (self.facts.muted_until.get(self.topology.names[i], 0) for i in self.topology.lineage(node))

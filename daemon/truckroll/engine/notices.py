@@ -72,7 +72,7 @@ def review_table(network: Network, ledger: Ledger) -> None:
         if node < covered or lasted < _CONTRADICTED_MINUTES:
             continue
         covered, below = topology.end[node], memory[topology.below(node)]
-        alive = np.flatnonzero((below["dark_for"] == 0) & (below["since_ping"] < lasted / 2))
+        alive = np.flatnonzero((below["healthy_for"] > 2 * below["interval"]) & (below["since_ping"] < lasted / 2))
         if len(alive):
             name = topology.names[node]
             contradicted.add(name)

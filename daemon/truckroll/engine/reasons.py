@@ -15,7 +15,7 @@ def duration(seconds: float) -> str:
     hours, minutes = divmod(max(1, round(seconds / 60)), 60)
     if hours >= 48:
         return count(hours / 24, "day")
-    return " ".join(filter(None, (hours and f"{hours} h", minutes and f"{minutes} min")))
+    return " ".join(f"{amount} {unit}" for amount, unit in ((hours, "h"), (minutes, "min")) if amount)
 
 
 def clock_time(moment: float, now: float, zone: ZoneInfo) -> str:

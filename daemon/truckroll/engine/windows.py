@@ -51,7 +51,7 @@ class Windows(Struct):
         if old is not None and (issued < old.issued or old.span == span):
             return None if event.id is None and event.time is None else "duplicate"
         self.versions[key] = _Version(span, issued, max(now, span.end if span else 0) + REPEAT_SECONDS)
-        for changed in filter(None, (span, old and old.span)):
+        for changed in filter(None, (span, old.span if old else None)):
             self.next_change = min(self.next_change, changed.start)
         return None
 

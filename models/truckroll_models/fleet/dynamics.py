@@ -36,9 +36,10 @@ _UNTIL_UNSCHEDULED_WORK = 1e6
 _ON_BATTERY = 30
 _WITHOUT_MAINS = MINUTES_A_DAY
 _BOOTING = 5
-_DEVICE_ON = _DEVICE_OFF = 600
+_DEVICE_ON = 600
+_DEVICE_OFF = 100 * MINUTES_A_DAY  # so that the hours for which many devices stay off never add up to a cut above them
 # The ISP net's P(Weather | Alert). It serves where an alert covers a node but not its whole region.
-_STORM_IF_WARNED = 0.64
+STORM_IF_WARNED = 0.64
 
 _NO_YES = ("false", "true")
 
@@ -107,7 +108,7 @@ def _node_network(model: Model, plants: list[str], minutes: float) -> Network:
     _add_root(net, "Before", tuple(map("/".join, product(_names(Damage), _names(Outage)))))
     net.add("DamageBefore", _names(Damage), ["Before"], np.eye(len(Damage))[DAMAGE_OF])
     net.add("OutageBefore", _names(Outage), ["Before"], np.eye(len(Outage))[OUTAGE_OF])
-    net.add("Exposed", _NO_YES, ["Weather", "Warned"], np.array([[0, _STORM_IF_WARNED], [1, 1]]))
+    net.add("Exposed", _NO_YES, ["Weather", "Warned"], np.array([[0, STORM_IF_WARNED], [1, 1]]))
 
     places = list(product(plants, Tier, (False, True)))
     outage = [

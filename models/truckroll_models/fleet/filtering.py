@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import astuple
-from numba import njit
 from numpy.typing import NDArray
 
 from truckroll_models import hmm
+from truckroll_models.compiling import kernel
 from truckroll_models.fleet import signals, stopping
 from truckroll_models.fleet.dynamics import Dynamics
 from truckroll_models.fleet.model import Model
@@ -62,7 +62,9 @@ _READINGS = np.column_stack(
     ]
 ).astype(float)
 _TRAINED_USUAL_PACKETS = 2000  # what a trained baseline is worth against new pings
-_TRUNK, _UNWATCHED, _TIERS, _SCHEDS = int(Tier.TRUNK), int(Tier.UNWATCHED), len(Tier), len(Sched)
+_TIERS, _SCHEDS = len(Tier), len(Sched)
+# Until a node has answered a ping: a trunk may be a mere grouping, and a device cannot be seen to be switched off.
+_UNHEARD_TIER = np.array([Tier.LEAF, Tier.UNWATCHED, Tier.UNWATCHED, Tier.LEAF], np.int32)
 
 
 class Layout(NamedTuple):
@@ -96,7 +98,7 @@ class Posterior(NamedTuple):
 
 
 class Fleet:
-    """Write a step's pings and inputs into `evidence`, tell of callers through `hear_caller`, and call `step`.
+    """Write a step's pings and inputs into `evidence`, tell of callers through `hear_callers`, and call `step`.
 
     `evidence` and `memory` have a row for each node and then for each region.
     """
@@ -112,7 +114,8 @@ class Fleet:
         self.tier[layout.parent[(layout.parent >= 0) & ~layout.is_cpe]] = Tier.TRUNK
         known = {plant: i for i, plant in enumerate(self.dynamics.plants)}
         plant = np.array([known.get(label, 0) for label in layout.plants], np.int32)
-        self._fixed = np.column_stack([plant, self.tier, self.region[:nodes] + nodes])
+        self.region_vertex = self.region + np.int32(nodes)
+        self._fixed = np.column_stack([plant, self.tier, self.region_vertex[:nodes]])
         self._subscribers = np.column_stack([layout.subscribers, layout.behind])
         self._loss = tuple(map(float, astuple(model.loss)))
         self._lingers = stopping.lingering(self.dynamics.transitions)
@@ -131,10 +134,10 @@ class Fleet:
         self.desk = np.zeros(1, signals.DESK)
         self.desk["subscribers"], self.desk["missed"] = max(1, layout.subscribers.sum()), np.inf
 
-    def hear_caller(self, node: int) -> None:
-        """Somebody who has not rung lately rang about the node."""
-        self.evidence["callers"][node] += 1
-        self.desk["callers"] += 1 - self.memory["echo"][node]
+    def hear_callers(self, node: int, count: float = 1) -> None:
+        """People who have not rung lately rang about the node."""
+        self.evidence["callers"][node] += count
+        self.desk["callers"] += count * (1 - self.memory["echo"][node])
         self.desk["missed"] = 0
 
     def step(self, rhythm: float, steps: int = 1) -> Posterior:
@@ -145,7 +148,9 @@ class Fleet:
         self.region_belief = after.region_belief
         evidence, memory, tree, line = self.evidence, self.memory, self.tree, after.line
         signals.remember_pings(evidence, memory, tree.parent, tree.order, line, after.trouble, self._loss[-1], minutes)
-        signals.remember_calls(evidence, memory, self.desk, self._subscribers, self.call_rates, line, rhythm, minutes)
+        signals.remember_calls(
+            evidence, memory, self.desk, self._subscribers, self.call_rates, line, self.region_vertex, rhythm, minutes
+        )
         return after
 
     def peek(self, node: int, rhythm: float) -> tuple[list[int], Posterior]:
@@ -208,7 +213,8 @@ class Fleet:
     ) -> Floats:
         """The stopping rule's threshold on P(Damage). `truck` is the cost of a wasted one, in subscriber-hours."""
         hours = self.minutes / 60
-        calls = self.call_rates * (rhythm * hours * signals.feed_alive(self.desk["missed"][0]))
+        calls = self.call_rates * (max(rhythm, stopping.SLOWEST_RHYTHM) * hours)
+        calls[DEGRADED] *= signals.feed_alive(self.desk["missed"][0])
         gaps = self.memory["interval"][nodes] / self.minutes
         return stopping.thresholds(
             belief, self._lingers[context], gaps, self.layout.behind[nodes], calls, truck / hours
@@ -228,7 +234,7 @@ class Fleet:
         self.memory["abrupt"][node] = False
 
 
-@njit(cache=True)
+@kernel
 def _contexts(fixed: Indices, evidence: Records, memory: Records) -> Indices:
     """Which transition matrix each vertex takes. `fixed[node]` is its plant, tier and region vertex."""
     context = np.empty(len(evidence), np.int32)
@@ -238,8 +244,8 @@ def _contexts(fixed: Indices, evidence: Records, memory: Records) -> Indices:
             context[v] = now.alert
             continue
         plant, tier, region = fixed[v]
-        if tier == _TRUNK and not memory[v].answered:
-            tier = _UNWATCHED
+        if not memory[v].answered:
+            tier = _UNHEARD_TIER[tier]
         warned = now.alert > evidence[region].alert
         context[v] = (((plant * _TIERS + tier) * _SCHEDS + now.sched) * 2 + now.mains_lost) * 2 + warned
     return context

@@ -11,6 +11,8 @@ from typing import Annotated, Self
 import msgspec
 from msgspec import Meta, Struct, field
 
+from truckroll_models.fleet.demand import Demand
+
 FORMAT_VERSION = 1
 HALF_HOURS_A_WEEK = 336
 
@@ -77,8 +79,8 @@ class Durations(_Part, frozen=True):
     brief: Minutes = 2.5
     medium: Minutes = 8
     long: Minutes = 22
-    work: Minutes = 45
-    overrun: Minutes = 20  # of work, once its window has closed
+    work: Minutes = 60
+    overrun: Minutes = 15  # of work, once its window has closed
     until_work: Minutes = 260  # inside the node's own window
     until_work_below: Minutes = 800  # inside the window of a node above
 
@@ -129,6 +131,7 @@ class Model(_Part, frozen=True):
     calls: Calls = Calls()
     # How ready people are to ring in each half hour from Monday 00:00, local time. The mean is 1.
     rhythm: Annotated[tuple[Positive, ...], Meta(min_length=HALF_HOURS_A_WEEK, max_length=HALF_HOURS_A_WEEK)] = _RHYTHM
+    demand: Demand = Demand()
     usual_loss: dict[str, Share] = {}
 
     def to_json(self) -> bytes:

@@ -3,9 +3,9 @@
 import math
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
+from truckroll_models.compiling import inlined, kernel
 from truckroll_models.fleet.states import (
     CLEAR,
     CONDITIONS,
@@ -73,7 +73,7 @@ NEARLY_ALL = 0.85
 _STRAY_REPLY = 0.02
 _MAX_CALLERS = 20
 _CALL_SHAPE = 3  # of the negative binomial
-_FEED_STOPS = 0.005  # between one call and the next
+_FEED_STOPS = 0.02  # between one call and the next
 _SURGE_MINUTES = 10
 _ECHO_MINUTES = 4
 _BASELINE_MINUTES = 3 * 1440
@@ -94,13 +94,13 @@ def forget_usual_loss(memory: Records) -> None:
     memory["usual_lost"], memory["usual_sent"] = 0.2, 10
 
 
-@njit(cache=True, inline="always")
+@inlined
 def _packets(sent: float, lost: float) -> tuple[int, int]:
     kept = min(sent, MAX_PACKETS)
     return int(kept), int(lost * kept / sent + 0.5)
 
 
-@njit(cache=True, inline="always")
+@inlined
 def _beta_binomial(sent: int, lost: int, mean: float, shape: float, burst_sent: float, burst_lost: float) -> float:
     bad, total = shape + burst_lost, shape / mean + burst_sent
     above = below = 1.0
@@ -113,7 +113,7 @@ def _beta_binomial(sent: int, lost: int, mean: float, shape: float, burst_sent: 
     return above / below
 
 
-@njit(cache=True, error_model="numpy")
+@kernel
 def weigh_pings(evidence: Records, memory: Records, loss: tuple[float, ...], out: Floats) -> None:
     """out[v, pattern] = P(v's pings | pattern, its last few results). `loss` holds the fields of `Loss`."""
     usual_shape, shared, shared_shape, own, own_shape, outliers, _ = loss
@@ -139,19 +139,19 @@ def weigh_pings(evidence: Records, memory: Records, loss: tuple[float, ...], out
             out[v, TOTAL_LOSS] = _STRAY_REPLY / nearly if lost >= sent - nearly else 0
 
 
-@njit(cache=True)
+@kernel
 def feed_alive(missed: float) -> float:
     """The chance that the call feed still works, when `missed` calls were due and none came."""
     return 1 / (1 + _FEED_STOPS * math.exp(min(missed, 600.0)))
 
 
-@njit(cache=True, inline="always")
+@inlined
 def _audience(direct: float, behind: float, since_call: float, callers: float) -> float:
     """Whose calls are booked to a node. Some desks book them to a hub that has no subscribers of its own."""
     return max(behind, 1.0) if direct == 0 and (callers > 0 or since_call < 1440) else direct
 
 
-@njit(cache=True, error_model="numpy")
+@kernel
 def weigh_calls(
     evidence: Records,
     memory: Records,
@@ -177,9 +177,12 @@ def weigh_calls(
         others_lately = others_now + whole.recent_callers - past.recent_callers
         surge = 1.0
         if others_lately > 1:
-            surge = max(surge, (others_now - 1 - 2 * math.sqrt(due_now)) / due_now)
-            surge = max(surge, (others_lately - 1 - 2 * math.sqrt(due_lately)) / due_lately)
+            others = max(0.05, 1 - subscribers[v, 0] / whole.subscribers)
+            surge = max(surge, (others_now - 1 - 2 * math.sqrt(due_now)) / (others * due_now))
+            surge = max(surge, (others_lately - 1 - 2 * math.sqrt(due_lately)) / (others * due_lately))
         trust = 1 - min(1.0, past.grievance / _GRIEVANCE_LIMIT) * (1 - past.echo)
+        if surge > 2:  # nor does a surge fall evenly on the nodes
+            trust /= math.sqrt(math.sqrt(surge / 2))
         for c in range(CONDITIONS):
             upset = max(rates[c] if c != CLEAR else 0.0, past.echo * rates[DARK])
             mean = audience * (surge * rates[CLEAR] + upset)
@@ -191,7 +194,7 @@ def weigh_calls(
                 out[v, c] **= trust
 
 
-@njit(cache=True, error_model="numpy")
+@kernel
 def remember_pings(
     evidence: Records,
     memory: Records,
@@ -252,7 +255,7 @@ def remember_pings(
                 heard[parent[v]] = True
 
 
-@njit(cache=True, error_model="numpy")
+@kernel
 def remember_calls(
     evidence: Records,
     memory: Records,
@@ -260,6 +263,7 @@ def remember_calls(
     subscribers: Floats,
     rates: Floats,
     line: Floats,
+    region_vertex: NDArray[np.int32],
     rhythm: float,
     minutes: float,
 ) -> None:
@@ -282,7 +286,7 @@ def remember_calls(
         # Those who were asleep ring later.
         aggrieved = line[v, DARK] * minutes * max(0.25, 1 - rhythm) if line[v, DARK] > 0.5 else 0
         past.grievance = (past.grievance * grievance_fade if past.grievance > 1e-3 else 0) + aggrieved
-        # Any loss counts as if degraded: should the feed have stopped, the lack of calls must not be what decides.
-        lossy = line[v, CONGESTED] * (past.trouble_for > 0) + line[v, DEGRADED] + line[v, SILENT]
+        # A busy link counts as if degraded: should the feed have stopped, the lack of calls must not be what decides.
+        lossy = max(0.0, line[v, CONGESTED] - line[region_vertex[v], CONGESTED]) + line[v, DEGRADED] + line[v, SILENT]
         due += subscribers[v, 0] * hours * (lossy * rates[DEGRADED] + line[v, DARK] * rates[DARK])
     whole.missed += due

@@ -7,15 +7,17 @@ itself. That only falls while the odds only rise, so looking one step ahead is t
 """
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
+from truckroll_models.compiling import kernel
 from truckroll_models.fleet.states import CONDITION_OF, CONGESTED, DARK, DEGRADED, SILENT, STATES, Damage, Outage
 
 Floats = NDArray[np.float64]
 
 # No NOC would trust a truck that is less likely to be needed than the first, and the second keeps tiny nodes served.
-LOWEST, HIGHEST = 0.25, 0.97
+LOWEST, HIGHEST = 0.1, 0.97
+# One step ahead is too short a view at night: the morning will bring the calls that settle it.
+SLOWEST_RHYTHM = 0.7
 # The share of subscribers who suffer, by kind of damage.
 AFFECTED = np.array([0, 0.5, 0.5, 1])
 
@@ -29,7 +31,7 @@ def lingering(transitions: Floats) -> Floats:
     return np.stack([undamaged[..., c == CONDITION_OF].sum(axis=2) for c in (CONGESTED, DARK)], axis=2)
 
 
-@njit(cache=True, error_model="numpy")
+@kernel
 def thresholds(
     belief: Floats,
     lingers: Floats,

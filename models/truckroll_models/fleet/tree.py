@@ -7,9 +7,9 @@ and hands the result down, along with its region's weather. Messages are therefo
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
+from truckroll_models.compiling import inlined, kernel
 from truckroll_models.fleet.states import CLEAR, CONDITIONS, PING_PATTERN, WORST
 
 Floats = NDArray[np.float64]
@@ -57,7 +57,7 @@ class Tree(NamedTuple):
         return region - np.int32(self.nodes)
 
 
-@njit(cache=True, error_model="numpy")
+@kernel
 def join(
     parent: NDArray[np.int32],
     order: NDArray[np.int32],
@@ -127,7 +127,7 @@ def join(
     return log_likelihood
 
 
-@njit(cache=True, inline="always")
+@inlined
 def _exponentiate(logs: Floats) -> float:
     """In place, scaled so that the largest is 1. Returns the log of the scale."""
     top = logs[0, 0]

@@ -1,27 +1,11 @@
 """Array types, and the checks on arrays that callers give."""
 
-from collections.abc import Callable
-from typing import Any, TypeVar, cast
-
-import numba
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 Floats = NDArray[np.float64]
 Indices = NDArray[np.int32]
 Offsets = NDArray[np.int64]
-
-_Function = TypeVar("_Function", bound=Callable[..., Any])
-
-
-def kernel(function: _Function) -> _Function:
-    """Compiles a function at its first call, and keeps the result on disk."""
-    return cast(_Function, numba.njit(cache=True, nogil=True, error_model="numpy")(function))
-
-
-def inlined(function: _Function) -> _Function:
-    """A part of a kernel. It cannot allocate, and in return counts no references, which would double its time."""
-    return cast(_Function, numba.njit(forceinline=True, _nrt=False, error_model="numpy")(function))
 
 
 def weights(name: str, values: ArrayLike, *dimensions: int) -> Floats:

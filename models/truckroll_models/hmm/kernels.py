@@ -10,7 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from .arrays import Floats, Indices, Offsets, inlined, kernel
+from truckroll_models.compiling import inlined, kernel
+
+from .arrays import Floats, Indices, Offsets
 from .lanes import WIDTH, load, spread, store, total, where_greater
 
 # The forward pass rescales only when its total leaves this range, which keeps a division out of most steps.
