@@ -48,13 +48,13 @@ def test_kills_change_nothing(tmp_path, mosquitto, transport):
     assert decisions > 5
 
 
-def test_an_hour_of_backlog_sends_only_what_is_still_open(daemon, mosquitto, hook):
+def test_a_backlog_sends_only_what_is_still_open(daemon, mosquitto, hook):
     running = daemon(mosquitto.url, tables=hook.table).start()
     running.kill()
     faults = {"harbour": range(5, 70), "oak-avenue": range(20, 999)}
-    backlog = pings(int(time.time()) - 120 * 60, 120, lambda node, minute: minute in faults.get(node, ()))
+    backlog = pings(int(time.time()) - 140 * 60, 140, lambda node, minute: minute in faults.get(node, ()))
     backlog.insert(100, {"type": "call", "node": "mill-lane"})  # dated on arrival, it would make the rest late
-    publish(mosquitto.port, [*backlog, *backlog[-200:]])  # more than Mosquitto would queue by default
+    publish(mosquitto.port, [*backlog, *backlog[-50:]])  # more than Mosquitto would queue by default
     running.start()
 
     until(hook.dispatches)

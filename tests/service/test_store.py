@@ -19,8 +19,10 @@ from truckroll.inputs.payload import decode
 from truckroll.inputs.tables import read_nodes
 from truckroll.outputs.outbox import Outbox
 from truckroll.service.ledger import Ledger, Running, recover
+from truckroll.settings import Settings
 from truckroll.store import DamagedState, Store, database
 from truckroll.store.journal import Entry
+from truckroll.topology import Topology
 from truckroll_models.fleet import Model
 
 
@@ -51,6 +53,30 @@ def test_batching_snapshots_and_crashes_never_change_the_decisions(tmp_path_fact
                 ledger = Ledger(store, Outbox(store.db), recover(folder))
         assert list(store.decisions) == unbroken
         assert [event for batch in store.journal.history() for event in batch] == events
+
+
+@pytest.mark.parametrize("table", [CONFIG / "nodes.csv", None])
+async def test_clean_restarts_change_nothing(embedded, table):
+    events, made = stormy_history(300, Random(5)), []
+    for first in range(0, len(events), 701):
+        running = await embedded(nodes=table, clock="events")
+        await running.post(events[first : first + 701])
+        await running.stop()
+        made += running.decisions
+    unbroken = new_engine() if table else Engine(Topology(), Policy(), Model())
+    assert made == unbroken.feed(decode(lines(events)).events) != []
+
+
+async def test_a_restart_with_the_same_settings_does_not_reconfigure(embedded, monkeypatch):
+    await (await embedded(dispatch={"truck_cost": 100})).stop()
+    monkeypatch.delattr(Engine, "reconfigure")
+    assert (await embedded(dispatch={"truck_cost": 100})).engine.policy.dispatch.truck_cost == 100
+
+
+async def test_a_reload_of_an_emptied_file_is_refused(embedded):
+    running = await embedded()
+    await running.service.reload(Settings)
+    assert ("node table" in running.service.reload_error, running.service.settings) == (True, running.settings)
 
 
 async def test_decisions_on_the_wall_clock_equal_a_replay_of_the_journal(embedded, brisk):
@@ -187,7 +213,7 @@ async def test_a_reload_changes_receivers_and_topics_but_not_the_address(embedde
         "mqtt": {"url": mosquitto.url, "topics": ["other/#"]},
         "http": {"listen": "127.0.0.1:1", "token": "x" * 16},
     }
-    await running.service.reload(lambda: type(running.settings)(**dict(running.settings) | changes))
+    await running.service.reload(lambda: Settings(**dict(running.settings) | changes))
     await running.service.wait_ready()
     for topic, minute in ((TOPIC, 90), ("other/pings", 91)):
         await asyncio.to_thread(publish, mosquitto.port, [lines(pings(START + 60 * minute, 1))], topic)

@@ -12,7 +12,7 @@ import structlog
 
 from truckroll.decisions import Decision
 from truckroll.engine import Engine
-from truckroll.errors import Failure
+from truckroll.errors import BadSetup, Failure
 from truckroll.inputs.aiomqtt_acks import Message
 from truckroll.inputs.feeds import run_feeds
 from truckroll.inputs.mqtt import MqttLink
@@ -222,6 +222,8 @@ class Service:
 
     def _with_fixed_parts(self, new: Settings) -> Settings:
         old = self.settings
+        if old.nodes and not new.nodes:  # as when the file is caught half written
+            raise BadSetup("the settings no longer name a node table; restart the daemon if that is meant")
         fixed = [name for name in ("state_dir", "clock", "broker", "log") if getattr(new, name) != getattr(old, name)]
         if new.http.model_copy(update={"token": old.http.token}) != old.http:
             fixed.append("http")  # with its token, which was checked for the other address

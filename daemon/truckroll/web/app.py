@@ -15,7 +15,7 @@ from truckroll.errors import Failure
 from truckroll.inputs.payload import MAX_MESSAGE_BYTES
 from truckroll.settings import Address
 from truckroll.store import Unavailable
-from truckroll.web import api
+from truckroll.web import api, console
 from truckroll.web.common import SERVICE, refuse, reply
 from truckroll.web.guard import PROBES, add_safe_headers, guard
 from truckroll.web.metrics import ServiceMetrics
@@ -38,6 +38,7 @@ def build_app(service: "Service") -> web.Application:
 
     app.add_routes([web.get("/healthz", _health), web.get("/readyz", _readiness), web.get("/metrics", scrape)])
     app.add_routes(api.routes)
+    console.mount(app)
     return app
 
 
