@@ -1,0 +1,55 @@
+"""Work that all open consoles share, so that ten of them cost little more than one."""
+
+import re
+import time
+from collections.abc import Callable
+from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
+
+from aiohttp import web
+
+from truckroll.engine import Engine
+from truckroll.engine.network import Network
+
+Result = TypeVar("Result")
+
+_ANSWERS_KEPT = 100
+_MAX_AGE = re.compile(r"max-age=(\d{1,4})\b")
+
+
+class Shared:
+    def __init__(self) -> None:
+        self._answers: dict[str, tuple[float, bytes]] = {}
+        # A new node table or model makes a new Network, and what was known of the old one goes with it.
+        self._results: WeakKeyDictionary[Network, dict[object, tuple[object, Any]]] = WeakKeyDictionary()
+
+    def answer(self, request: web.Request, build: Callable[[], bytes]) -> bytes:
+        """A fresh answer, unless the request's Cache-Control accepts one as old as the last."""
+        accepted = _MAX_AGE.search(request.headers.get("Cache-Control", ""))
+        kept = self._answers.pop(request.path_qs, None)
+        if not (kept and accepted and time.monotonic() - kept[0] < int(accepted[1])):
+            kept = time.monotonic(), build()
+        self._answers[request.path_qs] = kept
+        if len(self._answers) > _ANSWERS_KEPT:
+            del self._answers[next(iter(self._answers))]
+        return kept[1]
+
+    def forget_answers(self) -> None:
+        self._answers.clear()
+
+    def each_step(self, engine: Engine, build: Callable[[Engine], Result]) -> Result:
+        """Only a step, an outcome or news of the mains changes the stored beliefs."""
+        return self._kept(engine, build, (engine.next_step, engine.accepted["outcome"], engine.accepted["power"]))
+
+    def each_table(self, engine: Engine, build: Callable[[Engine], Result]) -> Result:
+        return self._kept(engine, build, None)
+
+    def _kept(self, engine: Engine, build: Callable[[Engine], Result], version: object) -> Result:
+        results = self._results.setdefault(engine.network, {})
+        if build not in results or results[build][0] != version:
+            results[build] = version, build(engine)
+        result: Result = results[build][1]
+        return result
+
+
+SHARED = web.AppKey("shared", Shared)

@@ -1,0 +1,45 @@
+// Talks to the daemon.
+
+const PATIENCE_MS = 8000;
+const ACTION_PATIENCE_MS = 30000;
+// Relative, so that a proxy may add a prefix; and without any password in the address, which fetch refuses.
+export const BASE = location.origin + location.pathname.replace(/[^/]*$/, "");
+
+/** `status` is 0 if no answer came. */
+export class Refusal extends Error {
+  constructor(status, cause) {
+    super(cause);
+    this.status = status;
+  }
+}
+
+export function queryString(values) {
+  const given = Object.entries(values).filter(([, value]) => value !== undefined && value !== null && value !== "");
+  return given.length ? `?${new URLSearchParams(given)}` : "";
+}
+
+async function request(path, query, options, patience) {
+  let response, body;
+  try {
+    response = await fetch(`${BASE}api/${path}${queryString(query)}`, { ...options, signal: AbortSignal.timeout(patience) });
+    body = await response.json();
+  } catch {
+    throw new Refusal(response?.ok ? 0 : (response?.status ?? 0), "the daemon does not answer");
+  }
+  if (!response.ok) throw new Refusal(response.status, body.error);
+  return body;
+}
+
+/** With `shared`, an answer that was just made for another console will do. */
+export function get(path, query = {}, shared = false) {
+  return request(path, query, { headers: shared ? { "Cache-Control": "max-age=1" } : {} }, PATIENCE_MS);
+}
+
+export function post(path, body = {}) {
+  const options = { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) };
+  return request(path, {}, options, ACTION_PATIENCE_MS);
+}
+
+export function remove(path, query) {
+  return request(path, query, { method: "DELETE" }, ACTION_PATIENCE_MS);
+}

@@ -1,0 +1,148 @@
+// Keeps the page in step with the address and with the daemon.
+
+import * as actions from "./actions.js";
+import { Refusal, get } from "./api.js";
+import { redrawCharts } from "./chart.js";
+import { h, show } from "./dom.js";
+import { address, icon, more } from "./parts.js";
+import { incidents } from "./views/incidents.js";
+import { maintenance } from "./views/maintenance.js";
+import { moveAmongTiles } from "./views/map.js";
+import { network } from "./views/network.js";
+import { node } from "./views/node.js";
+import { overview } from "./views/overview.js";
+import { system } from "./views/system.js";
+import { clock, daemon, duration, sentence, when, zoneName } from "./words.js";
+
+const REFRESH_MS = 2000;
+const TYPING_MS = 150;
+const TOAST_MS = 6000;
+// A view takes the route and a way to ask the daemon, and resolves to a function from the summary to elements.
+const VIEWS = { "": overview, incidents, network, node, maintenance, system };
+
+const [main, banners, pulse, toast, search] = ["main", "#banners", "#pulse", "#toast", "#search input"].map((selector) =>
+  document.querySelector(selector),
+);
+const timers = {};
+let latestRound = 0;
+let heardAt;
+let placeShown;
+
+function later(name, work, delay) {
+  clearTimeout(timers[name]);
+  timers[name] = setTimeout(work, delay);
+}
+
+function currentRoute() {
+  const [view, query] = location.hash.slice(2).split(/\?(.*)/s);
+  return { view: Object.hasOwn(VIEWS, view) ? view : "", query: Object.fromEntries(new URLSearchParams(query)) };
+}
+
+async function refresh(shared = false) {
+  clearTimeout(timers.refresh);
+  const [round, route] = [++latestRound, currentRoute()];
+  const ask = (path, query) => get(path, query, shared);
+  try {
+    const [summary, draw] = await Promise.all([ask("summary"), VIEWS[route.view](route, ask).catch(explainRefusal)]);
+    if (round === latestRound) showLive(route, summary, draw);
+  } catch (error) {
+    if (round === latestRound) showLost(error);
+    if (!(error instanceof Refusal)) throw error;
+  } finally {
+    if (round === latestRound) later("refresh", () => refresh(true), document.hidden ? 10 * REFRESH_MS : REFRESH_MS);
+  }
+}
+
+function explainRefusal(error) {
+  if (error.status !== 404 && error.status !== 400) throw error;
+  return () => h("div.blank", h("h1", sentence(error.message)), more(address("network"), "Browse the network"));
+}
+
+function showLive(route, summary, draw) {
+  Object.assign(daemon, { now: Date.parse(summary.time), zone: summary.timezone });
+  heardAt = Date.now();
+  document.body.classList.remove("lost");
+  document.title = `${summary.unacknowledged ? `(${summary.unacknowledged}) ` : ""}truckroll`;
+  show(pulse, h("i.dot"), "Live", h("time", clock(daemon.now), " ", h("small", zoneName())));
+  show(banners, summary.warnings.map((warning) => h("p.banner", icon("warning"), warning)));
+  const place = JSON.stringify([route.view, route.query.node, route.query.under]);
+  show(main, h("div.view", { "data-key": place }, draw(summary)));
+  if (place !== placeShown) scrollTo(0, 0);
+  placeShown = place;
+}
+
+function showLost(error) {
+  const refused = error.status === 401 || error.status === 403;
+  const title = refused ? "The daemon refuses this console." : "Lost the daemon.";
+  const cause = refused ? "Reload the page to sign in again." : `${error.status ? `${sentence(error.message)}. ` : ""}Trying again.`;
+  const stale = heardAt && ` What you see is from ${when(daemon.now)}, ${duration(Date.now() - heardAt)} ago.`;
+  document.body.classList.add("lost");
+  document.title = "No connection: truckroll";
+  show(pulse, icon("cross"), "Offline");
+  show(banners, h("p.banner.grave", icon("warning"), h("span", h("b", title), " ", cause, stale)));
+}
+
+function follow() {
+  const { view, query } = currentRoute();
+  for (const link of document.querySelectorAll(".bar nav a")) {
+    link.ariaCurrent = link.hash === address(view === "node" ? "network" : view) ? "page" : null;
+  }
+  if (document.activeElement !== search) search.value = query.q ?? "";
+  refresh();
+}
+
+function tell(text, tone) {
+  show(toast, h("p", { class: tone }, icon(tone === "failing" ? "warning" : "check"), text));
+  later("toast", () => show(toast), TOAST_MS);
+}
+
+function switchTheme() {
+  const root = document.documentElement;
+  const dark = root.dataset.theme ? root.dataset.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
+  root.dataset.theme = dark ? "light" : "dark";
+  localStorage.setItem("theme", root.dataset.theme);
+  redrawCharts();
+}
+
+function find() {
+  clearTimeout(timers.typing);
+  const target = address("network", { q: search.value.trim() });
+  if (currentRoute().query.q) location.replace(target);
+  else location.hash = target;
+}
+
+document.addEventListener("click", async (event) => {
+  const { action, about } = event.target.closest("[data-action]")?.dataset ?? {};
+  if (action === "skip") main.focus();
+  if (action === "theme") switchTheme();
+  if (!about) return;
+  try {
+    const done = await actions[action](JSON.parse(about));
+    if (done) tell(done, "ok");
+  } catch (error) {
+    tell(`${error.status ? "Not done" : "Not confirmed"}: ${error.message}`, "failing");
+  }
+  refresh();
+});
+
+document.addEventListener("keydown", (event) => {
+  if (event.key === "/" && !event.target.closest("input, dialog")) {
+    event.preventDefault();
+    search.focus();
+    search.select();
+  }
+  moveAmongTiles(event);
+});
+
+search.addEventListener("input", () => later("typing", find, TYPING_MS));
+search.form.addEventListener("submit", async (event) => {
+  event.preventDefault();
+  find();
+  const [wanted, { items }] = [search.value.trim(), await get("nodes", { q: search.value, limit: 2 }).catch(() => ({ items: [] }))];
+  main.focus();
+  if (wanted && (items.length === 1 || items[0]?.node === wanted)) location.hash = address("node", { node: items[0].node });
+});
+matchMedia("(prefers-color-scheme: dark)").addEventListener("change", redrawCharts);
+document.addEventListener("visibilitychange", () => document.hidden || refresh());
+addEventListener("hashchange", follow);
+follow();

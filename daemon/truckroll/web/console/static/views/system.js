@@ -1,0 +1,54 @@
+// Feeds, receivers, what was refused, and the model.
+
+import { h } from "../dom.js";
+import { healthList, nothing, paging, panel, table } from "../parts.js";
+import { number, sentence, when } from "../words.js";
+
+const SOURCES = { default: "the defaults", file: "from the model file", training: "trained here" };
+
+export const modelName = (model) => `version ${model.version}, ${SOURCES[model.source]}${model.training_now ? "; training now" : ""}`;
+
+function modelPanel(model) {
+  const last = model.last_training;
+  const ending = last && (last.result === "replaced" ? "it gave a better model" : `${last.result}: ${last.detail}`);
+  const facts = {
+    "In use": sentence(modelName(model)),
+    Made: when(model.created),
+    Score: model.score !== null && `${model.score.toPrecision(5)} on held-out history; higher is better`,
+    "Last training": last ? `${when(last.finished)}, ${ending}` : "None yet",
+    "It learned": model.changes.length > 0 && model.changes.map((change) => h("div", change)),
+  };
+  return panel("Model", null, h("dl", Object.entries(facts).map(([name, value]) => value && [h("dt", name), h("dd", value)])));
+}
+
+function unmatchedPanel(page, pager) {
+  const columns = [
+    ["Name", (each) => h("code", each.name)],
+    ["Times", (each) => number(each.count), "number"],
+    ["Last seen", (each) => when(each.last_seen), "number"],
+  ];
+  const hint = h("p.hint", "Their events do not count. Add each to the node table as a node, or under hosts, zones or circuits.");
+  const body = page.total ? [table(columns, page.items, (each) => each.name), hint] : nothing("Every name has matched a node.");
+  return panel("Names that matched no node", null, body, pager(page.total));
+}
+
+function rejectedPanel({ events, rejected }) {
+  const counts = Object.entries(rejected).sort(([, a], [, b]) => b - a);
+  const columns = [
+    ["Reason", ([reason]) => sentence(reason.replaceAll("_", " "))],
+    ["Events", ([, times]) => number(times), "number"],
+  ];
+  const body = counts.length ? table(columns, counts, ([reason]) => reason) : nothing("None.");
+  return panel("Events that did not count", h("span", `${number(events)} did`), body);
+}
+
+export async function system(route, ask) {
+  const { query, pager } = paging(route, "from", 15);
+  const unmatched = await ask("unmatched", query);
+  return (summary) =>
+    h(
+      "div.columns",
+      h("div.stack", panel("Feeds", null, healthList(summary.feeds)), panel("Receivers", null, healthList(summary.receivers)), modelPanel(summary.model)),
+      h("div.stack", unmatchedPanel(unmatched, pager), rejectedPanel(summary)),
+    );
+}

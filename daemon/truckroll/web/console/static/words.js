@@ -1,0 +1,49 @@
+// Numbers and times as people read them. Times are in the daemon's zone, as they are in its reasons.
+
+export const daemon = { now: Date.now(), zone: "UTC" };
+
+const formats = new Map();
+
+function parts(time) {
+  if (!formats.has(daemon.zone)) {
+    const two = "2-digit";
+    const fields = { year: "numeric", month: two, day: two, hour: two, minute: two, timeZoneName: "short" };
+    formats.set(daemon.zone, new Intl.DateTimeFormat("en-US", { ...fields, hourCycle: "h23", timeZone: daemon.zone }));
+  }
+  return Object.fromEntries(formats.get(daemon.zone).formatToParts(new Date(time)).map((part) => [part.type, part.value]));
+}
+
+const MONTHS = "Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec".split(" ");
+
+/** As a datetime-local field holds it. */
+export function local(time) {
+  const { year, month, day, hour, minute } = parts(time);
+  return `${year}-${month}-${day}T${hour}:${minute}`;
+}
+
+export const clock = (time) => local(time).slice(11);
+export const zoneName = () => parts(daemon.now).timeZoneName;
+
+/** With the date, unless it is today. */
+export function when(time) {
+  const { month, day } = parts(time);
+  const today = local(time).slice(0, 10) === local(daemon.now).slice(0, 10);
+  return today ? clock(time) : `${Number(day)} ${MONTHS[month - 1]} ${clock(time)}`;
+}
+
+export function duration(milliseconds) {
+  const total = Math.max(1, Math.round(milliseconds / 60000));
+  const [hours, minutes] = [Math.floor(total / 60), total % 60];
+  if (hours >= 48) return count(hours / 24, "day");
+  return [hours && `${hours} h`, minutes && `${minutes} min`].filter(Boolean).join(" ");
+}
+
+export const age = (time) => duration(daemon.now - new Date(time));
+export const number = (value) => Math.round(value).toLocaleString("en-US");
+export const count = (value, noun) => `${number(value)} ${noun}${Math.round(value) === 1 ? "" : "s"}`;
+export const sentence = (text) => text[0].toUpperCase() + text.slice(1);
+
+/** A belief is never shown as certain. */
+export function percent(probability) {
+  return probability < 0.005 ? "<1%" : probability > 0.995 ? ">99%" : `${Math.round(100 * probability)}%`;
+}
