@@ -120,10 +120,11 @@ class Shard(_Event, kw_only=True):
     name: Name
     mean: Annotated[list[Annotated[float, Meta(ge=0, le=1e9)]], Meta(min_length=1, max_length=25)]
     variance: list[Annotated[float, Meta(ge=0, le=1e18)]]
+    usual: list[Annotated[float, Meta(ge=0, le=1e9)]] = []  # the calls of an ordinary day in the same periods
 
     def __post_init__(self) -> None:
-        if len(self.mean) != len(self.variance):
-            raise ValueError("`mean` and `variance` differ in length")
+        if len(self.mean) != len(self.variance) or len(self.usual) not in (0, len(self.mean)):
+            raise ValueError("`mean`, `variance` and `usual` differ in length")
 
 
 Event = Ping | Alert | Schedule | Call | Outcome | Power | Mute | Acknowledge | Feed | Shard

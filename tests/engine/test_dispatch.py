@@ -95,7 +95,7 @@ def test_a_dead_hub_with_200_nodes_gets_one_truck_whatever_the_order_of_pings(se
         timeline.pinged.remove(HUB)
     assert timeline.run(130).trucks == [HUB]
     assert timeline.topics == ["outage"]
-    assert timeline.engine.open_decisions() == []
+    assert {decision.kind for decision in timeline.engine.open_decisions()} <= {"staffing"}
 
 
 @pytest.mark.parametrize("internet_is_pinged", [True, False])

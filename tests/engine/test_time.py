@@ -68,7 +68,7 @@ def test_batching_restarts_and_questions_never_change_the_decisions(cuts, singly
 
 
 def test_ticks_and_arrival_times_change_no_decision():
-    events = [event for event in EVENTFUL[:300] + EVENTFUL[351:]]
+    events = EVENTFUL[:300] + EVENTFUL[351:]
     replayed, live, decisions = engine(), engine(), []
     for event in events:
         for minute in range(int(live.next_step or event.time), int(event.time) + 1, 60) if live.now else ():

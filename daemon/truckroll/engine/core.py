@@ -136,6 +136,10 @@ class Engine:
         return self.deciders.ledger.take()
 
     def snapshot(self) -> bytes:
+        return b"".join(self.snapshot_parts())
+
+    def snapshot_parts(self) -> list[bytes | memoryview]:
+        """The same without a copy, and so valid only until the engine next changes."""
         policy = self.policy.model_dump(mode="json", include=set(Policy.model_fields))
         setup = (self.topology.nodes, policy, self.model, self._learning, self._forecasts, self.network.facts)
         state = _State(*setup, self._clock, self.deciders, self._seen, self.accepted, self.rejected)

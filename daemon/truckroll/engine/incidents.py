@@ -14,10 +14,12 @@ from truckroll_models.fleet.states import CLEAR, Damage, Sched
 
 Nodes = NDArray[np.intp]
 
-# Nodes have a common cause when this many fail together, that is this many times the usual, and chance is this small.
-SMALLEST_GROUP, TIMES_THE_USUAL, BY_CHANCE = 5, 5, 1e-5
-# Minutes within which they must begin. Loss builds up slowly.
-TOGETHER = {True: 10, False: 120}
+# Nodes have a common cause when enough fail together, that is this many times the usual, and chance is this small.
+TIMES_THE_USUAL, BY_CHANCE = 5, 1e-5
+# These are for dark nodes (True) and for lossy ones.
+SMALLEST_GROUP = {True: 5, False: 3}
+TOGETHER = {True: 10, False: 120}  # minutes within which they must begin; loss builds up slowly
+LONGEST_GROUP = {True: 24 * 3600, False: 8 * 3600}  # seconds; congestion is over by the morning
 GROUP_OVER_AT = 0.3  # share of the members still in trouble; those have faults of their own
 _OLDEST_NEW_GROUP = 60  # minutes
 _SAME_INCIDENT_SECONDS = 180
@@ -41,16 +43,17 @@ class Incidents(Struct):
     callers_confirm: bool = False  # that the whole network is really down
 
     def incident_of(self, network: Network, node: int, since: float, visible: bool = True) -> str:
-        """Troubles that begin at once in one region share an incident."""
+        """Troubles that begin at once share an incident. Where that often happens by chance, only within a region."""
         name = network.topology.names[node]
         if not visible:
             return f"incident-{short_id(name, since)}"
         if name not in self.of_node:
             region, index = network.fleet.region, network.topology.index
+            rare = self.onsets_a_minute * _SAME_INCIDENT_SECONDS / 60 < 0.1
             alongside = (
                 incident
                 for other, (incident, began) in self.of_node.items()
-                if abs(began - since) <= _SAME_INCIDENT_SECONDS and region[index[other]] == region[node]
+                if abs(began - since) <= _SAME_INCIDENT_SECONDS and (rare or region[index[other]] == region[node])
             )
             self.of_node[name] = next(alongside, f"incident-{short_id(name, since)}"), since
         return self.of_node[name][0]
@@ -70,7 +73,7 @@ class Incidents(Struct):
         self.onsets_a_minute += int(np.count_nonzero(ages == network.fleet.minutes)) / _USUAL_ONSETS_MINUTES
         if self._review_prober(network, ledger, dark):
             return
-        if len(troubled) >= SMALLEST_GROUP or self.groups:
+        if len(troubled) >= SMALLEST_GROUP[False] or self.groups:
             self._gather(network, ledger, after, dark, dark=True)
             self._gather(network, ledger, after, np.setdiff1d(troubled, dark), dark=False)
         for node in dark[network.topology.behind[dark] >= network.policy.dispatch.notice_subscribers].tolist():
@@ -84,7 +87,7 @@ class Incidents(Struct):
             if left <= GROUP_OVER_AT * len(group.members):
                 recovered = len(group.members) - left
                 self.disband(network, ledger, incident, f"{recovered:,} of the {len(group.members):,} nodes are back")
-            elif ledger.now - group.since > max(1, network.policy.dispatch.hold_hours) * 3600:
+            elif ledger.now - group.since > LONGEST_GROUP[group.dark]:
                 self.disband(network, ledger, incident, "it has lasted too long; each node is now judged by itself")
         for name in [name for name in self.of_node if trouble_for[index[name]] == 0]:
             if f"outage/{name}" in ledger.open:
@@ -104,7 +107,7 @@ class Incidents(Struct):
             return
         # Unless much else has just failed too: the next round of pings may show a single cause.
         settling = _settling_minutes(network, node)
-        widespread = np.count_nonzero(ages <= settling) >= SMALLEST_GROUP or _internet_dark(network).any()
+        widespread = np.count_nonzero(ages <= settling) >= SMALLEST_GROUP[True] or _internet_dark(network).any()
         if widespread and memory["trouble_for"][node] <= settling:
             return
         since = network.trouble_since(node, ledger.now)
@@ -131,14 +134,19 @@ class Incidents(Struct):
         watched = nodes["answered"] & (nodes["since_ping"] <= 3 * np.maximum(nodes["interval"], fleet.minutes))
         internet = _internet_dark(network)
         if (nodes["dark_for"][watched] == 0).any() or not internet.all():
-            if facts.blind_since is not None:
-                ledger.resolve("prober/", "pings are answered again")
-                for node in dark.tolist():
-                    fleet.start_over(node)
+            if facts.blind_since is None:
+                return False
+            ledger.resolve("prober/", "pings are answered again")
+            for node in dark.tolist():
+                fleet.start_over(node)
             facts.blind_since = None
-            return False
+            return True  # for the last time
         if facts.blind_since is None:
-            if self.callers_confirm or not watched.any() or (not len(internet) and len(dark) < SMALLEST_GROUP - 1):
+            if (
+                self.callers_confirm
+                or not watched.any()
+                or (not len(internet) and len(dark) < SMALLEST_GROUP[True] - 1)
+            ):
                 return False
             facts.blind_since = ledger.now - 60 * float(nodes["trouble_for"][dark].min())
         hours = (ledger.now - facts.blind_since) / 3600 * network.rhythm(ledger.now)
@@ -173,10 +181,10 @@ class Incidents(Struct):
                 if joining:
                     self._enlist(network, ledger, incident, joining)
                     free = [i for i in free if i not in set(joining)]
-        if len(free) < SMALLEST_GROUP:
+        if len(free) < SMALLEST_GROUP[dark]:
             return
         nodes = np.array(free)
-        crowded = np.flatnonzero(np.bincount(fleet.region[nodes]) >= SMALLEST_GROUP).tolist()
+        crowded = np.flatnonzero(np.bincount(fleet.region[nodes]) >= SMALLEST_GROUP[dark]).tolist()
         for region in (None, *crowded):
             in_scope = nodes if region is None else nodes[fleet.region[nodes] == region]
             if cohort := self._cohort(network, after, in_scope, region, dark):
@@ -192,7 +200,7 @@ class Incidents(Struct):
         ends = np.searchsorted(ages, ages + TOGETHER[dark])
         sizes = np.where(ages <= _OLDEST_NEW_GROUP, ends - np.arange(len(ages)), 0)
         first = int(sizes.argmax())
-        if sizes[first] < SMALLEST_GROUP:
+        if sizes[first] < SMALLEST_GROUP[dark]:
             return []
         usual = self.onsets_a_minute - len(nodes) / _USUAL_ONSETS_MINUTES if dark else 0
         expected = lasting_onsets(fleet, after, region, dark, float(ages[first]), TOGETHER[dark], usual)

@@ -40,13 +40,13 @@ _DAMAGE_RISKS: Risks = {
 _OUTAGE_RISKS: Risks = {
     "wear": 0.25,
     "weather": 2,
-    "busy": 0.1,
-    "brief": 0.62,
-    "medium": 0.35,
-    "long": 0.03,
-    "weather & brief": 0.5,
-    "weather & medium": 1.5,
-    "weather & long": 5,
+    "busy": 0.02,
+    "brief": 0.7,
+    "medium": 0.28,
+    "long": 0.02,
+    "weather & brief": 0.4,
+    "weather & medium": 2,
+    "weather & long": 15,
     "weather & busy & plant=wireless": 5,
     "unwatched": 0.02,
 }
@@ -75,10 +75,10 @@ class Durations(_Part, frozen=True):
     """Mean minutes."""
 
     damage: Minutes = 480
-    busy: Minutes = 8
-    brief: Minutes = 2.5
-    medium: Minutes = 8
-    long: Minutes = 22
+    busy: Minutes = 10
+    brief: Minutes = 3
+    medium: Minutes = 7
+    long: Minutes = 20
     work: Minutes = 60
     overrun: Minutes = 15  # of work, once its window has closed
     until_work: Minutes = 260  # inside the node's own window

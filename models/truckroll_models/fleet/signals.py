@@ -48,7 +48,7 @@ MEMORY = np.dtype(
         ("since_call", "f8"),
         ("since_ping", "f8"),
         ("unheard", "f8"),  # since a ping of it or of anything below it
-        ("interval", "f8"),  # the usual gap between those; 0 until known
+        ("interval", "f8"),  # the usual gap between its pings, or else its children's; 0 until known
         ("dark_for", "f8"),  # by its pings alone
         ("trouble_for", "f8"),  # lossy or dark through a cause of its own
         ("healthy_for", "f8"),
@@ -70,6 +70,7 @@ DESK = np.dtype(
 
 MAX_PACKETS = 20  # more in one step add nothing, as loss is bursty
 NEARLY_ALL = 0.85
+_LONGEST_INTERVAL = 120  # minutes
 _STRAY_REPLY = 0.02
 _MAX_CALLERS = 20
 _CALL_SHAPE = 3  # of the negative binomial
@@ -208,7 +209,7 @@ def remember_pings(
     """Takes the step's pings into `memory`, given the posteriors, and clears them from `evidence`."""
     nodes = len(own_trouble)
     burst_fade, baseline_fade = burst_memory**minutes, math.exp(-minutes / _BASELINE_MINUTES)
-    heard = np.zeros(len(evidence), np.bool_)
+    heard, quickest_child = np.zeros(len(evidence), np.bool_), np.full(len(evidence), np.inf)
     for v in order[::-1]:
         now, past = evidence[v], memory[v]
         past.since_ping += minutes
@@ -217,6 +218,10 @@ def remember_pings(
             dark = lost >= NEARLY_ALL * sent
             past.answered |= now.lost < now.sent
             past.dark_for = past.dark_for + (past.since_ping if past.dark_for > 0 else minutes) if dark else 0
+            if past.interval > 0:
+                past.interval += 0.25 * (min(past.since_ping, 2 * past.interval) - past.interval)
+            elif past.since_ping <= _LONGEST_INTERVAL:
+                past.interval = past.since_ping
             past.since_ping = 0
             heard[v] |= v < nodes
             if past.answered and not (dark and sent > 2):
@@ -233,6 +238,8 @@ def remember_pings(
         past.clear = line[v, CLEAR] + line[v, SILENT]
         now.sent = now.lost = 0
 
+        if quickest_child[v] < np.inf and (past.since_ping == np.inf or v >= nodes):
+            past.interval = quickest_child[v]
         past.unheard += minutes
         gap = past.unheard
         if v < nodes:
@@ -246,13 +253,12 @@ def remember_pings(
         elif heard[v]:
             past.healthy_for += min(gap, max(past.interval, minutes))
         if heard[v]:
-            if past.interval > 0:
-                past.interval += 0.25 * (min(gap, 2 * past.interval) - past.interval)
-            elif gap <= 60:
-                past.interval = gap
             past.unheard = 0
-            if parent[v] >= 0:
-                heard[parent[v]] = True
+        above = parent[v]
+        if above >= 0:
+            heard[above] |= heard[v]
+            if past.interval > 0:
+                quickest_child[above] = min(quickest_child[above], past.interval)
 
 
 @kernel

@@ -1,0 +1,156 @@
+"""Training on a simulated ISP whose true rates are known."""
+
+import json
+from dataclasses import replace
+from datetime import UTC, datetime
+
+import msgspec
+import pytest
+
+from tests.engine.timeline import Timeline, isp
+from truckroll.engine.policy import Policy
+from truckroll.events import Call, Ping
+from truckroll.inputs.payload import decode
+from truckroll.learning import watched_nodes
+from truckroll.learning.changes import weather_factor
+from truckroll.learning.sample import SAMPLE_NODES
+from truckroll.learning.training import History, train
+from truckroll.simulation.network import CLIMATES, build_network
+from truckroll.simulation.recording import Recording
+from truckroll.simulation.world import simulate
+from truckroll.topology import Topology
+from truckroll_models.fleet import Model
+from truckroll_models.fleet.model import risk
+
+
+def onsets_a_day(risks, kinds, plant=""):
+    return sum(risk(risks, {"wear", kind, f"plant={plant}"}) for kind in kinds)
+
+
+def damage_rate(model):
+    return onsets_a_day(model.damage_risks, ("silent", "degraded", "cut"))
+
+
+CLIMATE = replace(
+    CLIMATES["fibre"],
+    regions=2,
+    hubs_per_region=3,
+    days_between_damage=20,
+    days_between_outages=1,
+    days_between_storms=2,
+    noisy_share=0.2,
+    calls_per_subscriber_day=0.012,
+)
+
+
+@pytest.fixture(scope="module")
+def trained():
+    """A world, its recorded history, and the model that was learned from it."""
+    network = build_network(CLIMATE, seed=7)
+    world = simulate(network, CLIMATE, seed=7, days=7)
+    recording, history = (
+        Recording(world, datetime(2026, 3, 2, tzinfo=UTC)),
+        History(network.topology, Policy(), Model()),
+    )
+    minutes = ("".join(message.payload for message in recording.messages(minute)) for minute in range(world.minutes))
+    history.read(decode(payload.encode()).events for payload in minutes)
+    return world, history, history.learn()
+
+
+def test_it_recovers_the_true_rates(trained):
+    world, history, model = trained
+    assert 1 / damage_rate(model) == pytest.approx(20, rel=0.4)
+    assert onsets_a_day(model.outage_risks, ("brief", "medium", "long")) == pytest.approx(1, rel=0.25)
+    assert model.durations.damage == pytest.approx(520, rel=0.3)
+    assert 24 * model.calls.usual == pytest.approx(0.012, rel=0.2)
+    assert weather_factor(model, "aerial") > 3 * weather_factor(model, "buried")
+    learned = [model.usual_loss[name] for name in world.network.topology.names if "-" in name]
+    assert learned == pytest.approx(world.network.usual_loss[~world.network.topology.is_region], abs=0.01)
+    assert any(line.startswith("aerial plant: damage") for line in history.changes(model))
+    assert Model.from_json(model.to_json()) == model
+
+
+def test_each_learner_improves_the_held_out_likelihood(trained):
+    _, history, model = trained
+    neither = history.score(history.learn(()))
+    assert neither < history.score(history.learn(["maxent"])) < history.score(model)
+    assert neither < history.score(history.learn(["baum-welch"])) < history.score(model)
+
+
+def learn_from(timeline, days, table=True):
+    return train([timeline.events(days * 1440)], timeline.topology if table else Topology(), timeline.policy, Model())
+
+
+def test_power_and_upstream_are_not_damage():
+    def rate(result):
+        timeline = Timeline(isp(hubs=2, cabinets=4), every=300, step_seconds=300)
+        for i, name in enumerate(name for name in timeline.pinged if "-c" in name):
+            for start in (100 + 100 * i, 1500 + 100 * i):
+                timeline.cut(name, start, start + 200).outcome(name, start + 260, result)
+        return damage_rate(learn_from(timeline, 3).model)
+
+    assert rate("repaired") > 5 * max(rate("power"), rate("upstream"))
+
+
+@pytest.mark.parametrize("table", [True, False])
+def test_a_month_without_damage_leaves_the_states_their_meaning(table):
+    timeline = Timeline(isp(hubs=1, cabinets=3), every=600, step_seconds=600)
+    model = learn_from(timeline, 30, table).model
+    assert Model.from_json(model.to_json()) == model
+    assert model.durations.brief < model.durations.medium < model.durations.long < model.durations.damage
+    assert Timeline().cut("r0-h0-c0", 20, 24).cut("r0-h1-c1", 20).run(200, model=model).trucks == ["r0-h1-c1"]
+
+
+def test_too_little_history_changes_nothing():
+    for events in ([], Timeline().events(120)):
+        found = train([events], Topology(isp()), Policy(), Model())
+        assert (found.model, found.better) == (Model(), False)
+
+
+def test_a_large_network_is_sampled_by_whole_branches():
+    topology = Topology(isp(regions=10, hubs=20, cabinets=30))
+    watched = watched_nodes(topology)
+    assert SAMPLE_NODES <= len(watched) < SAMPLE_NODES + 50
+    for node in topology.nodes:
+        assert node.name not in watched or node.parent is None or node.parent in watched
+        assert "-c" not in node.name or (node.name in watched) == (node.parent in watched)
+    history = History(topology, Policy(), Model())
+    unwatched = next(name for name in topology.names if name not in watched)
+    pings = [Ping(time=1.8e9, node=name, sent=1, lost=0) for name in topology.names]
+    history.read([[*pings, Call(time=1.8e9, node=unwatched)]])
+    assert history.engine.accepted == {"ping": len(watched), "call": 1}
+
+
+def test_train_and_replay_through_the_command(truckroll, tmp_path):
+    timeline = Timeline(isp(hubs=2, cabinets=3), every=300)
+    for start in range(100, 2800, 90):
+        timeline.cut(timeline.random.choice(timeline.pinged), start, start + 12)
+    lines = msgspec.json.Encoder().encode_lines(timeline.cut("r0-h0", 2700).events(2880)).splitlines()
+    lines.insert(2, b'{"type":"ping","node":"r0-h0","sent":1,"lost":2}')
+    events, nodes, model = tmp_path / "events.jsonl", tmp_path / "nodes.csv", tmp_path / "model.json"
+    events.write_bytes(b"\n".join(lines))
+    nodes.write_text(
+        "node,parent\n" + "".join(f"{node.name},{node.parent or ''}\n" for node in timeline.topology.nodes)
+    )
+
+    training = truckroll("train", events, "--nodes", nodes, "--out", model)
+    assert training.returncode == 0, training.stderr
+    assert "an outage that clears by itself comes once in 0." in training.stdout
+    replay = truckroll("replay", "-", "--nodes", nodes, "--model", model, "--forecasts", input=events.read_text())
+    assert replay.returncode == 0
+    assert "line 3: more packets lost (2) than sent (1)" in replay.stderr
+    decisions = [json.loads(line) for line in replay.stdout.splitlines()]
+    assert [decision["node"] for decision in decisions if decision["kind"] == "dispatch"] == ["r0-h0"]
+    assert sum(decision["kind"] == "forecast" for decision in decisions) == 96
+
+
+@pytest.mark.parametrize("command", [["replay"], ["train", "--out", "model.json"]])
+def test_a_file_that_is_missing_or_has_nothing_usable_fails(truckroll, tmp_path, command):
+    (tmp_path / "bad.jsonl").write_text("not json\n")
+    missing, bad = (truckroll(*command, name, cwd=tmp_path) for name in ("missing.jsonl", "bad.jsonl"))
+    assert (missing.returncode, missing.stderr.splitlines()[-1]) == (
+        2,
+        "truckroll: missing.jsonl: No such file or directory",
+    )
+    assert (bad.returncode, bad.stderr.splitlines()[-1]) == (1, "truckroll: bad.jsonl has no usable event")
+    assert not (tmp_path / "model.json").exists()
