@@ -51,7 +51,7 @@ export const more = (href, label) => h("a.more", { href }, label, icon("next"));
 
 /** `about` reaches the function of that name in actions.js. */
 export function button(action, label, about = {}, style = "") {
-  const named = about.node ? `${label}: ${about.node}` : null;
+  const named = about.node && !label.endsWith(` ${about.node}`) ? `${label}: ${about.node}` : null;
   const attributes = { type: "button", class: style, "aria-label": named, "data-about": JSON.stringify(about) };
   return h("button", { ...attributes, "data-action": action, "data-key": action }, label);
 }
