@@ -52,7 +52,7 @@ def dispatches(series, **settings):
 
 
 def tally(trucks, down):
-    """Trucks, needless ones, outages over two hours caught, and their number. A truck to a target that is up is needless."""
+    """Trucks, needless ones (those to a target that is up, too), outages over two hours caught, and their number."""
     during = [next((o for o in down if o[0] == target and o[1] <= time < o[2]), None) for target, time in trucks]
     needless = sum(outage is None or outage[2] - time <= 1800 for outage, (_, time) in zip(during, trucks, strict=True))
     lasting = [outage for outage in down if outage[2] - outage[1] > 7200]

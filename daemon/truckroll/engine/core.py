@@ -188,7 +188,7 @@ class Engine:
                     topology, nodes = self.topology, self.network.locate(names)
             assert clock.now is not None
             network, span = self.network, range(position, position + 1 if one_by_one else stop)
-            times = (received, clock.now, clock.step_end, float(self.policy.step_seconds))
+            times = (received, clock.now, float(clock.step_end), float(self.policy.step_seconds))
             targets = (network.name_hash, network.fleet.region_vertex, network.newest_ping, network.fleet.evidence)
             position, clock.now = self._gate.admit(columns, nodes, span, times, targets, self._has_room())
             if position > span.start:

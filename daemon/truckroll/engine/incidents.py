@@ -70,7 +70,9 @@ class Incidents(Struct):
         troubled = troubled[~network.topology.is_cpe[troubled]]
         dark = troubled[after.dark[troubled] > 0.5 * after.trouble[troubled]]
         ages = memory["trouble_for"][dark]
-        self.onsets_a_minute += int(np.count_nonzero(ages == network.fleet.minutes)) / _USUAL_ONSETS_MINUTES
+        onsets = int(np.count_nonzero(ages == network.fleet.minutes))
+        usual_at_most = 1 + 10 * self.onsets_a_minute * network.fleet.minutes  # a burst is not the usual
+        self.onsets_a_minute += min(onsets, usual_at_most) / _USUAL_ONSETS_MINUTES
         if self._review_prober(network, ledger, dark):
             return
         if len(troubled) >= SMALLEST_GROUP[False] or self.groups:
@@ -202,8 +204,8 @@ class Incidents(Struct):
         first = int(sizes.argmax())
         if sizes[first] < SMALLEST_GROUP[dark]:
             return []
-        usual = self.onsets_a_minute - len(nodes) / _USUAL_ONSETS_MINUTES if dark else 0
-        expected = lasting_onsets(fleet, after, region, dark, float(ages[first]), TOGETHER[dark], usual)
+        span = float(ages[ends[first] - 1] - ages[first]) + fleet.minutes
+        expected = lasting_onsets(fleet, after, region, dark, float(ages[first]), span, dark * self.onsets_a_minute)
         if sizes[first] < TIMES_THE_USUAL * expected or pdtrc(sizes[first] - 1, expected) > BY_CHANCE:
             return []
         return list(nodes[first : ends[first]].tolist())

@@ -89,8 +89,8 @@ class PingGate:
         while True:
             room = int(_FULLEST * len(self.current)) - self._used
             stop = min(span.stop, position + room)
-            limits = (position, stop, received, now, step_end, step, learning)
-            position, now, added = _admit(*columns, *targets, self.current, self.previous, *limits)
+            tables, clock = (self.current, self.previous), (received, now, step_end, step)
+            position, now, added = _admit(columns, targets, tables, clock, position, stop, learning)
             self._used += added
             if position < stop or stop == span.stop:
                 return position, now
@@ -124,26 +124,17 @@ def _grown(table: Keys) -> Keys:
 
 @kernel
 def _admit(
-    time: Floats,
-    sent: Floats,
-    lost: Floats,
-    marks: Keys,
-    nodes: NDArray[np.int32],
-    verdict: NDArray[np.uint8],
-    name_hash: Keys,
-    region_vertex: NDArray[np.int32],
-    newest: Floats,
-    evidence: NDArray[np.void],
-    current: Keys,
-    previous: Keys,
+    columns: tuple[Floats, Floats, Floats, Keys, NDArray[np.int32], NDArray[np.uint8]],
+    targets: tuple[Keys, NDArray[np.int32], Floats, NDArray[np.void]],
+    tables: tuple[Keys, Keys],
+    clock: tuple[float, float, float, float],
     start: int,
     stop: int,
-    received: float,
-    now: float,
-    step_end: float,
-    step: float,
     learning: bool,
 ) -> tuple[int, float, int]:
+    time, sent, lost, marks, nodes, verdict = columns
+    name_hash, region_vertex, newest, evidence = targets
+    (current, previous), (received, now, step_end, step) = tables, clock
     added = 0
     for i in range(start, stop):
         moment, node = date(time[i], received, now), nodes[i]
