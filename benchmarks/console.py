@@ -20,8 +20,8 @@ from tests.service.rig import START, Daemon, http
 
 MINUTES = 40
 CONSOLES = 10
-INGESTED = 1_000_000
-IDLE_SECONDS = 6
+INGESTED = 600_000
+IDLE_SECONDS = 4
 DARK_NODE = "street-3"
 ROUTES = (
     "summary",
@@ -42,11 +42,12 @@ PAINTED = """() => new Promise((resolve) => {
 
 
 def bad_day(names):
-    """One street in 200 goes dark, at scattered times, and is then pinged each minute. The rest are every tenth."""
+    """One street in 200 goes dark, sooner or later, and is pinged each minute like the hubs; the rest, every tenth."""
     streets = [name for name in names if name.startswith("street")]
     dark_from = {name: 3 + number % 25 for number, name in enumerate(streets[1::200])}
+    often = [name for name in names if name in dark_from or not name.startswith("street")]
     for minute in range(MINUTES):
-        for name in names if minute % 10 == 0 else dark_from:
+        for name in often if minute % 10 else names:
             lost = 10 * (minute >= dark_from.get(name, MINUTES))
             yield b'{"type":"ping","time":%d,"node":"%b","sent":10,"lost":%d}' % (
                 START + 60 * minute,
@@ -109,15 +110,16 @@ def measure(browser, folder, size):
         for name, place in PLACES.items():
             found[f"First paint of {name}, ms"] = f"{median(first_paint(browser, daemon, place) for _ in range(3)):.0f}"
         lines = ping_lines(names, START + 60 * MINUTES, per_second=3300)
-        found["Ingest, events a second (a CPU second), no console"] = ingest(daemon, lines)
-        found["The idle daemon's share of a core, no console"] = idle_share(daemon)
+        found["Ingest, events a second (a CPU second), before any console"] = ingest(daemon, lines)
         places = list(PLACES.values())
         pages = [open_console(browser, daemon, places[number % len(places)])[0] for number in range(CONSOLES)]
         found[f"Ingest, {CONSOLES} consoles"] = ingest(daemon, lines)
-        found[f"The idle daemon's share, {CONSOLES} consoles"] = idle_share(daemon)
+        watched = idle_share(daemon)
         for page in pages:
             assert "Live" in page.inner_text("#pulse")
             page.close()
+        found["Ingest, with them closed again"] = ingest(daemon, lines)
+        found[f"The idle daemon's share of a core, {CONSOLES} consoles (none)"] = f"{watched} ({idle_share(daemon)})"
         return found
 
 

@@ -1,12 +1,15 @@
 """The JSON API and `truckroll status`, against the real daemon."""
 
+import asyncio
 import json
 import os
 import re
+import subprocess
 
 import pytest
 
 from tests.console.scene import BY_COST, DARK_FROM, ESCAPES, MARKUP, MINUTES, NAMES, NOW, SPARES, TOKEN
+from tests.service.embedded import Embedded
 from tests.service.rig import CONFIG, START, http
 from truckroll.web.console import actions, views
 
@@ -170,3 +173,22 @@ def test_status_says_what_keeps_it_from_the_daemon(isp, truckroll, free_port):
         assert failed.returncode == status
         assert cause in failed.stderr
         assert "Traceback" not in failed.stderr
+
+
+async def test_status_trusts_the_daemons_own_certificate_and_no_other(program, tmp_path, truckroll, free_port):
+    for name in ("own", "other"):
+        key = ["-newkey", "rsa:2048", "-nodes", "-keyout", f"{name}.key", "-subj", "/CN=noc.example"]
+        command = [program("openssl"), "req", "-x509", *key, "-out", f"{name}.pem"]
+        await asyncio.to_thread(subprocess.run, command, cwd=tmp_path, check=True, capture_output=True)
+    listen = f"127.0.0.1:{free_port()}"
+
+    async def status(name):
+        (config := tmp_path / "status.toml").write_text(
+            f'[http]\nlisten = "{listen}"\ncert_file = "{name}.pem"\nkey_file = "{name}.key"'
+        )
+        return await asyncio.to_thread(truckroll, "status", "--config", config)
+
+    tls = {"listen": listen, "cert_file": tmp_path / "own.pem", "key_file": tmp_path / "own.key"}
+    async with Embedded(tmp_path, nodes=None, http=tls):
+        assert "No events yet" in (await status("own")).stdout
+        assert "certificate verify failed" in (await status("other")).stderr

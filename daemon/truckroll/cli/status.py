@@ -89,7 +89,8 @@ def _report(summary: dict[str, Any]) -> Iterator["RenderableType"]:
     yield _table([[_text(name, "dim"), _text(fact)] for name, fact in facts.items()])
 
     incidents, watching, unmatched = summary["incidents"], summary["watching"], summary["unmatched"]
-    decisions = [_decision(standing) for incident in incidents["items"] for standing in incident["decisions"]]
+    standings = (standing for incident in incidents["items"] for standing in incident["decisions"])
+    decisions = [_decision(each) for each in sorted(standings, key=lambda each: -each.get("cost_per_hour", 0))]
     heading = "Open incidents, the costliest wait first" if decisions else "No open incidents"
     yield from _section(heading, decisions, incidents["total"])
     if watching["total"]:
@@ -99,7 +100,7 @@ def _report(summary: dict[str, Any]) -> Iterator["RenderableType"]:
         rows = [[_text(p["state"], _STYLES[p["state"]]), _text(p["name"]), _text(p["detail"])] for p in parts]
         yield from _section(title, rows, len(rows))
     if unmatched["total"]:
-        rows = [[_text(each["name"]), _text(f"{each['count']:,} times")] for each in unmatched["items"]]
+        rows = [[_text(each["name"]), _text(f"x {each['count']:,}")] for each in unmatched["items"]]
         yield from _section("Names that matched no node", rows, unmatched["total"])
 
 

@@ -91,6 +91,8 @@ class Survey:
         self._state = self._beliefs.state.copy()
         self._state[engine.network.locate(engine.deciders.dispatcher.trucks)] = State.DISPATCHED
         self._troubled = np.flatnonzero(self._state > State.HEALTHY)
+        stake = self._beliefs.damage[self._troubled] * self._topology.behind[self._troubled]
+        self._severity = self._state[self._troubled] + stake / (1 + stake)  # by state, then by the subscribers at stake
         self.subscribers_dark = self._beliefs.subscribers_dark
 
     def counts(self) -> dict[str, int]:
@@ -113,12 +115,10 @@ class Survey:
 
     def map(self, top: int, paging: Paging) -> Page[Group]:
         """The worst groups get on the page, and their worst leaves into them. There, all keep the table's order."""
-        topology, trunks = self._topology, self._troubled[~self._topology.is_leaf[self._troubled]]
+        topology, troubled = self._topology, self._troubled
         worst = np.full(len(topology) + 1, -1.0)  # by head; the last place stands for no head
         worst[topology.parent[topology.is_leaf]] = 0
-        leaves = self._troubled[topology.is_leaf[self._troubled]]
-        np.maximum.at(worst, topology.parent[leaves], self._severity(leaves))
-        np.maximum.at(worst, trunks, self._severity(trunks))
+        np.maximum.at(worst, np.where(topology.is_leaf[troubled], topology.parent[troubled], troubled), self._severity)
         scope = slice(0, None) if top < 0 else topology.below(top)
         heads = scope.start + np.flatnonzero(worst[scope] >= 0)
         chosen = np.sort(heads[np.argsort(-worst[heads], kind="stable")][paging.span]).tolist()
@@ -163,16 +163,12 @@ class Survey:
         below = slice(0, None) if parent < 0 else self._topology.below(parent)
         return np.asarray(below.start + np.flatnonzero(self._topology.parent[below] == parent))
 
-    def _severity(self, nodes: Nodes) -> NDArray[np.float64]:
-        """By state, and within a state by the subscribers at stake."""
-        stake = self._beliefs.damage[nodes] * self._topology.behind[nodes]
-        return np.asarray(self._state[nodes] + stake / (1 + stake))
-
     def _worst_first(self, nodes: Nodes) -> Nodes:
         """By the worst at or below each. The untroubled keep their order."""
         spans = np.searchsorted(self._troubled, np.column_stack([nodes, self._topology.end[nodes]]))
         marked = spans[:, 1] > spans[:, 0]
         if not marked.any():
             return nodes
-        worst = np.maximum.reduceat(np.append(self._severity(self._troubled), 0), spans[marked].ravel())[::2]
+        first, last = spans[marked].min(), spans[marked].max()
+        worst = np.maximum.reduceat(np.append(self._severity[first:last], 0), spans[marked].ravel() - first)[::2]
         return np.concatenate([nodes[marked][np.argsort(-worst, kind="stable")], nodes[~marked]])

@@ -16,15 +16,28 @@ const field = (label, input) => h("label.field", h("span", label), input);
 const withSeconds = (time) => (time.length === 16 ? `${time}:00` : time);
 
 function timeField(label, name, time) {
-  return field(`${label} (${daemon.zone})`, h("input", { type: "datetime-local", name, value: local(time), required: true }));
+  return field(
+    `${label} (${daemon.zone})`,
+    h("input", { type: "datetime-local", name, value: local(time), required: true }),
+  );
 }
 
 function nodeField(node) {
   const names = h("datalist", { id: "node-names" });
-  const input = h("input", { name: "node", value: node, list: names.id, required: true, autocomplete: "off", maxlength: 256 });
+  const input = h("input", {
+    name: "node",
+    value: node,
+    list: names.id,
+    required: true,
+    autocomplete: "off",
+    maxlength: 256,
+  });
   input.addEventListener("input", async () => {
     const found = await get("nodes", { q: input.value, limit: 8 }).catch(() => ({ items: [] }));
-    show(names, found.items.map((row) => h("option", { value: row.node })));
+    show(
+      names,
+      found.items.map((row) => h("option", { value: row.node })),
+    );
   });
   return [field("Node", input), names];
 }
@@ -34,7 +47,14 @@ function ask(title, hint, fields, confirm, submit) {
   const dialog = document.querySelector("dialog");
   const error = h("p.error", { role: "alert" });
   const [cancel, go] = [h("button", { type: "button" }, "Back"), h("button.primary", confirm)];
-  const form = h("form", h("h2", { id: "dialog-title" }, title), h("p.hint", hint), fields, error, h("footer", cancel, go));
+  const form = h(
+    "form",
+    h("h2", { id: "dialog-title" }, title),
+    h("p.hint", hint),
+    fields,
+    error,
+    h("footer", cancel, go),
+  );
   dialog.replaceChildren(form);
   dialog.showModal();
   cancel.onclick = () => dialog.close();
@@ -64,13 +84,24 @@ export async function acknowledge({ decision, node }) {
 
 export function outcome({ node, decision }) {
   const choice = ([value, [label, meaning]]) =>
-    h("label.choice", h("input", { type: "radio", name: "result", value, required: true }), h("b", label), h("span", meaning));
+    h(
+      "label.choice",
+      h("input", { type: "radio", name: "result", value, required: true }),
+      h("b", label),
+      h("span", meaning),
+    );
   const choices = h("fieldset", { "aria-label": "What the crew found" }, Object.entries(RESULTS).map(choice));
   const hint = `${decision ? "This closes the dispatch. " : ""}The model learns from the answer.`;
-  return ask(`What did the crew find at ${node}?`, hint, choices, decision ? "Close dispatch" : "Report", async ({ result }) => {
-    await post("outcomes", { node, decision, result });
-    return `${node}: ${RESULTS[result][0].toLowerCase()}`;
-  });
+  return ask(
+    `What did the crew find at ${node}?`,
+    hint,
+    choices,
+    decision ? "Close dispatch" : "Report",
+    async ({ result }) => {
+      await post("outcomes", { node, decision, result });
+      return `${node}: ${RESULTS[result][0].toLowerCase()}`;
+    },
+  );
 }
 
 export function maintenance({ node }) {
@@ -82,16 +113,28 @@ export function maintenance({ node }) {
   const hint = "Darkness at the node or below it is then put down to the work, unless it outlasts the window.";
   const id = `console-${crypto.getRandomValues(new BigUint64Array(1))[0].toString(16)}`; // so that a retry adds no second one
   return ask("Enter a maintenance window", hint, fields, "Enter window", async ({ node, start, end, title }) => {
-    const window = await post("maintenance", { id, node: node.trim(), start: withSeconds(start), end: withSeconds(end), title });
+    const window = await post("maintenance", {
+      id,
+      node: node.trim(),
+      start: withSeconds(start),
+      end: withSeconds(end),
+      title,
+    });
     return `Maintenance at ${window.node} from ${when(window.start)} to ${when(window.end)}`;
   });
 }
 
 export function cancelMaintenance({ id, node }) {
-  return ask(`Cancel the maintenance at ${node}?`, "Darkness there will count as a fault again.", [], "Cancel the window", async () => {
-    await remove("maintenance", { id });
-    return `Cancelled the maintenance at ${node}`;
-  });
+  return ask(
+    `Cancel the maintenance at ${node}?`,
+    "Darkness there will count as a fault again.",
+    [],
+    "Cancel the window",
+    async () => {
+      await remove("maintenance", { id });
+      return `Cancelled the maintenance at ${node}`;
+    },
+  );
 }
 
 export function mute({ node }) {

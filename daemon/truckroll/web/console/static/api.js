@@ -21,7 +21,10 @@ export function queryString(values) {
 async function request(path, query, options, patience) {
   let response, body;
   try {
-    response = await fetch(`${BASE}api/${path}${queryString(query)}`, { ...options, signal: AbortSignal.timeout(patience) });
+    response = await fetch(`${BASE}api/${path}${queryString(query)}`, {
+      ...options,
+      signal: AbortSignal.timeout(patience),
+    });
     body = await response.json();
   } catch {
     throw new Refusal(response?.ok ? 0 : (response?.status ?? 0), "the daemon does not answer");
@@ -32,7 +35,7 @@ async function request(path, query, options, patience) {
 
 /** With `shared`, an answer that was just made for another console will do. */
 export function get(path, query = {}, shared = false) {
-  return request(path, query, { headers: shared ? { "Cache-Control": "max-age=1" } : {} }, PATIENCE_MS);
+  return request(path, query, { headers: shared ? { "Cache-Control": "max-age=2" } : {} }, PATIENCE_MS);
 }
 
 export function post(path, body = {}) {

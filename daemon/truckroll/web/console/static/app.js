@@ -20,8 +20,8 @@ const TOAST_MS = 6000;
 // A view takes the route and a way to ask the daemon, and resolves to a function from the summary to elements.
 const VIEWS = { "": overview, incidents, network, node, maintenance, system };
 
-const [main, banners, pulse, toast, search] = ["main", "#banners", "#pulse", "#toast", "#search input"].map((selector) =>
-  document.querySelector(selector),
+const [main, banners, pulse, toast, search] = ["main", "#banners", "#pulse", "#toast", "#search input"].map(
+  (selector) => document.querySelector(selector),
 );
 const timers = {};
 let latestRound = 0;
@@ -64,7 +64,10 @@ function showLive(route, summary, draw) {
   document.body.classList.remove("lost");
   document.title = `${summary.unacknowledged ? `(${summary.unacknowledged}) ` : ""}truckroll`;
   show(pulse, h("i.dot"), "Live", h("time", clock(daemon.now), " ", h("small", zoneName())));
-  show(banners, summary.warnings.map((warning) => h("p.banner", icon("warning"), warning)));
+  show(
+    banners,
+    summary.warnings.map((warning) => h("p.banner", icon("warning"), warning)),
+  );
   const place = JSON.stringify([route.view, route.query.node, route.query.under]);
   show(main, h("div.view", { "data-key": place }, draw(summary)));
   if (place !== placeShown) scrollTo(0, 0);
@@ -74,7 +77,9 @@ function showLive(route, summary, draw) {
 function showLost(error) {
   const refused = error.status === 401 || error.status === 403;
   const title = refused ? "The daemon refuses this console." : "Lost the daemon.";
-  const cause = refused ? "Reload the page to sign in again." : `${error.status ? `${sentence(error.message)}. ` : ""}Trying again.`;
+  const cause = refused
+    ? "Reload the page to sign in again."
+    : `${error.status ? `${sentence(error.message)}. ` : ""}Trying again.`;
   const stale = heardAt && ` What you see is from ${when(daemon.now)}, ${duration(Date.now() - heardAt)} ago.`;
   document.body.classList.add("lost");
   document.title = "No connection: truckroll";
@@ -138,9 +143,13 @@ search.addEventListener("input", () => later("typing", find, TYPING_MS));
 search.form.addEventListener("submit", async (event) => {
   event.preventDefault();
   find();
-  const [wanted, { items }] = [search.value.trim(), await get("nodes", { q: search.value, limit: 2 }).catch(() => ({ items: [] }))];
+  const [wanted, { items }] = [
+    search.value.trim(),
+    await get("nodes", { q: search.value, limit: 2 }).catch(() => ({ items: [] })),
+  ];
   main.focus();
-  if (wanted && (items.length === 1 || items[0]?.node === wanted)) location.hash = address("node", { node: items[0].node });
+  if (wanted && (items.length === 1 || items[0]?.node === wanted))
+    location.hash = address("node", { node: items[0].node });
 });
 matchMedia("(prefers-color-scheme: dark)").addEventListener("change", redrawCharts);
 document.addEventListener("visibilitychange", () => document.hidden || refresh());

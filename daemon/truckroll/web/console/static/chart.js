@@ -60,8 +60,21 @@ class TimeChart extends HTMLElement {
         y: { range: (_, __, most) => [0, axis.top ?? Math.max(axis.least, 1.1 * most)] },
       },
       axes: [
-        { ...axes, grid: { show: false }, size: 26, space: 64, incrs: TICKS, values: (_, ticks) => ticks.map((t) => clock(1000 * t)) },
-        { ...axes, grid: { stroke: this.#colour("line"), width: 1 }, size: 48, space: 28, values: (_, ticks) => ticks.map(axis.format) },
+        {
+          ...axes,
+          grid: { show: false },
+          size: 26,
+          space: 64,
+          incrs: TICKS,
+          values: (_, ticks) => ticks.map((t) => clock(1000 * t)),
+        },
+        {
+          ...axes,
+          grid: { stroke: this.#colour("line"), width: 1 },
+          size: 54,
+          space: 32,
+          values: (_, ticks) => ticks.map(axis.format),
+        },
       ],
       series: [
         { label: "", class: "moment", value: (_, seconds) => (seconds === null ? "" : when(1000 * seconds)) },
@@ -80,7 +93,7 @@ class TimeChart extends HTMLElement {
       class: dashed ? "dashed" : shape,
       stroke: this.#colour(colour),
       fill: shape in FILLS ? this.#colour(colour, FILLS[shape]) : undefined,
-      width: shape === "bars" ? 0 : dashed ? 1.5 : 2,
+      width: shape === "bars" ? 0 : shape === "area" ? 2.5 : 1.5,
       dash: dashed ? [6 * devicePixelRatio, 4 * devicePixelRatio] : undefined,
       points: { show: false },
       value: (_, value) => (value === null || value === undefined ? "" : format(value)),

@@ -4,7 +4,8 @@ const SVG = "http://www.w3.org/2000/svg";
 
 function fill(element, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {
-    if (value !== undefined && value !== null && value !== false) setAttribute(element, name, value === true ? "" : value);
+    if (value !== undefined && value !== null && value !== false)
+      setAttribute(element, name, value === true ? "" : value);
   }
   element.append(...nodes(children));
   return element;
@@ -57,7 +58,8 @@ function patch(old, wanted) {
     old.adopt(wanted);
   } else {
     for (const name of old.getAttributeNames()) if (!wanted.hasAttribute(name)) old.removeAttribute(name);
-    for (const { name, value } of wanted.attributes) if (old.getAttribute(name) !== value) setAttribute(old, name, value);
+    for (const { name, value } of wanted.attributes)
+      if (old.getAttribute(name) !== value) setAttribute(old, name, value);
     patchChildren(old, [...wanted.childNodes]);
   }
   return old;

@@ -41,11 +41,15 @@ export const FLAGS = {
 };
 const PART_ICONS = { ok: "check", idle: "dash", failing: "warning", odd: "bang", about: "info" };
 
-export const icon = (name) => h("svg.icon", { viewBox: "0 0 24 24", "aria-hidden": "true" }, h("path", { d: ICONS[name] }));
+export const icon = (name) =>
+  h("svg.icon", { viewBox: "0 0 24 24", "aria-hidden": "true" }, h("path", { d: ICONS[name] }));
 export const address = (view, query = {}) => `#/${view}${queryString(query)}`;
 export const nodeLink = (node) => h("a.name", { href: address("node", { node }) }, node);
 export const chip = (tone, [shape, label]) => h("span.chip", { class: tone }, icon(shape), label);
-export const chips = (row) => [chip(row.state, STATES[row.state]), (row.flags ?? []).map((flag) => chip("flag", FLAGS[flag]))];
+export const chips = (row) => [
+  chip(row.state, STATES[row.state]),
+  (row.flags ?? []).map((flag) => chip("flag", FLAGS[flag])),
+];
 export const nothing = (text) => h("p.nothing", text);
 export const more = (href, label) => h("a.more", { href }, label, icon("next"));
 
@@ -62,18 +66,33 @@ export function panel(title, aside, ...body) {
 }
 
 export function figure(label, value, note, tone, href) {
-  return h(href ? "a.figure" : "div.figure", { class: tone, href }, h("span.label", label), h("strong", value), h("span.note", note));
+  return h(
+    href ? "a.figure" : "div.figure",
+    { class: tone, href },
+    h("span.label", label),
+    h("strong", value),
+    h("span.note", note),
+  );
 }
 
 /** A probability as a bar, with a mark where a truck becomes worth its cost. */
 export function gauge(probability, threshold) {
   const mark = threshold !== undefined && h("i.mark", { style: `left:${100 * threshold}%` });
-  return h("span.gauge", h("span.track", h("i.fill", { style: `width:${100 * probability}%` }), mark), h("b", percent(probability)));
+  return h(
+    "span.gauge",
+    h("span.track", h("i.fill", { style: `width:${100 * probability}%` }), mark),
+    h("b", percent(probability)),
+  );
 }
 
 /** A column is [heading, cell(row), class]. */
 export function table(columns, rows, key) {
-  const line = (row) => h("tr", { "data-key": key(row) }, columns.map(([, cell, style]) => h("td", { class: style }, cell(row))));
+  const line = (row) =>
+    h(
+      "tr",
+      { "data-key": key(row) },
+      columns.map(([, cell, style]) => h("td", { class: style }, cell(row))),
+    );
   const headings = columns.map(([heading, , style]) => h("th", { scope: "col", class: style }, heading));
   return h("table", h("thead", h("tr", headings)), h("tbody", rows.map(line)));
 }
@@ -90,7 +109,10 @@ export function paging(route, name, limit) {
     h(
       "nav.pager",
       { "aria-label": "Pages" },
-      h("span", `${number(Math.min(total, offset + 1))}–${number(Math.min(total, offset + limit))} of ${number(total)}`),
+      h(
+        "span",
+        `${number(Math.min(total, offset + 1))}–${number(Math.min(total, offset + limit))} of ${number(total)}`,
+      ),
       turn("Previous", Math.max(0, Math.min(offset, total) - limit), offset > 0),
       turn("Next", offset + limit, offset + limit < total),
     );
@@ -100,11 +122,21 @@ export function paging(route, name, limit) {
 export function trail(names, last) {
   const steps = names.map((name) => h("a", { href: address("network", { under: name }) }, name));
   const all = [h("a", { href: address("network") }, "Network"), ...steps, last && h("span", last)].filter(Boolean);
-  return h("nav.trail", { "aria-label": "Place in the network" }, all.map((step, i) => [i > 0 && icon("next"), step]));
+  return h(
+    "nav.trail",
+    { "aria-label": "Place in the network" },
+    all.map((step, i) => [i > 0 && icon("next"), step]),
+  );
 }
 
 export function healthList(parts) {
   const line = ({ name, state, detail }) =>
-    h("li", { class: state }, icon(PART_ICONS[state]), h("b", name), h("span", state === "failing" && "Failing: ", detail));
+    h(
+      "li",
+      { class: state },
+      icon(PART_ICONS[state]),
+      h("b", name),
+      h("span", state === "failing" && "Failing: ", detail),
+    );
   return h("ul.health", parts.map(line));
 }

@@ -10,7 +10,12 @@ function parts(time) {
     const fields = { year: "numeric", month: two, day: two, hour: two, minute: two, timeZoneName: "short" };
     formats.set(daemon.zone, new Intl.DateTimeFormat("en-US", { ...fields, hourCycle: "h23", timeZone: daemon.zone }));
   }
-  return Object.fromEntries(formats.get(daemon.zone).formatToParts(new Date(time)).map((part) => [part.type, part.value]));
+  return Object.fromEntries(
+    formats
+      .get(daemon.zone)
+      .formatToParts(new Date(time))
+      .map((part) => [part.type, part.value]),
+  );
 }
 
 const MONTHS = "Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec".split(" ");

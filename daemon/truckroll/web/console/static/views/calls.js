@@ -28,7 +28,12 @@ function plot({ recent, next }, hours) {
   return chart("Calls in each half hour: received and forecast", {
     time: [...past.map((half) => Math.min(seconds(half) + HALF_HOUR / 2, middle(next) - 60)), ...ahead.map(middle)],
     series: [
-      { label: "Received", values: [...past.map((half) => half.calls), ...ahead.map(() => null)], colour: "faint", shape: "bars" },
+      {
+        label: "Received",
+        values: [...past.map((half) => half.calls), ...ahead.map(() => null)],
+        colour: "faint",
+        shape: "bars",
+      },
       { label: "Forecast", values: forecast((period) => period.expected_calls), colour: "accent", shape: "line" },
       { label: limit, values: forecast((period) => period.limit), colour: "warn", shape: "line", dashed: true },
     ],
@@ -41,10 +46,15 @@ function roster(hours) {
   const line = (heading, cell) => h("tr", h("th", { scope: "row" }, heading), hours.map(cell));
   return h(
     "table.roster",
-    h("thead", line("From", (hour) => h("th", { scope: "col" }, clock(hour.start)))),
+    h(
+      "thead",
+      line("From", (hour) => h("th", { scope: "col" }, clock(hour.start))),
+    ),
     h(
       "tbody",
-      line("Agents needed", (hour) => h("td", { class: short(hour) ? "short" : "" }, short(hour) && "▲", number(hour.agents))),
+      line("Agents needed", (hour) =>
+        h("td", { class: short(hour) ? "short" : "" }, short(hour) && "▲", number(hour.agents)),
+      ),
       hours[0].roster !== null && line("On the roster", (hour) => h("td", number(hour.roster))),
     ),
   );
@@ -55,7 +65,7 @@ export function callPanel({ calls }) {
   const hours = calls.hours.slice(0, HOURS_AHEAD);
   const risk = `${percent(calls.next.probability)} chance of ${calls.next.roster === null ? "a surge" : "more than the roster can take"}`;
   const caveats = [
-    calls.cause && `Calls are above the usual: ${calls.cause}.`,
+    calls.cause && `More calls than usual are expected: ${calls.cause}.`,
     calls.feed_silent && "No calls are arriving, so the forecast rests on the model alone.",
     calls.missing_shards.length > 0 && `No forecast from ${calls.missing_shards.join(", ")}.`,
     !calls.decides && "This is one shard's share. The first shard adds them up.",

@@ -15,7 +15,8 @@ const TOPICS = {
 
 function subject(decision) {
   if (decision.node) return nodeLink(decision.node);
-  if (decision.kind === "staffing") return h("b", decision.status === "resolved" ? "Call centre" : `${count(decision.agents, "agent")} needed`);
+  if (decision.kind === "staffing")
+    return h("b", decision.status === "resolved" ? "Call centre" : `${count(decision.agents, "agent")} needed`);
   return h("b", TOPICS[decision.topic] ?? sentence(decision.topic.replaceAll("_", " ")));
 }
 
@@ -39,8 +40,14 @@ function card({ decision, damage_probability, cost_per_hour = 0, reason_time }) 
     { class: `${decision.kind} ${decision.acknowledged ? "" : "new"}`, "data-key": decision.id },
     h("h3", chip(decision.kind, KINDS[decision.kind]), subject(decision), h("small", began)),
     dispatch ? h("p.cost", h("strong", number(cost_per_hour)), h("small", "cost per hour")) : decisionActions(decision),
-    h("p.reason", h("time", when(reason_time), " · "), decision.reason, details.length > 0 && h("small", details.join(" · "))),
-    dispatch && h("footer", h("span.chance", "Damage", gauge(damage_probability, decision.threshold)), decisionActions(decision)),
+    h(
+      "p.reason",
+      h("time", when(reason_time), " · "),
+      decision.reason,
+      details.length > 0 && h("small", details.join(" · ")),
+    ),
+    dispatch &&
+      h("footer", h("span.chance", "Damage", gauge(damage_probability, decision.threshold)), decisionActions(decision)),
   );
 }
 
@@ -61,12 +68,22 @@ export function incidentList({ items }) {
 export function watchList({ items }) {
   if (!items.length) return nothing("No other node has trouble of its own.");
   const line = (row) =>
-    h("li", { "data-key": row.node }, h("div", nodeLink(row.node), chips(row)), gauge(row.damage_probability, row.threshold), h("p", `${sentence(row.why)}.`));
+    h(
+      "li",
+      { "data-key": row.node },
+      h("div", nodeLink(row.node), chips(row)),
+      gauge(row.damage_probability, row.threshold),
+      h("p", `${sentence(row.why)}.`),
+    );
   return h("ul.watching", items.map(line));
 }
 
 export async function incidents(route, ask) {
-  const [opened, watched, closed] = [paging(route, "open", 20), paging(route, "watched", 10), paging(route, "resolved", 10)];
+  const [opened, watched, closed] = [
+    paging(route, "open", 20),
+    paging(route, "watched", 10),
+    paging(route, "resolved", 10),
+  ];
   const [open, watching, resolved] = await Promise.all([
     ask("incidents", opened.query),
     ask("watching", watched.query),
@@ -82,7 +99,10 @@ export async function incidents(route, ask) {
   return () =>
     h(
       "div.columns",
-      h("div.stack", panel("Open incidents", h("span", "costliest wait first"), incidentList(open), opened.pager(open.total))),
+      h(
+        "div.stack",
+        panel("Open incidents", h("span", "costliest wait first"), incidentList(open), opened.pager(open.total)),
+      ),
       h(
         "div.stack",
         panel("No truck yet", h("span", "most at stake first"), watchList(watching), watched.pager(watching.total)),

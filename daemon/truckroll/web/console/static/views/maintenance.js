@@ -7,7 +7,8 @@ import { daemon, duration, when } from "../words.js";
 const from = (time) => duration(Date.parse(time) - daemon.now);
 
 function windowTable({ items }, shape, lastColumn) {
-  const state = (window) => (Date.parse(window.start) <= daemon.now ? chip("notice", [shape, "In force"]) : `in ${from(window.start)}`);
+  const state = (window) =>
+    Date.parse(window.start) <= daemon.now ? chip("notice", [shape, "In force"]) : `in ${from(window.start)}`;
   const columns = [
     ["Node", (window) => [nodeLink(window.node), window.title && h("small.under", window.title)]],
     ["From", (window) => when(window.start)],
@@ -20,7 +21,9 @@ function windowTable({ items }, shape, lastColumn) {
 
 export async function maintenance(route, ask) {
   const lists = ["maintenance", "mutes", "alerts"].map((name) => ({ name, ...paging(route, name, 15) }));
-  const [work, mutes, alerts] = await Promise.all(lists.map(async ({ name, query, pager }) => ({ ...(await ask(name, query)), pager })));
+  const [work, mutes, alerts] = await Promise.all(
+    lists.map(async ({ name, query, pager }) => ({ ...(await ask(name, query)), pager })),
+  );
   const listing = (page, empty, draw) => [page.total ? draw() : nothing(empty), page.pager(page.total)];
   const cancel = ["", ({ id, node }) => id && button("cancelMaintenance", "Cancel…", { id, node }), "number"];
   const muteColumns = [
@@ -43,7 +46,11 @@ export async function maintenance(route, ask) {
           button("mute", "Mute a node…"),
           listing(mutes, "No node is muted.", () => table(muteColumns, mutes.items, (mute) => mute.node)),
         ),
-        panel("Weather alerts", null, listing(alerts, "No alert is in force or announced.", () => windowTable(alerts, "storm"))),
+        panel(
+          "Weather alerts",
+          null,
+          listing(alerts, "No alert is in force or announced.", () => windowTable(alerts, "storm")),
+        ),
       ),
     );
 }

@@ -14,7 +14,9 @@ function face(row, selector = "span.tile", attributes = {}) {
 }
 
 function linkTo(row) {
-  const states = [STATES[row.state], ...(row.flags ?? []).map((flag) => FLAGS[flag])].map(([, label]) => label.toLowerCase());
+  const states = [STATES[row.state], ...(row.flags ?? []).map((flag) => FLAGS[flag])].map(([, label]) =>
+    label.toLowerCase(),
+  );
   const words = `${row.node}: ${states.join(", ")}, ${percent(row.damage_probability)} damage, ${count(row.subscribers, "subscriber")}`;
   return { href: address("node", { node: row.node }), title: words, "aria-label": words, "data-key": row.node };
 }

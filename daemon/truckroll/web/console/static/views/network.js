@@ -10,7 +10,9 @@ const UNFOLDED_UP_TO = 4; // a level with so few nodes shows the next one too
 
 function branch(row) {
   if (!row.below) return null;
-  const label = row.troubled_below ? [number(row.troubled_below), h("span.roomy", `\u00a0of ${number(row.below)}`), "\u00a0in trouble"] : count(row.below, "node");
+  const label = row.troubled_below
+    ? [number(row.troubled_below), h("span.roomy", `\u00a0of ${number(row.below)}`), "\u00a0in trouble"]
+    : count(row.below, "node");
   return more(address("network", { under: row.node }), label);
 }
 
@@ -41,8 +43,12 @@ async function unfold(rows, depth, flipped, ask) {
 function twig(row, route, flipped) {
   const others = flipped.includes(row.node) ? flipped.filter((name) => name !== row.node) : [...flipped, row.node];
   const href = address("network", { ...route.query, flip: others.join("\n") });
-  const fold = row.below ? h("a", { href, "aria-expanded": String(row.open), "aria-label": `Nodes below ${row.node}` }, icon("next")) : h("span");
-  const name = row.node ? nodeLink(row.node) : more(address("network", { under: row.parent }), `All ${number(row.total)}`);
+  const fold = row.below
+    ? h("a", { href, "aria-expanded": String(row.open), "aria-label": `Nodes below ${row.node}` }, icon("next"))
+    : h("span");
+  const name = row.node
+    ? nodeLink(row.node)
+    : more(address("network", { under: row.parent }), `All ${number(row.total)}`);
   return h("span.twig", { style: `--depth:${row.depth}` }, fold, name);
 }
 
@@ -50,15 +56,22 @@ async function search(route, ask) {
   const { query, pager } = paging(route, "from", 25);
   const { total, items } = await ask("nodes", { q: route.query.q, ...query });
   const name = (row) => [nodeLink(row.node), row.parent && h("small", ` under ${row.parent}`)];
-  const found = () => (total ? nodeTable(items, name) : nothing("No node has that in its name, hosts, circuits or details."));
-  return () => [trail([], "Search"), panel("Search", h("span", `${count(total, "node")} for “${route.query.q}”`), found(), pager(total))];
+  const found = () =>
+    total ? nodeTable(items, name) : nothing("No node has that in its name, hosts, circuits or details.");
+  return () => [
+    trail([], "Search"),
+    panel("Search", h("span", `${count(total, "node")} for “${route.query.q}”`), found(), pager(total)),
+  ];
 }
 
 export async function network(route, ask) {
   if (route.query.q) return search(route, ask);
   const [under, flipped] = [route.query.under, route.query.flip?.split("\n") ?? []];
   const [listed, mapped] = [paging(route, "from", 25), paging(route, "groups", 24)];
-  const [nodes, groups] = await Promise.all([ask("nodes", { under, ...listed.query }), ask("map", { under, ...mapped.query })]);
+  const [nodes, groups] = await Promise.all([
+    ask("nodes", { under, ...listed.query }),
+    ask("map", { under, ...mapped.query }),
+  ]);
   const rows = await unfold(nodes.items, 0, flipped, ask);
   return () => [
     under && trail(nodes.path.slice(0, -1), under),
@@ -70,7 +83,12 @@ export async function network(route, ask) {
         nodes.total ? nodeTable(rows, (row) => twig(row, route, flipped)) : nothing("No nodes here."),
         listed.pager(nodes.total),
       ),
-      panel("Map", groups.total > mapped.query.limit && h("span", "worst first"), map(groups), mapped.pager(groups.total)),
+      panel(
+        "Map",
+        groups.total > mapped.query.limit && h("span", "the worst groups are on the first page"),
+        map(groups),
+        mapped.pager(groups.total),
+      ),
     ),
   ];
 }

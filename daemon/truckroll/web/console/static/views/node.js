@@ -2,7 +2,21 @@
 
 import { chart } from "../chart.js";
 import { h } from "../dom.js";
-import { address, button, chip, chips, figure, gauge, icon, more, nodeLink, nothing, panel, table, trail } from "../parts.js";
+import {
+  address,
+  button,
+  chip,
+  chips,
+  figure,
+  gauge,
+  icon,
+  more,
+  nodeLink,
+  nothing,
+  panel,
+  table,
+  trail,
+} from "../parts.js";
 import { age, count, number, percent, sentence, when } from "../words.js";
 import { KINDS, decisionActions } from "./incidents.js";
 import { nodeTable } from "./network.js";
@@ -42,7 +56,11 @@ function verdict({ dispatch, verdict, muted_until }) {
       "div",
       h("h2", dispatch ? "Why a truck was sent" : "Why no truck has been sent"),
       h("p", dispatch ? why : sentence(why)),
-      dispatch && h("small", `Sent at a ${percent(dispatch.probability)} chance of damage, against a threshold of ${percent(dispatch.threshold)}.`),
+      dispatch &&
+        h(
+          "small",
+          `The chance of damage was then ${percent(dispatch.probability)}, against a threshold of ${percent(dispatch.threshold)}.`,
+        ),
       muted_until && h("small", `Muted until ${when(muted_until)}.`),
     ),
     dispatch && decisionActions(dispatch),
@@ -53,20 +71,42 @@ function figures(about) {
   const due = about.damage_probability >= about.threshold;
   return h(
     "div.figures",
-    figure("Chance of damage", percent(about.damage_probability), due ? "above the threshold" : "below the threshold", due ? "bad" : ""),
-    figure("Threshold", percent(about.threshold), about.threshold_is_fixed ? "fixed in the settings" : "above it, waiting costs more than a truck"),
+    figure(
+      "Chance of damage",
+      percent(about.damage_probability),
+      due ? "above the threshold" : "below the threshold",
+      due ? "bad" : "",
+    ),
+    figure(
+      "Threshold",
+      percent(about.threshold),
+      about.threshold_is_fixed ? "fixed in the settings" : "above it, waiting costs more than a truck",
+    ),
     figure("Chance of an outage", percent(about.outage_probability), "passing, or from above"),
-    figure("Chance of a call", percent(about.call_probability), `in 30 min; ${about.expected_calls.toFixed(1)} expected`),
+    figure(
+      "Chance of a call",
+      percent(about.call_probability),
+      `in 30 min; ${about.expected_calls.toFixed(about.expected_calls < 1 ? 2 : 1)} expected`,
+    ),
   );
 }
 
 function plots(route, about, history, hours) {
   const choice = (span) =>
-    h("a", { href: address("node", { ...route.query, hours: span }), "aria-current": span === hours && "true" }, `${span} h`);
+    h(
+      "a",
+      { href: address("node", { ...route.query, hours: span }), "aria-current": span === hours && "true" },
+      `${span} h`,
+    );
   const ranges = h("nav.segments", { "aria-label": "Time range" }, HOURS.map(choice));
   if (!history.time.length) return panel("Beliefs over time", ranges, nothing("No events yet."));
   const spans = [
-    ...history.windows.map(({ kind, start, end }) => ({ label: WINDOWS[kind][0], colour: WINDOWS[kind][1], start, end })),
+    ...history.windows.map(({ kind, start, end }) => ({
+      label: WINDOWS[kind][0],
+      colour: WINDOWS[kind][1],
+      start,
+      end,
+    })),
     ...history.trucks.map(([start, end]) => ({ label: "Dispatch open", colour: "bad", start, end })),
   ];
   const common = { time: history.time, sync: "node", spans: spans.map((span) => ({ ...span, label: null })) };
@@ -86,21 +126,35 @@ function plots(route, about, history, hours) {
     }),
     h(
       "div.strips",
-      chart("Packets lost", { ...common, axis: shares, series: [{ label: "Packets lost", values: history.loss, colour: "loss", shape: "bars" }] }),
+      chart("Packets lost", {
+        ...common,
+        axis: shares,
+        series: [{ label: "Packets lost", values: history.loss, colour: "loss", shape: "bars" }],
+      }),
       chart("New callers", {
         ...common,
         axis: { format: (value) => (Number.isInteger(value) ? number(value) : ""), least: 2 },
-        series: [{ label: "New callers", values: history.callers.map((n) => n || null), colour: "faint", shape: "bars" }],
+        series: [
+          { label: "New callers", values: history.callers.map((n) => n || null), colour: "faint", shape: "bars" },
+        ],
       }),
     ),
-    h("p.hint", `Loss is kept only while something is going on. This node usually loses ${(100 * about.usual_loss).toFixed(1)}%.`),
+    h(
+      "p.hint",
+      `Loss is kept only while something is going on. This node usually loses ${(100 * about.usual_loss).toFixed(1)}%.`,
+    ),
   );
 }
 
 function causePanel({ causes, since }) {
   const words = (cause) => (cause.node ? ["Trouble at ", nodeLink(cause.node)] : sentence(cause.words));
-  const line = (cause) => h("li", { "data-key": cause.node ?? cause.kind }, h("span", words(cause)), gauge(cause.probability));
-  return panel("Most probable cause", since && h("span", `since ${when(since)} · ${age(since)}`), h("ol.causes", causes.slice(0, 4).map(line)));
+  const line = (cause) =>
+    h("li", { "data-key": cause.node ?? cause.kind }, h("span", words(cause)), gauge(cause.probability));
+  return panel(
+    "Most probable cause",
+    since && h("span", `since ${when(since)} · ${age(since)}`),
+    h("ol.causes", causes.slice(0, 4).map(line)),
+  );
 }
 
 function evidencePanel({ influences, damage_probability }) {
@@ -112,7 +166,12 @@ function evidencePanel({ influences, damage_probability }) {
   const push = (each) => {
     const raises = each.odds_factor > 1;
     const bar = h("i", { style: `width:${50 * Math.min(1, Math.log(strength(each)) / FULL_BAR)}%` });
-    return h("span.push", { class: raises ? "raises" : "lowers" }, h("span.track", bar), h("b", `${raises ? "▲ ×" : "▼ ÷"}${times(strength(each))}`));
+    return h(
+      "span.push",
+      { class: raises ? "raises" : "lowers" },
+      h("span.track", bar),
+      h("b", `${raises ? "▲ ×" : "▼ ÷"}${times(strength(each))}`),
+    );
   };
   const columns = [
     ["Evidence", (each) => sentence(each.evidence), "tight"],
@@ -132,11 +191,19 @@ function pastPanel({ decisions }) {
     h(
       "li",
       { "data-key": opened.id },
-      h("div", chip("flag", KINDS[opened.kind]), h("b", `${when(opened.time)} – ${latest.status === "resolved" ? when(latest.time) : "still open"}`)),
+      h(
+        "div",
+        chip("flag", KINDS[opened.kind]),
+        h("b", `${when(opened.time)} – ${latest.status === "resolved" ? when(latest.time) : "still open"}`),
+      ),
       h("p", opened.reason),
       latest.status === "resolved" && h("p", `Ended: ${latest.reason}`),
     );
-  return panel("Decisions", null, decisions.length ? h("ul.past", decisions.map(line)) : nothing("None about this node."));
+  return panel(
+    "Decisions",
+    null,
+    decisions.length ? h("ul.past", decisions.map(line)) : nothing("None about this node."),
+  );
 }
 
 export async function node(route, ask) {

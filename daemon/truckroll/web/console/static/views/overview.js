@@ -15,7 +15,11 @@ function figures(summary) {
   const { open, unacknowledged, states, subscribers_dark } = summary;
   const failing = [...summary.feeds, ...summary.receivers].filter((part) => part.state === "failing");
   const troubled = summary.nodes - states.healthy - states.unwatched;
-  const waiting = unacknowledged ? `${number(unacknowledged)} not acknowledged` : open.dispatch ? "all acknowledged" : "none needed";
+  const waiting = unacknowledged
+    ? `${number(unacknowledged)} not acknowledged`
+    : open.dispatch
+      ? "all acknowledged"
+      : "none needed";
   const unwell = failing.map((part) => part.name).join(", ");
   return h(
     "div.figures",
@@ -24,18 +28,29 @@ function figures(summary) {
     figure("Subscribers dark", number(subscribers_dark), `of ${number(summary.subscribers)}`, "", address("network")),
     figure("Nodes in trouble", number(troubled), `of ${number(summary.nodes)}`, "", address("network")),
     callFigure(summary),
-    figure("Feeds and receivers", failing.length ? `${failing.length} failing` : "OK", unwell || "none failing", unwell && "bad", address("system")),
+    figure(
+      "Feeds and receivers",
+      failing.length ? `${failing.length} failing` : "OK",
+      unwell || "none failing",
+      unwell && "bad",
+      address("system"),
+    ),
   );
 }
 
 function healthPanel({ feeds, receivers, unmatched, model }) {
-  const names = unmatched.items.map((each) => each.name).join(", ") + (unmatched.total > unmatched.items.length ? ", …" : "");
+  const names =
+    unmatched.items.map((each) => each.name).join(", ") + (unmatched.total > unmatched.items.length ? ", …" : "");
   const rest = [
     unmatched.total > 0 && { name: `${count(unmatched.total, "name")} with no node`, state: "odd", detail: names },
     { name: "Model", state: "about", detail: modelName(model) },
   ];
   const sent = receivers.map((part) => ({ ...part, name: `Receiver ${part.name}` }));
-  return panel("Feeds and receivers", more(address("system"), "System"), healthList([...feeds, ...sent, ...rest.filter(Boolean)]));
+  return panel(
+    "Feeds and receivers",
+    more(address("system"), "System"),
+    healthList([...feeds, ...sent, ...rest.filter(Boolean)]),
+  );
 }
 
 function welcome({ nodes, mqtt, needs_token, clock, time }, firstNode) {
@@ -49,9 +64,18 @@ function welcome({ nodes, mqtt, needs_token, clock, time }, firstNode) {
   return h(
     "section.panel.welcome",
     h("h1", "No events yet"),
-    h("p", nodes ? `The daemon knows ${count(nodes, "node")}, and waits for ping results.` : "There is no node table, so the daemon will learn its nodes from the events.", " This page changes as soon as one arrives."),
+    h(
+      "p",
+      nodes
+        ? `The daemon knows ${count(nodes, "node")}, and waits for ping results.`
+        : "There is no node table, so the daemon will learn its nodes from the events.",
+      " This page changes as soon as one arrives.",
+    ),
     way("Send one over HTTP", `curl${token} ${BASE}api/events \\\n  -d ${quoted(event)}`),
-    way("Or publish it over MQTT", `mosquitto_pub -h ${host} -p ${port} -q 1 -t ${quoted(topic)} \\\n  -m ${quoted(event)}`),
+    way(
+      "Or publish it over MQTT",
+      `mosquitto_pub -h ${host} -p ${port} -q 1 -t ${quoted(topic)} \\\n  -m ${quoted(event)}`,
+    ),
     way("Or ping the hosts in the node table", "truckroll probe --config truckroll.toml"),
     way("Or watch a simulated ISP first", "truckroll demo"),
   );
@@ -60,7 +84,8 @@ function welcome({ nodes, mqtt, needs_token, clock, time }, firstNode) {
 export async function overview(_, ask) {
   const groups = await ask("map", { limit: GROUPS_SHOWN });
   return (summary) => {
-    if (!summary.events) return h("div.columns.lopsided", welcome(summary, groups.items[0]?.leaves.items[0]?.node), healthPanel(summary));
+    if (!summary.events)
+      return h("div.columns.lopsided", welcome(summary, groups.items[0]?.leaves.items[0]?.node), healthPanel(summary));
     const { incidents, watching } = summary;
     const all = (page) => more(address("incidents"), page.total > 1 ? `All ${number(page.total)}` : "Incidents");
     const whole = groups.total > GROUPS_SHOWN ? `Worst ${GROUPS_SHOWN} of ${number(groups.total)} groups` : "Tree";
@@ -68,8 +93,16 @@ export async function overview(_, ask) {
       figures(summary),
       h(
         "div.wall",
-        h("div.stack", panel("Open incidents", all(incidents), incidentList(incidents)), panel("No truck yet", all(watching), watchList(watching))),
-        h("div.stack", panel("Network", more(address("network"), whole), map(groups)), h("div.side", callPanel(summary), healthPanel(summary))),
+        h(
+          "div.stack",
+          panel("Open incidents", all(incidents), incidentList(incidents)),
+          panel("No truck yet", all(watching), watchList(watching)),
+        ),
+        h(
+          "div.stack",
+          panel("Network", more(address("network"), whole), map(groups)),
+          h("div.side", callPanel(summary), healthPanel(summary)),
+        ),
       ),
     ];
   };

@@ -6,7 +6,8 @@ import { number, sentence, when } from "../words.js";
 
 const SOURCES = { default: "the defaults", file: "from the model file", training: "trained here" };
 
-export const modelName = (model) => `version ${model.version}, ${SOURCES[model.source]}${model.training_now ? "; training now" : ""}`;
+export const modelName = (model) =>
+  `version ${model.version}, ${SOURCES[model.source]}${model.training_now ? "; training now" : ""}`;
 
 function modelPanel(model) {
   const last = model.last_training;
@@ -18,7 +19,14 @@ function modelPanel(model) {
     "Last training": last ? `${when(last.finished)}, ${ending}` : "None yet",
     "It learned": model.changes.length > 0 && model.changes.map((change) => h("div", change)),
   };
-  return panel("Model", null, h("dl", Object.entries(facts).map(([name, value]) => value && [h("dt", name), h("dd", value)])));
+  return panel(
+    "Model",
+    null,
+    h(
+      "dl",
+      Object.entries(facts).map(([name, value]) => value && [h("dt", name), h("dd", value)]),
+    ),
+  );
 }
 
 function unmatchedPanel(page, pager) {
@@ -27,8 +35,13 @@ function unmatchedPanel(page, pager) {
     ["Times", (each) => number(each.count), "number"],
     ["Last seen", (each) => when(each.last_seen), "number"],
   ];
-  const hint = h("p.hint", "Their events do not count. Add each to the node table as a node, or under hosts, zones or circuits.");
-  const body = page.total ? [table(columns, page.items, (each) => each.name), hint] : nothing("Every name has matched a node.");
+  const hint = h(
+    "p.hint",
+    "Their events do not count. Add each to the node table as a node, or under hosts, zones or circuits.",
+  );
+  const body = page.total
+    ? [table(columns, page.items, (each) => each.name), hint]
+    : nothing("Every name has matched a node.");
   return panel("Names that matched no node", null, body, pager(page.total));
 }
 
@@ -48,7 +61,12 @@ export async function system(route, ask) {
   return (summary) =>
     h(
       "div.columns",
-      h("div.stack", panel("Feeds", null, healthList(summary.feeds)), panel("Receivers", null, healthList(summary.receivers)), modelPanel(summary.model)),
+      h(
+        "div.stack",
+        panel("Feeds", null, healthList(summary.feeds)),
+        panel("Receivers", null, healthList(summary.receivers)),
+        modelPanel(summary.model),
+      ),
       h("div.stack", unmatchedPanel(unmatched, pager), rejectedPanel(summary)),
     );
 }
