@@ -1,0 +1,160 @@
+"""The staffing decision, and the outlook that it rests on."""
+
+from datetime import datetime
+from typing import Any
+
+from msgspec import Struct, field
+
+from truckroll.decisions import Forecast, Shift, Staffing
+from truckroll.engine import reasons
+from truckroll.engine.ledger import Ledger
+from truckroll.engine.network import Network
+from truckroll.engine.staffing.calls import HALF_HOUR, HOUR, Calls, next_hour
+from truckroll.engine.staffing.periods import Period, limit_of, period_of
+from truckroll.engine.staffing.shards import Shards
+from truckroll.events import Shard, utc
+from truckroll_models.fleet.filtering import Posterior
+
+_SUBJECT, _AHEAD = "staffing/", "staffing_ahead"
+_REVIEW_SECONDS = 300
+_CALM_SECONDS = 1200  # before a decision is resolved
+_SECONDS_BEFORE_MORE, _SECONDS_BEFORE_FEWER = 600, 1800
+
+
+class HalfHour(Struct, frozen=True):
+    start: datetime
+    calls: int
+
+
+class Outlook(Struct, frozen=True):
+    next: Period  # 30 minutes
+    hours: list[Period]
+    cause: str  # of calls above the usual, if there are any
+    recent: list[HalfHour]  # this instance's own calls in the last day; the last half hour is not over
+    feed_silent: bool
+    missing_shards: list[str]
+    decides: bool
+
+
+class CallDesk(Struct):
+    calls: Calls = field(default_factory=Calls)
+    shards: Shards = field(default_factory=Shards)
+    next_review: float = 0
+    reviewed_at_calls: float = 0
+    busy_at: float = 0
+    told_at: float = 0
+    missing: list[str] = []
+
+    def hear_call(self, now: float, placed: bool) -> None:
+        self.calls.hear(placed)
+
+    def hear_shard(self, shard: Shard, moment: float) -> None:
+        self.shards.hear(shard, moment)
+
+    def forecast(self, network: Network, now: float) -> Forecast:
+        """What the feed will show, which on a holiday is little. Staffing never relies on that."""
+        expected = self.shards.added_to(self.calls.expect(network, now, hours=0), network, now)
+        return Forecast(utc(now), round(float(expected.mean[0]) - expected.unreported, 2))
+
+    def periods(self, network: Network, now: float, hours: int) -> tuple[list[Period], str]:
+        """The next 30 minutes and the coming hours, over all shards, and the cause of any calls above the usual."""
+        expected = self.shards.added_to(self.calls.expect(network, now, hours), network, now)
+        spans = [(now, 30), *((next_hour(network, now) + HOUR * i, 60) for i in range(hours))]
+        rows = zip(spans, expected.mean.tolist(), expected.variance.tolist(), expected.usual.tolist(), strict=True)
+        return [period_of(network, *span, *row) for span, *row in rows], expected.cause
+
+    def end_step(self, network: Network, ledger: Ledger, after: Posterior, steps: int) -> None:
+        now, policy = ledger.now, network.policy
+        rough, usual = self.calls.end_step(network, now, after, steps)
+        if policy.shards.members or self.shards.awaited_since:
+            self.shards.review(network, ledger)
+            self.missing = ledger.keys("shard")
+            rough += sum(report.mean[0] for report in self.shards.reports.values())
+            usual += sum(report.usual[0] for report in self.shards.reports.values())
+        if not policy.shards.decides:
+            for subject in (_SUBJECT, f"{_AHEAD}/"):
+                ledger.resolve(subject, f"the shard {policy.shards.members[0]} now decides on staffing")
+            return
+        # A forecast is costly, so one is made only near the limit: every few minutes, or as soon as things worsen.
+        if now >= self.next_review or rough > 1.25 * self.reviewed_at_calls + 1:
+            self.next_review, self.reviewed_at_calls = now + _REVIEW_SECONDS, rough
+            near = limit_of(network, now, 30, usual)[1] * policy.staffing.threshold
+            if _SUBJECT in ledger.open or rough + 1 >= near:
+                self._review(network, ledger)
+        if now % HOUR == 0 and (policy.staffing.agents or f"{_AHEAD}/" in ledger.open):
+            self._review_shift(network, ledger)
+
+    def _review(self, network: Network, ledger: Ledger) -> None:
+        now, threshold, told = ledger.now, network.policy.staffing.threshold, ledger.open.get(_SUBJECT)
+        (coming,), _ = self.periods(network, now, hours=0)
+        if coming.probability >= threshold / 4:
+            self.busy_at = now
+        if not isinstance(told, Staffing):
+            if coming.probability >= threshold:
+                ledger.begin(_SUBJECT, Staffing, **self._tell(network, now))
+        elif now - self.busy_at >= _CALM_SECONDS:
+            ledger.resolve(_SUBJECT, **self._tell(network, now, "no more agents are needed: "))
+        elif self.busy_at == now and abs(coming.agents - told.agents) >= max(2, told.agents / 5):
+            wait = _SECONDS_BEFORE_MORE if coming.agents > told.agents else _SECONDS_BEFORE_FEWER
+            if now - self.told_at >= wait or coming.agents >= 2 * told.agents:
+                ledger.update(_SUBJECT, **self._tell(network, now))
+
+    def _tell(self, network: Network, now: float, preface: str = "") -> dict[str, Any]:
+        """The fields of a decision that is about to go out."""
+        self.told_at = now
+        (coming, *hours), cause = self.periods(network, now, network.policy.staffing.shift_hours)
+        parts = [
+            f"{preface}{_in_words(coming, 'in the next 30 min')}",
+            "" if preface else cause,
+            "no calls are being reported, so this rests on the model alone" if self.calls.feed_silent else "",
+            f"no recent forecast from {reasons.some(self.missing)}" if self.missing else "",
+        ]
+        return {
+            "probability": coming.probability,
+            "expected_calls": coming.expected_calls,
+            "agents": coming.agents,
+            "hours": tuple(Shift(hour.start, hour.expected_calls, hour.agents) for hour in hours),
+            "reason": "; ".join(filter(None, parts)),
+        }
+
+    def _review_shift(self, network: Network, ledger: Ledger) -> None:
+        """Agents need notice, so tell of a later hour that the roster will not cover."""
+        policy, subject = network.policy.staffing, f"{_AHEAD}/"
+        (coming, *hours), _ = self.periods(network, ledger.now, policy.shift_hours)
+        rostered = [hour for hour in hours if hour.roster is not None]
+        short = next((hour for hour in rostered if hour.probability >= policy.threshold), None)
+        if _SUBJECT in ledger.open:
+            ledger.resolve(subject, "the staffing decision now has the plan for the coming hours")
+        elif short:
+            when = f"in the hour from {reasons.clock_time(short.start.timestamp(), ledger.now, network.zone)}"
+            ledger.notice(_AHEAD, "", f"{reasons.count(short.agents, 'agent')} needed later: {_in_words(short, when)}")
+        elif all(period.probability < policy.threshold / 4 for period in (coming, *rostered)):
+            ledger.resolve(subject, "the roster covers the coming hours")
+
+
+def _in_words(period: Period, when: str) -> str:
+    against = (
+        f"against a usual {period.usual_calls:,.0f}"
+        if period.roster is None
+        else f"and a roster of {period.roster:,} can take {period.limit:,}"
+    )
+    return (
+        f"{reasons.count(period.expected_calls, 'call')} expected {when} ({period.low:,} to {period.high:,}), {against}"
+    )
+
+
+def outlook(desk: CallDesk, network: Network, now: float) -> Outlook:
+    """Asking changes nothing."""
+    (coming, *hours), cause = desk.periods(network, now, network.policy.staffing.shift_hours)
+    calls = desk.calls
+    running = (now - now % HALF_HOUR, calls.heard + (calls.tally.calls if calls.tally else 0))
+    recent = [HalfHour(utc(start), count) for start, count in (*calls.recent, running)]
+    return Outlook(coming, hours, cause, recent, calls.feed_silent, desk.missing, network.policy.shards.decides)
+
+
+def shard_forecast(desk: CallDesk, network: Network, now: float) -> Shard:
+    """What this shard tells the one that decides."""
+    name, expected = network.policy.shards.name, desk.calls.expect(network, now, network.policy.staffing.shift_hours)
+    assert name is not None
+    mean, variance, usual = (column.round(3).tolist() for column in (expected.mean, expected.variance, expected.usual))
+    return Shard(time=now, name=name, mean=mean, variance=variance, usual=usual)

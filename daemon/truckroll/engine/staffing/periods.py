@@ -1,0 +1,58 @@
+"""A forecast set beside the roster."""
+
+from datetime import datetime
+from math import floor, sqrt
+
+from msgspec import Struct
+from scipy.special import betainc, nbdtrik
+
+from truckroll.engine.network import Network, half_hour_of_week
+from truckroll.engine.staffing import erlang
+from truckroll.engine.staffing.calls import surge_limit
+from truckroll.events import utc
+
+
+class Period(Struct, frozen=True):
+    start: datetime
+    minutes: int
+    expected_calls: float
+    spread: float  # the standard deviation
+    usual_calls: float
+    roster: int | None
+    limit: int  # the calls that the roster can take or, without one, the most that are no surge
+    probability: float  # of more calls than that
+    agents: int  # that the expected calls need
+    low: int  # one time in ten there are fewer calls
+    high: int  # and one time in ten more
+
+
+def limit_of(network: Network, start: float, minutes: int, usual: float) -> tuple[int | None, int]:
+    """The agents on the roster in the middle of a period, and the most calls that need no more."""
+    policy = network.policy.staffing
+    roster = policy.agents[half_hour_of_week(start + 30 * minutes, network.zone) // 2] if policy.agents else None
+    if roster is None:
+        return None, floor(surge_limit(usual, minutes, policy))
+    return roster, erlang.capacity(roster, minutes, policy)
+
+
+def period_of(network: Network, start: float, minutes: int, mean: float, variance: float, usual: float) -> Period:
+    """The calls are taken to be negative binomial."""
+    roster, limit = limit_of(network, start, minutes, usual)
+    mean = max(mean, 1e-9)
+    variance = max(variance, 1.0001 * mean)
+    success, size = mean / variance, mean**2 / (variance - mean)
+    low, high = (int(nbdtrik(share, size, success) + 0.999) for share in (0.1, 0.9))
+    expected = round(mean, 2)
+    return Period(
+        start=utc(start),
+        minutes=minutes,
+        expected_calls=expected,
+        spread=round(sqrt(variance), 2),
+        usual_calls=round(usual, 2),
+        roster=roster,
+        limit=limit,
+        probability=round(float(betainc(limit + 1, size, 1 - success)), 4),
+        agents=erlang.agents_needed(expected * 60 / minutes, network.policy.staffing),
+        low=low,
+        high=high,
+    )
