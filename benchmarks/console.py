@@ -21,6 +21,7 @@ from tests.service.rig import START, Daemon, http
 MINUTES = 40
 CONSOLES = 10
 INGESTED = 600_000
+ROUNDS = 3
 IDLE_SECONDS = 4
 DARK_NODE = "street-3"
 ROUTES = (
@@ -88,7 +89,7 @@ def ingest(daemon, lines):
     bodies = list(batches(islice(lines, INGESTED), 5000))
     began, used = time.perf_counter(), cpu_seconds(daemon)
     post(daemon, bodies)
-    return f"{INGESTED / (time.perf_counter() - began):,.0f} ({INGESTED / (cpu_seconds(daemon) - used):,.0f})"
+    return INGESTED / (time.perf_counter() - began), INGESTED / (cpu_seconds(daemon) - used)
 
 
 def idle_share(daemon):
@@ -109,18 +110,30 @@ def measure(browser, folder, size):
         found["Open decisions"] = f"{sum(daemon.get('/api/summary').json['open'].values()):,}"
         for name, place in PLACES.items():
             found[f"First paint of {name}, ms"] = f"{median(first_paint(browser, daemon, place) for _ in range(3)):.0f}"
-        lines = ping_lines(names, START + 60 * MINUTES, per_second=3300)
-        found["Ingest, events a second (a CPU second), before any console"] = ingest(daemon, lines)
-        places = list(PLACES.values())
-        pages = [open_console(browser, daemon, places[number % len(places)])[0] for number in range(CONSOLES)]
-        found[f"Ingest, {CONSOLES} consoles"] = ingest(daemon, lines)
-        watched = idle_share(daemon)
-        for page in pages:
-            assert "Live" in page.inner_text("#pulse")
-            page.close()
-        found["Ingest, with them closed again"] = ingest(daemon, lines)
-        found[f"The idle daemon's share of a core, {CONSOLES} consoles (none)"] = f"{watched} ({idle_share(daemon)})"
-        return found
+        return found | beside_ingest(browser, daemon, ping_lines(names, START + 60 * MINUTES, per_second=3300))
+
+
+def beside_ingest(browser, daemon, lines):
+    """In turns, with the median of each, since a snapshot falls into some rounds and not into others."""
+    places = list(PLACES.values())
+    pages = [open_console(browser, daemon, places[number % len(places)])[0] for number in range(CONSOLES)]
+    rates, idle = {"Offline": [], "Live": []}, {}
+    for _ in range(ROUNDS):
+        for state in rates:
+            for page in pages:
+                page.context.set_offline(state == "Offline")
+            for page in pages:
+                page.wait_for_selector(f"#pulse:has-text('{state}')")
+            rates[state].append(ingest(daemon, lines))
+            idle[state] = idle.get(state) or idle_share(daemon)
+    for page in pages:
+        page.close()
+    found = {}
+    for state, name in (("Offline", "no console"), ("Live", f"{CONSOLES} consoles")):
+        by_wall, by_cpu = map(median, zip(*rates[state], strict=True))
+        found[f"Ingest with {name}, events a second (a CPU second)"] = f"{by_wall:,.0f} ({by_cpu:,.0f})"
+        found[f"The idle daemon's share of a core with {name}"] = idle[state]
+    return found
 
 
 def main():
