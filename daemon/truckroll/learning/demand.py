@@ -115,7 +115,7 @@ class DemandLearner:
         self._in_trouble, self._calls, self._subscribers = in_trouble, calls.total, audience.subscribers
 
     def fit(self, model: Model, until: float, share: float) -> Model:
-        """`share` is the part of all subscribers that the engine's nodes have. Too few calls leave the model as it is."""
+        """`share` is the part of all subscribers that the engine's nodes have. Too few calls change nothing."""
         self._share = share
         spans = [span for span in self._spans if span[0] < until]
         if sum(span[2] for span in spans) < _FEWEST_CALLS:
@@ -156,7 +156,8 @@ class DemandLearner:
         if np.abs(np.subtract(new.rhythm, old.rhythm)).mean() > 0.05:
             week = np.reshape(new.rhythm, (7, -1))
             peak, days = int(week.mean(axis=0).argmax()), week.mean(axis=1)
-            line = f"call rhythm: busiest at {peak // 2:02}:{peak % 2 * 30:02}, with {week[:, peak].mean():.1f} times the mean"
+            when = f"{peak // 2:02}:{peak % 2 * 30:02}"
+            line = f"call rhythm: busiest at {when}, with {week[:, peak].mean():.1f} times the mean"
             quiet = [name for name, day in zip(_WEEKDAYS, days, strict=True) if day < 0.7 * np.median(days)]
             found.append(f"{line}; quiet on {' and '.join(quiet)}" if quiet else line)
         if abs(np.log((after[DARK] + 1e-9) / (before[DARK] + 1e-9))) > 0.2:
@@ -178,7 +179,7 @@ def _rounded(value: float) -> float:
 def _robust(history: _History, usual: Floats, from_faults: Floats) -> tuple[Floats, Floats]:
     """The calls with surges cut down to size, and weights that make them as noisy as Poisson counts."""
     calls, heard, expected = history.calls, history.heard, usual + from_faults
-    # The rhythm is still rough, so each half hour is also set beside the same one in other weeks, or else on other days.
+    # The rhythm is still rough, so each half hour is also set beside the same one in other weeks, or days.
     ratio, typical = (calls + 0.5) / (expected + 0.5), np.ones(len(calls))
     for slot in (history.slot % 48, history.slot):
         for each in np.flatnonzero(np.bincount(slot, heard) >= 3):
@@ -230,5 +231,7 @@ def _fit_spreads(history: _History, rhythm: Floats, level: float, rates: Floats,
 
 def _minimum(loss: Callable[[Floats], float], centre: Floats, reach: float) -> Floats:
     offset, bounds = loss(centre), [(x - reach, x + reach) for x in centre]
-    options = {"maxiter": 30, "ftol": 1e-4, "eps": 1e-5}
-    return minimize(lambda x: loss(x) - offset, centre, method="L-BFGS-B", bounds=bounds, options=options).x
+    found = minimize(
+        lambda x: loss(x) - offset, centre, method="L-BFGS-B", bounds=bounds, tol=1e-4, options={"eps": 1e-5}
+    )
+    return found.x

@@ -8,6 +8,7 @@ from functools import cache
 
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
+from scipy.ndimage import gaussian_filter1d
 
 from truckroll_models.fleet.model import HALF_HOURS_A_WEEK
 from truckroll_models.fleet.signals import Floats
@@ -32,6 +33,7 @@ def _patterns() -> Floats:
 
 def fit_rhythm(calls: Floats, due: Floats, default: Floats) -> Floats:
     """`calls` are those of each half hour of the week, and `due` those that a rhythm of 1 would have brought."""
+    default = np.exp(gaussian_filter1d(np.log(default), 1, mode="wrap"))
     expected = due * default
     expected *= calls.sum() / expected.sum()
     sizes = [options[1] for options in _SIZES]
@@ -49,7 +51,7 @@ def fit_rhythm(calls: Floats, due: Floats, default: Floats) -> Floats:
 
 
 def _posterior(calls: Floats, expected: Floats, sizes: list[float], shift: Floats) -> tuple[float, Floats]:
-    """The log evidence by Laplace's method, and the likeliest log of calls over `expected`, by Newton's from `shift`."""
+    """The log evidence by Laplace's method, and the likeliest log of calls over `expected`, starting at `shift`."""
     prior = 1 + np.tensordot(np.square(sizes), _patterns(), 1)
     for _ in range(30):
         mean = expected * np.exp(shift)

@@ -25,7 +25,7 @@ _SETTLING_SECONDS = 900
 _RHYTHM_ERROR, _RHYTHM_SPREAD = 0.25, 0.02  # the rhythm is itself an estimate, from a few weeks' counts
 _CLOSING_MINUTES = 120  # a silence may begin with a new closing time, but a long one teaches nothing
 # Until a week's rhythm has been learned, an ordinary hour can be this many times as busy as the model has it.
-_DOUBT_ON_THE_FIRST_DAY, _DOUBT_UNTIL_A_WEEK = 5, 3
+_DOUBT_ON_THE_FIRST_DAY, _DOUBT_UNTIL_A_WEEK = 4, 3
 
 
 class Expected(NamedTuple):
@@ -161,7 +161,9 @@ class Calls(Struct, dict=True):
             rows = tracker.look_ahead(state, audience.params, level, minutes, rhythm, faults.upset, period)
             # Whether a fault lasts is one question for the whole period, so its doubts add up before they are squared.
             within = (period == np.arange(len(rows))[:, None]) * (rhythm * minutes / 60)[: len(period)]
-            rows[:, VARIANCE] += ((within @ faults.doubt[: len(period)]) ** 2).sum(axis=1)
+            doubt = ((within @ faults.doubt[: len(period)]) ** 2).sum(axis=1)
+            # The remote chance of a vast outage would make even the ordinary calls seem unlikely.
+            rows[:, VARIANCE] += np.minimum(doubt, rows[:, FROM_FAULTS] ** 2)
             parts.append(rows)
         rows = np.concatenate(parts)
         usual = rows[:, USUAL]

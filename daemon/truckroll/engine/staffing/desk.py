@@ -43,6 +43,7 @@ class CallDesk(Struct):
     reviewed_at_calls: float = 0
     busy_at: float = 0
     told_at: float = 0
+    needed_at: float = 0  # when about as many agents as were asked for were last needed
     missing: list[str] = []
 
     def hear_call(self, now: float, placed: bool) -> None:
@@ -94,14 +95,19 @@ class CallDesk(Struct):
                 ledger.begin(_SUBJECT, Staffing, **self._tell(network, now))
         elif now - self.busy_at >= _CALM_SECONDS:
             ledger.resolve(_SUBJECT, **self._tell(network, now, "no more agents are needed: "))
-        elif self.busy_at == now and abs(coming.agents - told.agents) >= max(2, told.agents / 5):
-            wait = _SECONDS_BEFORE_MORE if coming.agents > told.agents else _SECONDS_BEFORE_FEWER
-            if now - self.told_at >= wait or coming.agents >= 2 * told.agents:
-                ledger.update(_SUBJECT, **self._tell(network, now))
+        elif self._changed_much(told.agents, coming.agents, now) and self.busy_at == now:
+            ledger.update(_SUBJECT, **self._tell(network, now))
+
+    def _changed_much(self, told: int, needed: int, now: float) -> bool:
+        margin = max(2, told / 5)
+        if needed <= told - margin:
+            return now - self.needed_at >= _SECONDS_BEFORE_FEWER
+        self.needed_at = now
+        return needed >= told + margin and (now - self.told_at >= _SECONDS_BEFORE_MORE or needed >= 2 * told)
 
     def _tell(self, network: Network, now: float, preface: str = "") -> dict[str, Any]:
         """The fields of a decision that is about to go out."""
-        self.told_at = now
+        self.told_at = self.needed_at = now
         (coming, *hours), cause = self.periods(network, now, network.policy.staffing.shift_hours)
         parts = [
             f"{preface}{_in_words(coming, 'in the next 30 min')}",

@@ -66,7 +66,7 @@ class Audience:
         self._region = fleet.region[: len(topology)]
         # A subscriber's device is mostly dark because it was switched off.
         self._behind = np.where(topology.is_cpe, 0, topology.behind)
-        self._in_region = np.bincount(self._region, topology.subscribers, len(fleet.region_belief))
+        self._in_region = np.bincount(self._region, topology.subscribers, len(fleet.region_belief)).astype(float)
 
     def in_trouble(self, after: Posterior) -> Floats:
         """The subscribers in trouble, by condition and then by the fault's age."""

@@ -25,7 +25,7 @@ _SLACK, _BURST_AGE, _BATCH_MINUTES, _REPORTED, _REPORTS_DUE, _COVARIANCE = range
 MEAN, VARIANCE, USUAL, FROM_FAULTS, CALLBACKS = range(5)
 
 _LIFETIMES = (30.0, 360.0, 5760.0, 90.0, 10_080.0)  # of the swings, in minutes
-_BURST_MINUTES = 15  # at first; one that has lasted is likely to last as long again
+_BURST_MINUTES = 30  # at first; one that has lasted is likely to last as long again
 _NOTICE_MINUTES = 3
 _REPEAT_MINUTES = 15
 _CALLBACK_MINUTES = 120  # of average readiness to ring
@@ -88,7 +88,7 @@ def _predict(state: Floats, params: Floats, minutes: float, usual: float, from_f
     state[_COUNT] += usual + from_faults
     for i in range(_COUNT):
         kept = math.exp(-minutes / (_BURST_MINUTES + state[_BURST_AGE] if i == BURST else _LIFETIMES[i]))
-        spread = state[BURST] / 2 if i == BURST else params[i]
+        spread = state[BURST] / 3 if i == BURST else params[i]
         weight = usual if i < _FAULT_SWINGS else from_faults if i < BURST else minutes / 60
         state[i] *= kept
         for j in range(_COMPONENTS):

@@ -1,0 +1,63 @@
+import pytest
+from pydantic import ValidationError
+
+from truckroll.engine.policy import ShardPolicy, StaffingPolicy
+from truckroll.engine.staffing import erlang
+
+
+@pytest.mark.parametrize("calls", [1, 7, 42, 140, 900])
+@pytest.mark.parametrize(("handle", "answer", "level"), [(300, 20, 0.8), (170, 10, 0.95), (610, 60, 0.7)])
+def test_erlang_c_agrees_with_pyworkforce(calls, handle, answer, level):
+    peer = pytest.importorskip("pyworkforce.queuing").ErlangC(
+        transactions=calls, aht=handle / 60, asa=answer / 60, interval=30, shrinkage=0
+    )
+    expected = peer.required_positions(service_level=level)
+    policy = StaffingPolicy(handle_seconds=handle, answer_seconds=answer, service_level=level)
+    agents = erlang.agents_needed(2 * calls, policy)
+    assert agents == expected["raw_positions"]
+    assert erlang.service_level(agents, 2 * calls, policy) == pytest.approx(expected["service_level"])
+    assert erlang.capacity(agents - 1, 30, policy) < calls <= erlang.capacity(agents, 30, policy)
+
+
+def test_no_calls_need_no_agents_and_no_agents_take_no_calls():
+    assert erlang.agents_needed(0, StaffingPolicy()) == erlang.capacity(0, 30, StaffingPolicy()) == 0
+
+
+def test_a_roster_by_weekday_and_hour():
+    roster = {"Mon-Fri": {"08:00-18:00": 6, "18": 4}, "sat": list(range(24)), "Sunday": {"22-6": 2}}
+    policy = StaffingPolicy(agents=roster)
+    assert policy.agents[:20] == (2,) * 6 + (None,) * 2 + (6,) * 10 + (4, None)
+    assert policy.agents[5 * 24 + 13] == 13
+    assert StaffingPolicy.model_validate(policy.model_dump(mode="json")) == policy
+    assert StaffingPolicy(agents="6").agents == StaffingPolicy(agents={"default": 6}).agents == (6,) * 168
+    assert StaffingPolicy(agents=0).agents == (0,) * 168
+
+
+@pytest.mark.parametrize(
+    ("roster", "cause"),
+    [
+        (-1, "not a number of agents"),
+        (2.5, "not a number of agents"),
+        ({"someday": 1}, "names no weekdays"),
+        ({"mon": {"8-25": 1}}, "not a span of whole hours"),
+        ({"mon": {"8:30-12": 1}}, "not a span of whole hours"),
+        ({"mon": [1, 2]}, "each of the 24 hours"),
+        ({"mon-fri": 3, "fri": 4}, "two figures for Friday 00:00"),
+    ],
+)
+def test_a_bad_roster_is_refused_with_its_cause(roster, cause):
+    with pytest.raises(ValidationError, match=cause):
+        StaffingPolicy(agents=roster)
+
+
+@pytest.mark.parametrize(
+    ("shards", "cause"),
+    [
+        ({"members": ["a"]}, "set name"),
+        ({"name": "a"}, "not among them"),
+        ({"name": "a", "members": ["a", "a"]}, "twice"),
+    ],
+)
+def test_bad_shard_settings_are_refused(shards, cause):
+    with pytest.raises(ValidationError, match=cause):
+        ShardPolicy(**shards)
