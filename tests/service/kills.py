@@ -11,10 +11,10 @@ from http.client import HTTPException
 
 import msgspec
 
-from tests.service.rig import NODES, START, Daemon, Hook, lines, pings, publish, until
+from tests.service.rig import NODES, START, Daemon, Hook, pings, publish, until
 from truckroll.engine import Engine
 from truckroll.engine.policy import Policy
-from truckroll.inputs.payload import decode
+from truckroll.events import Event
 from truckroll.inputs.tables import read_nodes
 from truckroll_models.fleet import Model
 
@@ -23,7 +23,7 @@ _MINUTES_A_KILL = 240
 
 def stormy_history(minutes, rng):
     faults = [(rng.choice(NODES[2:]), start, start + rng.randint(2, 100)) for start in range(0, minutes, 30)]
-    dark = {(node, minute) for node, start, end in faults for minute in range(start, end)}
+    dark = {(node, minute) for node, start, end in faults for minute in range(start, min(end, minutes))}
     events = pings(START, minutes, lambda node, minute: (node, minute) in dark)
     for number, (node, minute) in enumerate(rng.sample(sorted(dark), len(dark) // 10)):
         events.append({"type": "call", "time": START + 60 * minute + 30, "node": node, "caller": f"caller-{number}"})
@@ -60,7 +60,7 @@ def run_with_kills(folder, mosquitto, kills, transport, seed):
         assert daemon.stop() == 0
 
     engine = Engine(read_nodes(folder / "nodes.csv"), Policy(), Model())
-    unbroken = json.loads(msgspec.json.encode(engine.feed(decode(lines(events)).events)))
+    unbroken = json.loads(msgspec.json.encode(engine.feed(msgspec.convert(events, list[Event]))))
     export = [sys.executable, "-m", "truckroll", "export", "decisions", "--config", daemon.config]
     assert [json.loads(line) for line in subprocess.check_output(export).splitlines()] == unbroken
     assert list(dict(zip(hook.keys, hook.received, strict=True)).values()) == unbroken

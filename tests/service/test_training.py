@@ -63,14 +63,14 @@ async def test_a_better_model_is_taken_up_and_can_be_rolled_back(embedded, truck
     assert last.result == "replaced", last.detail
     await eventually(lambda: running.service.model.version == 2)
     trained = running.engine.model.to_json()
-    assert trained != Model().to_json()
+    assert running.engine.model != Model()
     assert still_open <= {decision.id for decision in running.engine.open_decisions()}
     old, new = running.service.store.models.versions()
     assert await running.metric("truckroll_model_score") == new.score > old.score
 
     assert "*       1" in (await models("--rollback")).stdout
     await eventually(lambda: running.service.model.version == 1)
-    assert running.engine.model.to_json() == Model().to_json()
+    assert running.engine.model == Model()
     assert still_open <= {decision.id for decision in running.engine.open_decisions()}
     assert (await models("--use", "9")).returncode == 1
     (tmp_path / "model.json").write_text((await models("--show", "2")).stdout)

@@ -216,7 +216,7 @@ class Service:
             model = Model.from_json(self.store.models.body(chosen.version))
         except ValueError as error:
             raise DamagedState(self.store.folder, f"model {chosen.version}: {error}") from None
-        if (topology.nodes, policy, model.to_json()) != (engine.topology.nodes, engine.policy, engine.model.to_json()):
+        if (topology.nodes, policy, model) != (engine.topology.nodes, engine.policy, engine.model):
             self.announce(self.ledger.reconfigure(topology, policy, model))
         self._model_version = chosen.version
 

@@ -77,10 +77,11 @@ def recover(folder: Path) -> Running | None:
                 if store.journal.last:
                     raise ValueError("the snapshot is missing")
                 return None
-            running = Running(Engine.restore(snapshot.engine))
-            for seq, entry in store.journal.entries(after=snapshot.seq):
+            running, first = Running(Engine.restore(snapshot.engine)), snapshot.seq
+            del snapshot  # it is as large as the engine
+            for seq, entry in store.journal.entries(after=first):
                 running.apply(entry, seq)
-            if running.entries != store.journal.last - snapshot.seq:
+            if running.entries != store.journal.last - first:
                 raise ValueError("the journal has a gap")
         except ValueError as error:
             raise DamagedState(folder, error) from None
@@ -170,7 +171,8 @@ class Ledger:
     def _snapshot(self, decisions: list[Decision], *, engine_moved: bool) -> None:
         began = time.thread_time()
         with self._commit(decisions, engine_moved=engine_moved):
-            self._store.journal.save_snapshot(self.engine.snapshot(), self._running.history, self.engine.now or 0)
+            parts = self.engine.snapshot_parts()
+            self._store.journal.save_snapshot(parts, self._running.history, self.engine.now or 0)
         self._running = Running(self.engine)
         self._snapshot_at, self._snapshot_cost = time.monotonic(), time.thread_time() - began
 

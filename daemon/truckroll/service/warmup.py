@@ -2,7 +2,7 @@
 
 from truckroll.engine import Engine
 from truckroll.engine.policy import Policy
-from truckroll.engine.reports import node_report
+from truckroll.engine.reports import explain, node_report
 from truckroll.events import Call, Event, Ping
 from truckroll.topology import Node, Topology
 from truckroll_models.fleet import Model
@@ -16,3 +16,4 @@ def warm_up() -> None:
         events: list[Event] = [Ping(time=time, node=node, sent=10, lost=lost[node]) for node in lost]
         engine.feed([*events, Call(time=time, node="a", caller=minute)], time)
     node_report(engine, "a")
+    explain(engine, "a")

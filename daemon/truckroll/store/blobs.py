@@ -2,6 +2,7 @@
 
 import sqlite3
 import threading
+from collections.abc import Sequence
 
 import zstandard
 
@@ -17,6 +18,12 @@ _codecs = _Codecs()
 
 def pack(data: bytes | bytearray) -> bytes:
     return _codecs.compressor.compress(data)
+
+
+def pack_parts(parts: Sequence[bytes | memoryview]) -> bytes:
+    """As `pack` would their concatenation, which is never made."""
+    stream = _codecs.compressor.compressobj(size=sum(map(len, parts)))
+    return b"".join([*map(stream.compress, parts), stream.flush()])
 
 
 def unpack(blob: bytes) -> bytes:
