@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 from msgspec.structs import replace
-from scipy.optimize import minimize
+from scipy.optimize import Bounds, minimize
 from scipy.special import expit, gammaln, logit, xlogy
 from threadpoolctl import threadpool_limits
 
@@ -230,8 +230,9 @@ def _fit_spreads(history: _History, rhythm: Floats, level: float, rates: Floats,
 
 
 def _minimum(loss: Callable[[Floats], float], centre: Floats, reach: float) -> Floats:
-    offset, bounds = loss(centre), [(x - reach, x + reach) for x in centre]
-    found = minimize(
-        lambda x: loss(x) - offset, centre, method="L-BFGS-B", bounds=bounds, tol=1e-4, options={"eps": 1e-5}
-    )
-    return found.x
+    offset, bounds = loss(centre), Bounds(centre - reach, centre + reach)
+
+    def gain(x: Floats) -> float:  # the tolerance is relative, so the constant part must go
+        return loss(x) - offset
+
+    return minimize(gain, centre, method="L-BFGS-B", bounds=bounds, tol=1e-4, options={"eps": 1e-5}).x

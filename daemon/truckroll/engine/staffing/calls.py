@@ -142,7 +142,7 @@ class Calls(Struct, dict=True):
         return tracker.rough_rate(state, level, max(rhythm, ahead), upset) / 2, level * min(rhythm, ahead) / 2
 
     def expect(self, network: Network, now: float, hours: int) -> Expected:
-        audience, step = self.audience(network), network.policy.step_seconds
+        audience, step, policy = self.audience(network), network.policy.step_seconds, network.policy.staffing
         state, usual_rate = self._under(audience)
         level = usual_rate.calls_an_hour(audience.subscribers)
         span = next(s for s in range(step, HALF_HOUR + 1, step) if s >= _SHORTEST_SPAN_SECONDS and HALF_HOUR % s == 0)
@@ -169,7 +169,9 @@ class Calls(Struct, dict=True):
         usual = rows[:, USUAL]
         rows[:, VARIANCE] += usual * _RHYTHM_ERROR + (usual * _RHYTHM_SPREAD) ** 2
         ordinary = rows[:, MEAN] * usual / (usual + rows[:, FROM_FAULTS] + rows[:, CALLBACKS])
-        usual = np.clip(ordinary, usual, usual * self._doubt(audience, usual_rate))
+        # The surge limit's fixed margin already covers so much of the doubt.
+        margin = policy.surge_calls / policy.surge_factor * np.array([1] + [2] * hours)
+        usual = np.maximum(usual, np.minimum(ordinary, usual * self._doubt(audience, usual_rate) - margin))
         share = tracker.reported_share(state)
         unreported = max(0.0, min(ordinary[0], rows[0, USUAL]) - share * rows[0, USUAL]) if share < 1 else 0
         return Expected(rows[:, MEAN], rows[:, VARIANCE], usual, _cause(rows[0], faults.worst), float(unreported))

@@ -16,7 +16,7 @@ from truckroll.events import Shard, utc
 from truckroll_models.fleet.filtering import Posterior
 
 _SUBJECT, _AHEAD = "staffing/", "staffing_ahead"
-_REVIEW_SECONDS = 300
+_REVIEW_SECONDS, _STEADY_REVIEW_SECONDS = 300, 900
 _CALM_SECONDS = 1200  # before a decision is resolved
 _SECONDS_BEFORE_MORE, _SECONDS_BEFORE_FEWER = 600, 1800
 
@@ -39,7 +39,8 @@ class Outlook(Struct, frozen=True):
 class CallDesk(Struct):
     calls: Calls = field(default_factory=Calls)
     shards: Shards = field(default_factory=Shards)
-    next_review: float = 0
+    reviewed_at: float = 0
+    borderline: bool = False  # the last review came close to opening or resolving a decision
     reviewed_at_calls: float = 0
     busy_at: float = 0
     told_at: float = 0
@@ -77,9 +78,11 @@ class CallDesk(Struct):
                 ledger.resolve(subject, f"the shard {policy.shards.members[0]} now decides on staffing")
             return
         # A forecast is costly, so one is made only near the limit: every few minutes, or as soon as things worsen.
-        if now >= self.next_review or rough > 1.25 * self.reviewed_at_calls + 1:
-            self.next_review, self.reviewed_at_calls = now + _REVIEW_SECONDS, rough
-            near = limit_of(network, now, 30, usual)[1] * policy.staffing.threshold
+        change, waited = rough - self.reviewed_at_calls, now - self.reviewed_at
+        steady = abs(change) < rough / 10 and not self.borderline
+        if waited >= (_STEADY_REVIEW_SECONDS if steady else _REVIEW_SECONDS) or change > rough / 5 + 1:
+            self.reviewed_at, self.reviewed_at_calls, self.borderline = now, rough, False
+            near = limit_of(network, now, 30, usual)[1] * min(0.9, 1.5 * policy.staffing.threshold)
             if _SUBJECT in ledger.open or rough + 1 >= near:
                 self._review(network, ledger)
         if now % HOUR == 0 and (policy.staffing.agents or f"{_AHEAD}/" in ledger.open):
@@ -88,6 +91,7 @@ class CallDesk(Struct):
     def _review(self, network: Network, ledger: Ledger) -> None:
         now, threshold, told = ledger.now, network.policy.staffing.threshold, ledger.open.get(_SUBJECT)
         (coming,), _ = self.periods(network, now, hours=0)
+        self.borderline = (coming.probability < threshold / 2) == (told is not None)
         if coming.probability >= threshold / 4:
             self.busy_at = now
         if not isinstance(told, Staffing):

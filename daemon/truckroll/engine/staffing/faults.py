@@ -170,12 +170,15 @@ def _count(
     in_region: Floats,
     out: Floats,
 ) -> None:
+    mass = np.zeros((_AGES, STATES))
     for v in range(len(belief)):
-        if belief[v, 0] < 1 - 1e-4:
-            reached = behind[v] * (1 - line[parent[v], DARK])
-            column = min(_AGES - 1, int(2 * math.log2(1 + age[v] / 60))) if age[v] > 0 else 0
-            for state in range(1, STATES):
-                out[CONDITION_OF[state] * _AGES + column] += reached * belief[v, state]
+        reached = behind[v] * (1 - line[parent[v], DARK])
+        row = min(_AGES - 1, int(2 * math.log2(1 + age[v] / 60))) if age[v] > 0 else 0
+        for state in range(STATES):
+            mass[row, state] += reached * belief[v, state]
+    for row in range(_AGES):
+        for state in range(1, STATES):
+            out[CONDITION_OF[state] * _AGES + row] += mass[row, state]
     for region in range(len(in_region)):
         for state in range(len(_SHARED)):
             out[CONGESTED * _AGES] += in_region[region] * region_belief[region, state] * _SHARED[state]

@@ -26,6 +26,8 @@ MEAN, VARIANCE, USUAL, FROM_FAULTS, CALLBACKS = range(5)
 
 _LIFETIMES = (30.0, 360.0, 5760.0, 90.0, 10_080.0)  # of the swings, in minutes
 _BURST_MINUTES = 30  # at first; one that has lasted is likely to last as long again
+_LONGEST_BURST_MINUTES = 240
+_BURST_WANDERS_MINUTES = 150  # by as much as its own size
 _NOTICE_MINUTES = 3
 _REPEAT_MINUTES = 15
 _CALLBACK_MINUTES = 120  # of average readiness to ring
@@ -83,18 +85,20 @@ def _lag(state: Floats, index: int, target: float, lifetimes: float) -> float:
 
 
 @kernel
-def _predict(state: Floats, params: Floats, minutes: float, usual: float, from_faults: float) -> None:
+def _predict(
+    state: Floats, params: Floats, minutes: float, usual: float, from_faults: float, burst_life: float
+) -> None:
     cov = state[_COVARIANCE:].reshape(_COMPONENTS, _COMPONENTS)
     state[_COUNT] += usual + from_faults
     for i in range(_COUNT):
-        kept = math.exp(-minutes / (_BURST_MINUTES + state[_BURST_AGE] if i == BURST else _LIFETIMES[i]))
-        spread = state[BURST] / 3 if i == BURST else params[i]
+        kept = math.exp(-minutes / (burst_life if i == BURST else _LIFETIMES[i]))
+        noise = state[BURST] ** 2 * minutes / _BURST_WANDERS_MINUTES if i == BURST else (1 - kept**2) * params[i] ** 2
         weight = usual if i < _FAULT_SWINGS else from_faults if i < BURST else minutes / 60
         state[i] *= kept
         for j in range(_COMPONENTS):
             cov[i, j] *= kept
             cov[j, i] *= kept
-        cov[i, i] += (1 - kept**2) * spread**2
+        cov[i, i] += noise
         state[_COUNT] += weight * state[i]
         for j in range(_COMPONENTS):
             cov[_COUNT, j] += weight * cov[i, j]
@@ -133,7 +137,7 @@ def _hear(state: Floats, calls: float) -> None:
         due = max(due, (heard - lately) * min(1.0, minutes / _RECENT_MINUTES))
     _condition(state, calls, due + slack**2)
     lasting = state[BURST] * minutes / 60 > state[MISSED] / 2 and state[BURST] > 1
-    state[_BURST_AGE] = min(state[_BURST_AGE] + min(minutes, _RECENT_MINUTES), 240) if lasting else 0
+    state[_BURST_AGE] = min(state[_BURST_AGE] + min(minutes, _RECENT_MINUTES), _LONGEST_BURST_MINUTES) if lasting else 0
 
 
 @kernel
@@ -146,7 +150,7 @@ def step(
     off the rhythm may be.
     """
     usual, from_faults = level * rhythm * minutes / 60, sum(_ring(state, params, minutes, rhythm, upset))
-    _predict(state, params, minutes, usual, from_faults)
+    _predict(state, params, minutes, usual, from_faults, _LONGEST_BURST_MINUTES)  # the calls will show its end
     state[MISSED] += usual + from_faults
     state[SILENT_MINUTES] += minutes
     state[_SLACK] += level * slack * minutes / 60
@@ -197,7 +201,7 @@ def look_ahead(
             _restart_count(state)
         usual = level * rhythm[i] * minutes[i] / 60
         from_faults, callbacks = _ring(state, params, minutes[i], rhythm[i], upset[i])
-        _predict(state, params, minutes[i], usual, from_faults + callbacks)
+        _predict(state, params, minutes[i], usual, from_faults + callbacks, _BURST_MINUTES + state[_BURST_AGE])
         if period[i] >= 0:
             row = out[int(period[i])]
             row[USUAL] += usual
