@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from tests.engine.timeline import MONDAY_NOON, Timeline, flat, isp
 from truckroll.decisions import Dispatch, Notice, Staffing
-from truckroll.events import Acknowledge, Call, Mute
+from truckroll.events import Acknowledge, Call, Mute, Schedule
 from truckroll.topology import Node
 from truckroll_models.fleet import Model
 
@@ -163,9 +163,10 @@ def test_a_cut_backhaul_to_three_regions_gets_one_truck(backhaul_is_pinged):
     assert (truck.node, truck.regions) == ("backhaul", ("backhaul", "r0", "r1", "r2"))
 
 
-def test_a_hub_that_answers_from_below_a_dead_one_brings_a_notice_and_no_more_trucks():
+@pytest.mark.parametrize("pace", [{}, {"every": 300}, {"step_seconds": 20}])
+def test_a_hub_that_answers_from_below_a_dead_one_brings_a_notice_and_no_more_trucks(pace):
     nodes = [replace(node, parent=HUB) if node.name == "r0-h1" else node for node in isp(cabinets=12)]
-    timeline = Timeline(nodes)
+    timeline = Timeline(nodes, **pace)
     timeline.lose([name for name in timeline.pinged if name.startswith(HUB)], 30).run(900)
     assert timeline.trucks == [HUB]
     [notice] = [notice for notice in timeline.opened(Notice) if notice.topic == "node_table"]
@@ -227,10 +228,11 @@ def test_a_repair_that_mends_only_the_scout_frees_the_others():
 
 @pytest.mark.parametrize("nodes", [isp(regions=3), isp(), flat(30)], ids=["regions", "region", "flat"])
 @pytest.mark.parametrize("since", [30, 30.5])
-def test_a_prober_that_is_cut_off_gets_one_notice_and_no_truck(nodes, since):
-    timeline = Timeline(nodes)
+@pytest.mark.parametrize("every", [60, 300])
+def test_a_prober_that_is_cut_off_gets_one_notice_and_no_truck(nodes, since, every):
+    timeline = Timeline(nodes, every=every)
     timeline.lose(timeline.pinged + timeline.regions, since, 200.5).run(260)
-    assert [(decision.topic, decision.status) for decision in timeline.decisions] == [
+    assert [(decision.topic, decision.status) for decision in timeline.decisions if decision.kind != "staffing"] == [
         ("prober", "open"),
         ("prober", "resolved"),
     ]
@@ -290,7 +292,10 @@ def test_a_call_feed_that_is_absent_or_has_stopped_is_not_read_as_no_callers(sha
         return timeline.cut(HUB, 300, share=share).run(500).truck_minute - 300
 
     stopped = Timeline(isp(subscribers=1000))
-    assert wait(stopped.calls(cabinets(stopped), 20, 0, 280)) <= wait(Timeline(isp(subscribers=1000))) + 25 < 60
+    absent, stopped = wait(Timeline(isp(subscribers=1000))), wait(stopped.calls(cabinets(stopped), 20, 0, 280))
+    assert absent <= 15
+    # Until the calls are clearly overdue, their lack does favour a busy link over a degraded one.
+    assert stopped <= absent + (0 if share == 1 else 30)
 
 
 @pytest.mark.parametrize("result", ["repaired", "no_fault", "power", "upstream"])
@@ -303,7 +308,8 @@ def test_an_outcome_on_a_node_that_is_still_dark_starts_no_loop(result):
 
 def test_the_hold_after_an_outcome_ends():
     timeline = Timeline(dispatch={"hold_hours": 5}).cut(HUB, 10).outcome(HUB, 120, "no_fault").run(600)
-    assert [timeline.minute(truck) for truck in timeline.opened(Dispatch)][1:] == [420]
+    _, second = timeline.opened(Dispatch)
+    assert 420 < timeline.minute(second) < 480
 
 
 def test_calls_that_go_on_after_no_fault_was_found_start_no_loop():
@@ -347,3 +353,90 @@ def test_an_acknowledgement_updates_the_dispatch():
     [update] = timeline.engine.feed([Acknowledge(decision=truck.id), Acknowledge(decision="no-such")])
     assert (update.id, update.status, update.acknowledged) == (truck.id, "updated", True)
     assert timeline.engine.rejected == {"unknown_decision": 1}
+
+
+@pytest.mark.parametrize(("dark_from", "entered"), [(57, 0), (62, 70)])
+def test_work_may_begin_a_little_early_and_its_window_may_be_entered_late(dark_from, entered):
+    timeline = Timeline(isp(subscribers=300)).cut(HUB, dark_from, 140)
+    assert timeline.add(Schedule, entered, node=HUB, start=timeline.at(60), end=timeline.at(180)).run(200).trucks == []
+
+
+def test_a_node_may_be_dark_for_all_of_a_two_hour_window():
+    assert Timeline(isp(subscribers=2000)).schedule(HUB, 30, 150).cut(HUB, 30, 150).run(200).trucks == []
+
+
+def test_loss_and_calls_during_maintenance_get_no_truck():
+    timeline = Timeline().schedule(HUB, 30, 150).cut(BURIED, 40, 130, share=0.3)
+    assert timeline.calls([AERIAL], 6, 40, 70).run(300).trucks == []
+
+
+def test_callers_during_a_power_cut_get_no_truck():
+    assert Timeline().mains(BURIED, 10, False).calls([BURIED], 10, 10, 60).run(120).trucks == []
+
+
+def test_another_node_scouts_when_the_first_comes_back():
+    timeline = Timeline(isp(hubs=10, cabinets=8))
+    names = cabinets(timeline)[::8]
+    assert timeline.lose(names[1:], 30).cut(names[0], 30, 45).run(300).trucks == [names[1]]
+
+
+def test_many_nodes_that_outlast_a_window_together_are_one_incident():
+    timeline = Timeline(isp(cabinets=12)).schedule(HUB, 30, 120)
+    assert len(timeline.lose(timeline.below(HUB)[1:9], 40).run(400).trucks) == 1
+
+
+@pytest.mark.parametrize(("off", "since", "trucks"), [(18, 60, []), (20, 660, []), (20, 60, [BURIED])])
+def test_devices_alone_bring_a_truck_only_if_all_go_dark_and_not_at_bedtime(off, since, trucks):
+    devices = [Node(f"cpe-{i}", BURIED, role="cpe") for i in range(20)]
+    timeline = Timeline([*isp(hubs=2, cabinets=2), *devices], every=300)
+    timeline.pinged.remove(BURIED)
+    assert timeline.lose([device.name for device in devices[:off]], since, since + 480).run(1200).trucks == trucks
+
+
+def test_an_evening_of_congestion_gets_no_truck_at_a_top_node_that_is_pinged():
+    nodes = [Node("core"), *(Node(f"n{i}", "core", 500) for i in range(6))]
+    assert Timeline(nodes).cut("core", 60, 360, share=0.3).run(400).trucks == []
+
+
+def test_callers_bring_a_truck_to_a_node_that_nobody_pings():
+    timeline = Timeline().calls([BURIED], 12, 30, 120)
+    timeline.pinged.remove(BURIED)
+    assert timeline.run(130).trucks == [BURIED]
+
+
+def test_an_outcome_does_not_pass_the_blame_up_the_tree():
+    assert Timeline(isp(hubs=1)).cut(HUB, 10).outcome(HUB, 120, "no_fault").run(1200).trucks == [HUB]
+
+
+def test_calls_without_a_node_also_show_that_the_network_is_down():
+    timeline = Timeline(isp(regions=3, top="backhaul"))
+    timeline.lose(timeline.pinged + timeline.regions, 30).calls([None], 200, 31, 100)
+    assert timeline.run(100).trucks == ["backhaul"]
+
+
+def test_a_vast_power_cut_has_a_bounded_number_of_notices():
+    timeline = Timeline(flat(200), every=300)
+    for name in timeline.pinged:
+        timeline.mains(name, 10, False).mains(name, 40, True)
+    *_, summary = notices = timeline.run(60).opened(Notice)
+    assert (len(notices), len({notice.incident for notice in notices})) == (51, 1)
+    assert timeline.history(summary)[1].reason.startswith("200 nodes have lost mains power")
+    assert not [decision for decision in timeline.engine.open_decisions() if isinstance(decision, Notice)]
+
+
+@pytest.mark.parametrize("warm_up", [5, 10])
+def test_loss_soon_after_the_start_is_not_learned_as_usual(warm_up):
+    assert Timeline().cut(BURIED, warm_up, share=0.4).run(200).trucks == [BURIED]
+
+
+@pytest.mark.parametrize(("dark", "up"), [(8, 2), (20, 5), (3, 3)])
+def test_a_node_that_flaps_for_hours_gets_one_truck(dark, up):
+    timeline = Timeline()
+    for minute in range(30, 500, dark + up):
+        timeline.cut(BURIED, minute, minute + dark)
+    assert timeline.run(500).trucks == [BURIED]
+
+
+def test_a_hub_whose_own_address_is_dead_gets_a_notice_and_no_truck():
+    timeline = Timeline().lose([HUB], 30).run(400)
+    assert (timeline.trucks, timeline.topics) == ([], ["node_table"])

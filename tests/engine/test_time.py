@@ -116,7 +116,7 @@ def test_a_window_is_updated_and_cancelled_by_its_id_and_an_old_version_is_ignor
     assert not list(subject.network.facts.windows.between(T0, T0 + 1))
 
 
-@pytest.mark.parametrize("stray", [YEAR_2099, YEAR_1970, T0 + 5 * 3600, T0 + 3000])
+@pytest.mark.parametrize("stray", [YEAR_2099, YEAR_1970, datetime(2001, 1, 1, tzinfo=UTC), T0 + 5 * 3600, T0 + 3000])
 @pytest.mark.parametrize("place", [0, 1, 200])
 @pytest.mark.parametrize("kind", [ping, lambda time: Call(time=time)])
 def test_one_stray_time_does_no_harm(stray, place, kind):
@@ -124,6 +124,12 @@ def test_one_stray_time_does_no_harm(stray, place, kind):
     expected = trucks(engine().feed(events))
     assert trucks(subject.feed([*events[:place], kind(stray), *events[place:]])) == expected
     assert subject.accepted["ping"] >= len(events)
+
+
+def test_a_burst_of_events_from_days_ahead_does_no_harm():
+    events = Timeline().cut(HUB, 10).events(90)
+    strays = [ping(T0 + 200_000 + second) for second in range(20)]
+    assert trucks(engine().feed([*events[:200], *strays, *events[200:]])) == trucks(engine().feed(events))
 
 
 def test_a_real_leap_is_followed_and_a_leap_of_years_is_quick():

@@ -37,9 +37,9 @@ from truckroll_models.fleet import Model
 HALF_HOUR = 1800
 DAY = 86_400
 OLDEST_BACKLOG_SECONDS = 7 * DAY
-# With only event times to go by, a leap ahead waits for this many events to agree, so that one stray does no harm.
 LONG_LEAP_SECONDS = 31 * DAY
-_AGREEING, _AGREEING_ON_A_LONG_LEAP = 2, 1000
+# With only event times to go by, a leap ahead of this length waits for this many events, so that strays do no harm.
+_AGREEING = {0: 2, DAY // 4: 100, LONG_LEAP_SECONDS: 1000}
 
 
 class _Clock(Struct):
@@ -176,7 +176,7 @@ class Engine:
         clock, columns, names = self._clock, PingColumns(pings), [ping.node for ping in pings]
         topology, nodes = self.topology, self.network.locate(names)
         position, stop, admitted = 0, len(pings), 0
-        one_by_one = clock.now is None or bool(clock.leaping or clock.skipped_steps) or self.accepted.total() < 2
+        one_by_one = clock.now is None or bool(clock.leaping or clock.skipped_steps) or self.accepted.total() <= 2
         while position < len(pings):
             if one_by_one:
                 if self._reach(pings[position], received, admitted) is None:
@@ -194,7 +194,7 @@ class Engine:
             if position > span.start:
                 clock.last_event = clock.last_ping = clock.now
                 admitted += position - span.start
-            one_by_one = not one_by_one or admitted + self.accepted.total() < 2
+            one_by_one = not one_by_one or admitted + self.accepted.total() <= 2
         refused = np.flatnonzero(columns.verdict).tolist()
         for i in refused:
             self._reject(pings[i], REJECTIONS[columns.verdict[i]])
@@ -212,8 +212,8 @@ class Engine:
     def _reach(self, event: Event, received: float, uncounted: int = 0) -> float | None:
         """Moves the clock to the event, and returns the moment at which it counts. None if it does not count now."""
         clock, time = self._clock, _time_of(event)
-        lone_event_set_the_clock = isnan(received) and self.accepted.total() + uncounted == 1
-        if lone_event_set_the_clock and clock.now is not None and YEAR_1990 <= time < clock.now - LATE_SECONDS:
+        so_far = self.accepted.total() + uncounted
+        if so_far == 1 and isnan(received) and clock.now is not None and YEAR_1990 <= time < clock.now - LATE_SECONDS:
             clock.now, self.network.newest_ping[:] = None, 0  # the first event may have been the stray one
         moment = date(time, received, nan if clock.now is None else clock.now)
         if isnan(moment) or moment > YEAR_2200:
@@ -224,7 +224,7 @@ class Engine:
                 self._reject(event, "late")
                 return None
             moment = received
-        if isnan(received) and not self._agreed(event, moment, lone_event_set_the_clock):
+        if isnan(received) and not self._agreed(event, moment, clock_in_doubt=so_far <= 2):
             return None
         self._advance(moment)
         assert clock.now is not None
@@ -246,8 +246,8 @@ class Engine:
                 self._leap()
             return True
         clock.leaping.append(event)
-        long_leap = _time_of(clock.leaping[0]) - clock.now > LONG_LEAP_SECONDS and not clock_in_doubt
-        if len(clock.leaping) >= (_AGREEING_ON_A_LONG_LEAP if long_leap else _AGREEING):
+        leap = 0 if clock_in_doubt else _time_of(clock.leaping[0]) - clock.now
+        if len(clock.leaping) >= max(agreeing for longer_than, agreeing in _AGREEING.items() if leap >= longer_than):
             self._leap()
         elif clock.now > clock.step_end - self.policy.step_seconds:
             self._advance(clock.step_end)  # stray or not, it says that this step is over
@@ -309,6 +309,7 @@ class Engine:
             return "duplicate"
         if isinstance(event, Call):
             self.deciders.desk.hear_call(now, placed=node is not None)  # somebody must answer it, wherever it is from
+            self.network.facts.unplaced_calls += node is None
         if isinstance(event, Acknowledge):
             return None if ledger.acknowledge(event.decision) else "unknown_decision"
         if isinstance(event, Feed):

@@ -1,5 +1,6 @@
 """When a truck is sent, and when its dispatch ends."""
 
+from datetime import datetime
 from typing import NamedTuple
 
 import numpy as np
@@ -13,16 +14,19 @@ from truckroll.engine.ledger import Ledger
 from truckroll.engine.network import CALLERS_KEPT_SECONDS, Network
 from truckroll.events import Outcome, utc
 from truckroll_models.fleet.filtering import Posterior
-from truckroll_models.fleet.states import DARK, Damage, Outage
+from truckroll_models.fleet.states import CONGESTION_OF, DARK, Congestion, Damage, Outage, Sched, Tier
 from truckroll_models.fleet.stopping import AFFECTED
 
-CONFIRM_MINUTES = 5  # of visible trouble, and in any case two rounds of pings
+CONFIRM_MINUTES = {Damage.CUT: 5, Damage.DEGRADED: 10, Damage.SILENT: 0}  # and in any case two rounds of pings
+CONGESTION_MINUTES = 360  # longer than an evening peak
 RESOLVE_BELOW = 0.05
 # Healthy minutes before a dispatch resolves by itself. Loss comes and goes, and callers give up.
 RECOVERY_MINUTES = {Damage.CUT: 10, Damage.DEGRADED: 30, Damage.SILENT: 0}
 SILENT_OPEN_SECONDS = 12 * 3600
 _CALLERS_LOOKBACK_SECONDS = 2 * 3600
+_BEDTIME_HOURS, _NIGHT_SECONDS = (21, 22, 23, 0, 1, 2), 12 * 3600
 _CALLBACK_SECONDS = 3600
+_SAME_FAULT_SECONDS = 6 * 3600
 
 
 class Reading(NamedTuple):
@@ -95,17 +99,23 @@ class Dispatcher(Struct):
             return "the prober seems to be cut off"
         if name in facts.in_group:
             return "it is one of many that failed together"
-        if name in facts.mains_lost and reading.kind == Damage.CUT:
+        if name in facts.mains_lost:
             return "it has lost mains power"
+        if silent and network.fleet.evidence["sched"][node] != Sched.NONE:
+            return "maintenance may be what the calls are about"
         if (hold := self.holds.get(name)) and (until := hold.silent_until if silent else hold.visible_until) > now:
             return (
-                f"a crew has reported on it; held until it recovers, or {reasons.clock_time(until, now, network.zone)}"
+                f"it has just had a truck or a crew's report; held until {reasons.clock_time(until, now, network.zone)}"
             )
-        if network.topology.is_cpe[node] and not network.callers_since(now - _CALLERS_LOOKBACK_SECONDS, node):
-            return "it is a subscriber's device, and nobody has called"
-        least = max(CONFIRM_MINUTES, 1.5 * memory["interval"])
+        if _only_devices_are_off(network, node, now) and not network.callers_since(
+            now - _CALLERS_LOOKBACK_SECONDS, node
+        ):
+            return "subscribers may have switched their devices off, and nobody has called"
+        least = max(CONFIRM_MINUTES[reading.kind], 1.5 * memory["interval"])
         if reading.kind == Damage.CUT:
             least = max(least, network.policy.dispatch.min_dark_minutes)
+        elif _may_be_congestion(network, node):
+            least = CONGESTION_MINUTES
         if not silent and memory["trouble_for"] < least:
             return f"its trouble has not yet lasted {reasons.duration(60 * least)}"
         return None
@@ -138,6 +148,8 @@ class Dispatcher(Struct):
         for name, hold in list(self.holds.items()):
             if healthy_for[index[name]] >= RECOVERY_MINUTES[Damage.CUT]:
                 hold.visible_until = 0
+            if hold.visible_until <= now and network.facts.reported.pop(name, None):
+                network.explain_darkness(index[name])
             if max(hold.visible_until, hold.silent_until) <= now:
                 del self.holds[name]
         for name, truck in list(self.trucks.items()):
@@ -169,7 +181,10 @@ class Dispatcher(Struct):
         self._close(ledger, name, f"a crew at {name} {findings.get(outcome.result, 'found the fault to be upstream')}")
         until = now + network.policy.dispatch.hold_hours * 3600
         self.holds[name] = Hold(until, min(until, now + _CALLBACK_SECONDS) if outcome.result == "repaired" else until)
-        network.fleet.rule_out_damage(node, if_dark=Outage.LONG)
+        network.fleet.rule_out_damage(node, if_dark=Outage.UNPOWERED)
+        if network.fleet.memory["trouble_for"][node] > 0:  # or its parent would get the blame next
+            network.facts.reported[name] = outcome.result
+            network.explain_darkness(node)
 
     def drop_unknown(self, network: Network) -> None:
         known = network.topology.index
@@ -178,8 +193,29 @@ class Dispatcher(Struct):
 
     def _close(self, ledger: Ledger, name: str, reason: str, probability: float | None = None) -> None:
         self.trucks.pop(name, None)
+        # With no word from a crew, calls that go on are most likely about the same fault.
+        self.holds.setdefault(name, Hold(0, 0)).silent_until = ledger.now + _SAME_FAULT_SECONDS
         changes = {} if probability is None else {"probability": round(probability, 3)}
         ledger.resolve(f"dispatch/{name}", reason, stale=False, **changes)
+
+
+def _only_devices_are_off(network: Network, node: int, now: float) -> bool:
+    """Whether the node is a subscriber's device, or is known only by devices whose darkness is no surprise."""
+    topology, memory = network.topology, network.fleet.memory
+    if topology.is_leaf[node] or memory["answered"][node] or network.fleet.tier[node] == Tier.TRUNK:
+        return bool(topology.is_cpe[node])
+    devices, since = memory[topology.below(node)], network.trouble_since(node, now)
+    at_bedtime = datetime.fromtimestamp(since, network.zone).hour in _BEDTIME_HOURS and now - since < _NIGHT_SECONDS
+    return at_bedtime or bool(((devices["dark_for"] == 0) & (devices["since_ping"] <= devices["interval"])).any())
+
+
+def _may_be_congestion(network: Network, node: int) -> bool:
+    """Loss all over a region is put down to its top node at once only if the Internet ping is clean."""
+    fleet = network.fleet
+    congested = fleet.region_belief[fleet.region[node]] @ (CONGESTION_OF != Congestion.NONE) > 0.5
+    return bool(
+        network.topology.is_region[node] and (congested or not fleet.memory["answered"][fleet.region_vertex[node]])
+    )
 
 
 def _calls_began(network: Network, node: int, now: float) -> float:

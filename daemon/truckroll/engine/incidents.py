@@ -1,5 +1,7 @@
 """Which troubles belong together: nodes that fail at once, a prober that is cut off, and large outages."""
 
+from itertools import islice
+
 import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
@@ -21,7 +23,7 @@ SMALLEST_GROUP = {True: 5, False: 3}
 TOGETHER = {True: 10, False: 120}  # minutes within which they must begin; loss builds up slowly
 LONGEST_GROUP = {True: 24 * 3600, False: 8 * 3600}  # seconds; congestion is over by the morning
 GROUP_OVER_AT = 0.3  # share of the members still in trouble; those have faults of their own
-_OLDEST_NEW_GROUP = 60  # minutes
+_LATEST_TROUBLES = 100
 _SAME_INCIDENT_SECONDS = 180
 _USUAL_ONSETS_MINUTES = 360
 
@@ -40,6 +42,8 @@ class Incidents(Struct):
     of_node: dict[str, tuple[str, float]] = {}  # incident and start, for as long as the trouble lasts
     groups: dict[str, Group] = {}
     onsets_a_minute: float = 0  # as seen of late, in case the model expects too few
+    unplaced_calls_a_minute: float = 0  # likewise
+    unplaced_excess: float = 0  # beyond four times that, since the prober seemed to be cut off
     callers_confirm: bool = False  # that the whole network is really down
 
     def incident_of(self, network: Network, node: int, since: float, visible: bool = True) -> str:
@@ -52,7 +56,7 @@ class Incidents(Struct):
             rare = self.onsets_a_minute * _SAME_INCIDENT_SECONDS / 60 < 0.1
             alongside = (
                 incident
-                for other, (incident, began) in self.of_node.items()
+                for other, (incident, began) in islice(reversed(self.of_node.items()), _LATEST_TROUBLES)
                 if abs(began - since) <= _SAME_INCIDENT_SECONDS and (rare or region[index[other]] == region[node])
             )
             self.of_node[name] = next(alongside, f"incident-{short_id(name, since)}"), since
@@ -62,6 +66,7 @@ class Incidents(Struct):
         memory = network.fleet.memory
         troubled = notable[memory["trouble_for"][notable] > 0]
         self.onsets_a_minute *= 1 - network.fleet.minutes / _USUAL_ONSETS_MINUTES
+        self._count_unplaced_calls(network)
         if self.of_node or self.groups:
             self._review_known(network, ledger, after)
         if not len(troubled) and network.facts.blind_since is None:
@@ -81,6 +86,15 @@ class Incidents(Struct):
         for node in dark[network.topology.behind[dark] >= network.policy.dispatch.notice_subscribers].tolist():
             self._announce(network, ledger, node, ages)
 
+    def _count_unplaced_calls(self, network: Network) -> None:
+        facts, minutes = network.facts, network.fleet.minutes
+        if facts.blind_since is None:
+            self.unplaced_excess = 0
+            self.unplaced_calls_a_minute += (facts.unplaced_calls - self.unplaced_calls_a_minute * minutes) / 60
+        else:
+            self.unplaced_excess += facts.unplaced_calls - 4 * self.unplaced_calls_a_minute * minutes
+        facts.unplaced_calls = 0
+
     def _review_known(self, network: Network, ledger: Ledger, after: Posterior) -> None:
         index, trouble_for = network.topology.index, network.fleet.memory["trouble_for"]
         for incident, group in list(self.groups.items()):
@@ -91,6 +105,11 @@ class Incidents(Struct):
                 self.disband(network, ledger, incident, f"{recovered:,} of the {len(group.members):,} nodes are back")
             elif ledger.now - group.since > LONGEST_GROUP[group.dark]:
                 self.disband(network, ledger, incident, "it has lasted too long; each node is now judged by itself")
+            elif group.scout is not None and (group.scout not in index or trouble_for[index[group.scout]] == 0):
+                still_dark = [index[name] for name in group.members if trouble_for[index[name]] > 0]
+                group.scout = _largest(network, still_dark) if still_dark else group.scout
+                if network.facts.in_group.pop(group.scout, None):
+                    network.explain_darkness(index[group.scout])
         for name in [name for name in self.of_node if trouble_for[index[name]] == 0]:
             if f"outage/{name}" in ledger.open:
                 if network.is_stale(index[name]):
@@ -109,7 +128,7 @@ class Incidents(Struct):
             return
         # Unless much else has just failed too: the next round of pings may show a single cause.
         settling = _settling_minutes(network, node)
-        widespread = np.count_nonzero(ages <= settling) >= SMALLEST_GROUP[True] or _internet_dark(network).any()
+        widespread = np.count_nonzero(ages <= settling) >= SMALLEST_GROUP[True] or not _prober_works(network, node)
         if widespread and memory["trouble_for"][node] <= settling:
             return
         since = network.trouble_since(node, ledger.now)
@@ -153,7 +172,7 @@ class Incidents(Struct):
             facts.blind_since = ledger.now - 60 * float(nodes["trouble_for"][dark].min())
         hours = (ledger.now - facts.blind_since) / 3600 * network.rhythm(ledger.now)
         usual = fleet.model.calls.usual * fleet.desk["subscribers"][0] * hours
-        if len(network.callers_since(facts.blind_since)) >= 3 + 4 * usual:
+        if len(network.callers_since(facts.blind_since)) + max(0, self.unplaced_excess) >= 3 + 4 * usual:
             ledger.resolve("prober/", "subscribers are calling, so the network itself is down")
             facts.blind_since, self.callers_confirm = None, True
             return False
@@ -182,7 +201,7 @@ class Incidents(Struct):
                 joining = [i for i in late if group.region in (None, regions[fleet.region[i]])]
                 if joining:
                     self._enlist(network, ledger, incident, joining)
-                    free = [i for i in free if i not in set(joining)]
+                    free = sorted(set(free) - set(joining))
         if len(free) < SMALLEST_GROUP[dark]:
             return
         nodes = np.array(free)
@@ -200,7 +219,7 @@ class Incidents(Struct):
         ages = fleet.memory["trouble_for"][nodes]
         nodes, ages = nodes[np.argsort(ages, kind="stable")], np.sort(ages)
         ends = np.searchsorted(ages, ages + TOGETHER[dark])
-        sizes = np.where(ages <= _OLDEST_NEW_GROUP, ends - np.arange(len(ages)), 0)
+        sizes = ends - np.arange(len(ages))
         first = int(sizes.argmax())
         if sizes[first] < SMALLEST_GROUP[dark]:
             return []
@@ -218,7 +237,7 @@ class Incidents(Struct):
         incident = next((one for one in known if one not in self.groups), f"incident-{short_id(min(names), since)}")
         # Loss that many share is congestion on a link that the table lacks, and a power cut needs no truck of ours.
         no_truck = not dark or any(name in network.facts.mains_lost for name in names)
-        scout = None if no_truck else topology.names[max(nodes, key=lambda node: (topology.behind[node], -node))]
+        scout = None if no_truck else _largest(network, nodes)
         self.groups[incident] = Group(dark, since, region, scout)
         self._enlist(network, ledger, incident, nodes)
 
@@ -263,6 +282,18 @@ class Incidents(Struct):
         self.of_node = {name: entry for name, entry in self.of_node.items() if name in known}
         for group in self.groups.values():
             group.members = [name for name in group.members if name in known]
+
+
+def _largest(network: Network, nodes: list[int]) -> str:
+    return network.topology.names[max(nodes, key=lambda node: (network.topology.behind[node], -node))]
+
+
+def _prober_works(network: Network, node: int) -> bool:
+    """Whether anything has answered since the node went dark."""
+    below, dark = network.topology.below(node), network.fleet.memory["dark_for"] > 0
+    return bool(
+        network.newest_ping[~dark].max(initial=0) >= network.newest_ping[below][dark[below]].min(initial=np.inf)
+    )
 
 
 def _settling_minutes(network: Network, nodes: int | Nodes) -> NDArray[np.float64]:

@@ -23,6 +23,7 @@ from truckroll_models.fleet.states import Outage, Sched
 SAME_CALLER_SECONDS = 4 * 3600
 CALLERS_KEPT_SECONDS = 12 * 3600
 STALE_MINUTES = 10
+EARLY_START_SECONDS = 900
 
 
 class MainsLoss(Struct):
@@ -40,6 +41,8 @@ class Facts(Struct):
     mains_reported: dict[str, float] = {}
     muted_until: dict[str, float] = {}
     in_group: dict[str, str] = {}  # the incident whose unknown cause explains the node's trouble
+    reported: dict[str, str] = {}  # what a crew found at a node that has not recovered since
+    unplaced_calls: int = 0  # in this step
     blind_since: float | None = None  # the prober seems to be cut off, so the beliefs mean little
 
 
@@ -90,7 +93,7 @@ class Network:
         new.desk[:] = old.desk
         new.desk["subscribers"] = subscribers
         facts = self.facts
-        for by_name in (facts.mains_lost, facts.mains_reported, facts.muted_until, facts.in_group):
+        for by_name in (facts.mains_lost, facts.mains_reported, facts.muted_until, facts.in_group, facts.reported):
             for name in by_name.keys() - known.keys():
                 del by_name[name]
 
@@ -115,7 +118,14 @@ class Network:
         if self.facts.windows.next_change >= step_end:
             return
         evidence = self.fleet.evidence
-        evidence["alert"], evidence["sched"] = self.cover(self.facts.windows.in_force(step_start, step_end))
+        spans, was_free = self.facts.windows.in_force(step_start, step_end), evidence["sched"] == Sched.NONE
+        evidence["alert"], evidence["sched"] = self.cover(spans)
+        # Crews start a little early, and windows are entered late.
+        caught = was_free & (evidence["sched"] != Sched.NONE) & (self.fleet.memory["trouble_for"] > 0)
+        for node in np.flatnonzero(caught).tolist():
+            starts = (span.start for span in self._over(node, spans) if span.kind == "schedule")
+            if self.trouble_since(node, step_start) >= min(starts) - EARLY_START_SECONDS:
+                self.fleet.rule_out_damage(node, if_dark=Outage.WORK)
 
     def cover(self, spans: Iterable[Span]) -> tuple[NDArray[np.uint8], NDArray[np.uint8]]:
         """The `alert` and `sched` evidence that these windows give each vertex."""
@@ -133,8 +143,11 @@ class Network:
         return alert, sched
 
     def windows_over(self, node: int, start: float, end: float) -> list[Span]:
+        return self._over(node, self.facts.windows.between(start, end))
+
+    def _over(self, node: int, spans: Iterable[Span]) -> list[Span]:
         above = {self.topology.names[i] for i in self.topology.lineage(node)}
-        return [span for span in self.facts.windows.between(start, end) if span.node in above]
+        return [span for span in spans if span.node in above]
 
     def hear_call(self, node: int, caller: str | int | None, now: float) -> bool:
         """Whether it is a new caller. One who rings five times is one piece of evidence."""
@@ -156,9 +169,9 @@ class Network:
         return [time for time, name in recent if index.get(name, -1) in below]
 
     def explain_darkness(self, node: int) -> None:
-        """Tells the model whether the node is without power, as far as `facts` have it."""
+        """Tells the model whether `facts` have a reason, other than damage, for the node to stay dark."""
         name, fleet = self.topology.names[node], self.fleet
-        explained = name in self.facts.mains_lost or name in self.facts.in_group
+        explained = any(name in names for names in (self.facts.mains_lost, self.facts.in_group, self.facts.reported))
         if explained == fleet.evidence["mains_lost"][node]:
             return
         fleet.evidence["mains_lost"][node] = explained

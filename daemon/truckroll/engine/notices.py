@@ -11,6 +11,7 @@ from truckroll.events import Feed
 from truckroll_models.fleet.states import Damage
 
 MAX_FAILED_FEEDS = 100
+MOST_MAINS_NOTICES = 50
 MAINS_LOST_AT_MOST_SECONDS = 48 * 3600  # a node that was cut meanwhile can never report that mains is back
 _NEVER_ANSWERED_MINUTES = 10
 _CONTRADICTED_MINUTES = 5
@@ -67,20 +68,25 @@ def review_table(network: Network, ledger: Ledger) -> None:
         ledger.resolve("never_answered/", "every target has answered")
 
     contradicted, covered = set(), 0
+    memory["bypassed"] = False
     for node in dark[~topology.is_leaf[dark] & (answered | (memory["dark_for"][dark] == 0))].tolist():
         lasted = max(memory["dark_for"][node], memory["trouble_for"][node])
         if node < covered or lasted < _CONTRADICTED_MINUTES:
             continue
         covered, below = topology.end[node], memory[topology.below(node)]
-        alive = np.flatnonzero((below["healthy_for"] > 2 * below["interval"]) & (below["since_ping"] < lasted / 2))
-        if len(alive):
-            name = topology.names[node]
-            contradicted.add(name)
-            reason = (
-                f"{name} is dark while {topology.names[node + alive[0]]}, listed below it, still answers: "
-                "there is a second path, or the node table is wrong"
-            )
-            ledger.notice("node_table", name, reason, node=name, regions=topology.regions_touched(node))
+        # For more than a round, or it is just the outage beginning or ending.
+        lit = (below["lit_for"] > 2 * below["interval"]) & (below["since_ping"] < lasted - below["interval"])
+        if not lit.any():
+            continue
+        if (below["dark_for"][1:] > 0).any():
+            for child in topology.children(node):
+                memory["bypassed"][child] = lit[child - node : topology.end[child] - node].any()
+        contradicted.add(name := topology.names[node])
+        reason = (
+            f"{name} is dark while {topology.names[node + lit.argmax()]}, listed below it, still answers: "
+            "there is a second path, or the node table is wrong"
+        )
+        ledger.notice("node_table", name, reason, node=name, regions=topology.regions_touched(node))
     for name in ledger.keys("node_table"):
         if name not in contradicted:
             ledger.resolve(f"node_table/{name}", f"the pings at {name} agree with the node table again")
@@ -97,11 +103,19 @@ def lose_mains(network: Network, ledger: Ledger, incidents: Incidents, node: int
     name, topology = network.topology.names[node], network.topology
     network.facts.mains_lost.setdefault(name, MainsLoss(ledger.now))
     network.explain_darkness(node)
-    if not topology.is_cpe[node] and not network.muted_until(node, ledger.now):
+    if len(network.facts.mains_lost) > MOST_MAINS_NOTICES:
+        if "mains/" not in ledger.open:
+            ledger.notice("mains", "", _widespread(network), incident=incidents.incident_of(network, node, ledger.now))
+    elif not topology.is_cpe[node] and not network.muted_until(node, ledger.now):
         size = reasons.count(topology.behind[node], "subscriber")
         reason = f"{name} has lost mains power, {size}; no truck unless it stays dark once mains is back"
         ledger.notice("mains", name, reason, **incidents.about(network, node, ledger.now))
         ledger.resolve(f"outage/{name}", f"{name} has lost mains power")
+
+
+def _widespread(network: Network) -> str:
+    names = list(network.facts.mains_lost)
+    return f"{len(names):,} nodes have lost mains power ({reasons.some(names)}); not all have a notice of their own"
 
 
 def regain_mains(network: Network, ledger: Ledger, node: int, reason: str = "mains power is back") -> None:
@@ -113,6 +127,10 @@ def regain_mains(network: Network, ledger: Ledger, node: int, reason: str = "mai
 
 def review_mains(network: Network, ledger: Ledger) -> None:
     """A lost report that mains is back must not keep trucks away for ever."""
+    if not network.facts.mains_lost:
+        ledger.resolve("mains/", "mains power is back everywhere")
+    elif "mains/" in ledger.open and ledger.open["mains/"].reason != _widespread(network):
+        ledger.update("mains/", reason=_widespread(network))
     for name, loss in list(network.facts.mains_lost.items()):
         node = network.topology.index[name]
         memory = network.fleet.memory[node]

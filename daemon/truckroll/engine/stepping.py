@@ -9,12 +9,12 @@ from truckroll.engine import notices
 from truckroll.engine.dispatch import Dispatcher, Reading, read_now, thresholds
 from truckroll.engine.incidents import Incidents
 from truckroll.engine.ledger import Ledger
-from truckroll.engine.network import MainsLoss, Network
+from truckroll.engine.network import Network
 from truckroll.engine.staffing import CallDesk
 from truckroll.engine.trace import Trace, notable_nodes
 from truckroll.events import Call, Mute, Outcome, Power, seconds
 from truckroll_models.fleet.filtering import Posterior
-from truckroll_models.fleet.signals import Records, forget_usual_loss
+from truckroll_models.fleet.signals import Records
 from truckroll_models.fleet.states import DARK
 
 _SLOW_REVIEW_SECONDS = 300
@@ -76,10 +76,7 @@ class Deciders(Struct):
                 if event.result == "repaired":
                     self.incidents.hear_repair(network, ledger, name)
                 elif event.result == "no_fault":
-                    forget_usual_loss(network.fleet.memory[node : node + 1])
-                elif event.result == "power" and network.fleet.memory["dark_for"][node] > 0:
-                    facts.mains_lost.setdefault(name, MainsLoss(ledger.now))
-                    network.explain_darkness(node)
+                    network.fleet.accept_loss(node)
             case Power() if moment >= facts.mains_reported.get(name, 0):
                 facts.mains_reported[name] = moment
                 if event.mains:

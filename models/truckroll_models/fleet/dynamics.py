@@ -167,7 +167,10 @@ def _outage_rates(model: Model, plant: str, tier: Tier, storm: bool, sched: Sche
         rates[Outage.NONE, kind] = _onset_rate(model.outage_risks, kind, plant, tier, storm)
         rates[kind, Outage.NONE] = 1 / getattr(lasts, kind.name.lower())
     rates[Outage.NONE, Outage.WORK] = 1 / (_UNTIL_UNSCHEDULED_WORK, lasts.until_work_below, lasts.until_work)[sched]
-    if tier == Tier.UNWATCHED and sched != Sched.HERE:
+    if sched != Sched.NONE:
+        rates[Outage.NONE, Outage.BUSY] += 1 / lasts.until_lossy_work
+        rates[Outage.BUSY, Outage.NONE] = 1 / lasts.work
+    if tier == Tier.UNWATCHED and sched == Sched.ABOVE:
         rates[Outage.NONE, Outage.WORK] *= risk(model.outage_risks, {"unwatched"})
     rates[Outage.WORK, Outage.NONE] = 1 / (lasts.overrun if sched == Sched.NONE else lasts.work)
     rates[Outage.UNPOWERED, Outage.NONE] = 1 / _BOOTING

@@ -149,7 +149,16 @@ class Fleet:
         evidence, memory, tree, line = self.evidence, self.memory, self.tree, after.line
         signals.remember_pings(evidence, memory, tree.parent, tree.order, line, after.trouble, self._loss[-1], minutes)
         signals.remember_calls(
-            evidence, memory, self.desk, self._subscribers, self.call_rates, line, self.region_vertex, rhythm, minutes
+            evidence,
+            memory,
+            self.desk,
+            self._subscribers,
+            self.call_rates,
+            line,
+            tree.parent,
+            self.region_vertex,
+            rhythm,
+            minutes,
         )
         return after
 
@@ -194,7 +203,8 @@ class Fleet:
         hmm.predict(predicted, _NODE_TO_COLUMN, out=prior[:nodes])
         hmm.predict(region_predicted, _REGION_TO_COLUMN, out=prior[nodes:])
         line, by_weather = np.empty((vertices, CONDITIONS)), message.reshape(vertices, 2, CONDITIONS)
-        fit = join(tree.parent, tree.order, nodes, prior.reshape(by_weather.shape), pings, calls, by_weather, line)
+        bypassed, prior = memory["bypassed"].copy(), prior.reshape(by_weather.shape)
+        fit = join(tree.parent, tree.order, nodes, bypassed, prior, pings, calls, by_weather, line)
 
         hmm.condition(predicted, message[:nodes], NODE_COLUMNS, out=predicted)
         belief = np.add(predicted[:, :STATES], predicted[:, STATES:], out=out)
@@ -224,8 +234,13 @@ class Fleet:
         """The node is known to be undamaged. So far as it is dark, the reason is `if_dark`."""
         belief = self.belief[node]
         dark, lossy = belief[CONDITION_OF == DARK].sum(), belief[np.isin(CONDITION_OF, (CONGESTED, DEGRADED))].sum()
-        belief[:] = 0
+        belief[:] = self.memory["flaps"][node] = 0
         belief[[Outage.NONE, Outage.BUSY, if_dark]] = max(0, 1 - dark - lossy), lossy, dark
+
+    def accept_loss(self, node: int) -> None:
+        """Whatever the node loses from now on is its usual loss."""
+        signals.forget_usual_loss(self.memory[node : node + 1])
+        self.memory["tolerated"][node] = True
 
     def start_over(self, node: int) -> None:
         """What explained the node's trouble has ended, so the time that it has lasted proves nothing."""

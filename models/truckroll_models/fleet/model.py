@@ -5,6 +5,7 @@ The default risks come from the ISP net's shares of time: a share `p` with a mea
 """
 
 from collections.abc import Set
+from functools import lru_cache
 from math import prod
 from typing import Annotated, Self
 
@@ -40,7 +41,7 @@ _DAMAGE_RISKS: Risks = {
 _OUTAGE_RISKS: Risks = {
     "wear": 0.25,
     "weather": 2,
-    "busy": 0.02,
+    "busy": 0.03,
     "brief": 0.7,
     "medium": 0.28,
     "long": 0.02,
@@ -62,9 +63,14 @@ def risk(risks: Risks, conditions: Set[str]) -> float:
 
 
 def applies(key: str, conditions: Set[str]) -> bool:
+    return _conditions(key) <= conditions
+
+
+@lru_cache(maxsize=1024)
+def _conditions(key: str) -> frozenset[str]:
     # A plant label is free text and may hold the separator, so it always comes last.
     head, mark, plant = key.partition("plant=")
-    return all(part in conditions for part in (*head.split(" & "), mark + plant) if part)
+    return frozenset(filter(None, (*head.split(" & "), mark + plant)))
 
 
 class _Part(Struct, frozen=True, forbid_unknown_fields=True):
@@ -79,10 +85,11 @@ class Durations(_Part, frozen=True):
     brief: Minutes = 3
     medium: Minutes = 7
     long: Minutes = 20
-    work: Minutes = 60
-    overrun: Minutes = 15  # of work, once its window has closed
+    work: Minutes = 65
+    overrun: Minutes = 12  # of work, once its window has closed
     until_work: Minutes = 260  # inside the node's own window
     until_work_below: Minutes = 800  # inside the window of a node above
+    until_lossy_work: Minutes = 2000  # inside either
 
 
 class Regions(_Part, frozen=True):
@@ -106,7 +113,7 @@ class Loss(_Part, frozen=True):
     own: Share = 0.25
     own_shape: Positive = 1.5
     outliers: Share = 1e-3  # results that mean nothing
-    memory: Share = 0.4  # how much of a burst is left after a minute
+    memory: Share = 0.5  # how much of a burst is left after a minute
 
 
 class Calls(_Part, frozen=True):

@@ -42,6 +42,7 @@ MEMORY = np.dtype(
         ("burst_lost", "f8"),  # fading counts from its last few steps
         ("burst_sent", "f8"),
         ("clear", "f8"),  # P(line clear) after the last step
+        ("flaps", "f8"),  # a fading count of the times that it has gone dark
         ("echo", "f8"),  # P(dark) of late, since calls lag the fault
         ("grievance", "f8"),  # darkness that people have yet to ring about
         ("recent_callers", "f8"),  # fading, and only those whom no outage explains
@@ -50,8 +51,11 @@ MEMORY = np.dtype(
         ("unheard", "f8"),  # since a ping of it or of anything below it
         ("interval", "f8"),  # the usual gap between its pings, or else its children's; 0 until known
         ("dark_for", "f8"),  # by its pings alone
+        ("lit_for", "f8"),  # likewise
         ("trouble_for", "f8"),  # lossy or dark through a cause of its own
         ("healthy_for", "f8"),
+        ("bypassed", "?"),  # it goes on answering while its parent and a sibling are dark
+        ("tolerated", "?"),  # a crew has found no fault, so its usual loss may be anything
         ("answered", "?"),  # ever
         ("abrupt", "?"),  # its trouble began under watch, and not during a gap in the pings
     ],
@@ -71,6 +75,8 @@ DESK = np.dtype(
 MAX_PACKETS = 20  # more in one step add nothing, as loss is bursty
 NEARLY_ALL = 0.85
 _LONGEST_INTERVAL = 120  # minutes
+_MOST_USUAL_LOSS = 0.15
+_FLAPS, _FLAP_MINUTES = 4, 120
 _STRAY_REPLY = 0.02
 _MAX_CALLERS = 20
 _CALL_SHAPE = 3  # of the negative binomial
@@ -121,11 +127,14 @@ def weigh_pings(evidence: Records, memory: Records, loss: tuple[float, ...], out
     for v in range(len(evidence)):
         now, past = evidence[v], memory[v]
         # Silence is no evidence, and nor is a target that has never answered: its address is probably wrong.
-        if now.sent == 0 or not (past.answered or now.lost < now.sent):
+        # The same goes for one that has long been dark, though the nodes below it show that it works.
+        refuted = past.dark_for >= 3 and past.echo < 0.01 and past.since_ping <= 2 * past.interval
+        wrong_address = not past.answered or (refuted and now.sent > 2)
+        if now.sent == 0 or (wrong_address and now.lost == now.sent):
             out[v] = 1
             continue
         sent, lost = _packets(now.sent, now.lost)
-        usual = min(0.9, past.usual_lost / past.usual_sent + 1e-4)
+        usual = min(0.9 if past.tolerated else _MOST_USUAL_LOSS, past.usual_lost / past.usual_sent + 1e-4)
         for pattern, extra, shape in (
             (USUAL_LOSS, 0.0, usual_shape),
             (SHARED_LOSS, shared, shared_shape),
@@ -133,6 +142,8 @@ def weigh_pings(evidence: Records, memory: Records, loss: tuple[float, ...], out
         ):
             fit = _beta_binomial(sent, lost, usual + extra * (1 - usual), shape, past.burst_sent, past.burst_lost)
             out[v, pattern] = (1 - outliers) * fit + outliers / (sent + 1)
+        if past.flaps > _FLAPS:  # a line that keeps dropping out is not healthy in between
+            out[v, USUAL_LOSS] = min(out[v, USUAL_LOSS], 0.1 * out[v, OWN_LOSS])
         nearly = sent - math.ceil(NEARLY_ALL * sent)  # how many counts fall just short of all
         if lost == sent:
             out[v, TOTAL_LOSS] = 1 - _STRAY_REPLY * (nearly > 0)
@@ -209,7 +220,9 @@ def remember_pings(
     """Takes the step's pings into `memory`, given the posteriors, and clears them from `evidence`."""
     nodes = len(own_trouble)
     burst_fade, baseline_fade = burst_memory**minutes, math.exp(-minutes / _BASELINE_MINUTES)
-    heard, quickest_child = np.zeros(len(evidence), np.bool_), np.full(len(evidence), np.inf)
+    flap_fade = math.exp(-minutes / _FLAP_MINUTES)
+    heard = np.zeros(len(evidence), np.bool_)
+    children, their_intervals = np.zeros(len(evidence)), np.zeros(len(evidence))
     for v in order[::-1]:
         now, past = evidence[v], memory[v]
         past.since_ping += minutes
@@ -217,7 +230,9 @@ def remember_pings(
             sent, lost = _packets(now.sent, now.lost)
             dark = lost >= NEARLY_ALL * sent
             past.answered |= now.lost < now.sent
+            past.flaps += dark and sent > 2 and past.dark_for == 0 and line[parent[v], DARK] < 0.5 and v < nodes
             past.dark_for = past.dark_for + (past.since_ping if past.dark_for > 0 else minutes) if dark else 0
+            past.lit_for = 0 if dark else past.lit_for + min(past.since_ping, max(past.interval, minutes))
             if past.interval > 0:
                 past.interval += 0.25 * (min(past.since_ping, 2 * past.interval) - past.interval)
             elif past.since_ping <= _LONGEST_INTERVAL:
@@ -225,8 +240,9 @@ def remember_pings(
             past.since_ping = 0
             heard[v] |= v < nodes
             if past.answered and not (dark and sent > 2):
-                # Weighted by the belief from before this step, so that neither a fault nor luck biases the baseline.
-                past.usual_lost += past.clear * lost
+                # Weighted by the belief from before this step, so that neither a fault nor luck biases the baseline,
+                # and capped, so that a fault is noticed before a young baseline has grown used to it.
+                past.usual_lost += past.clear * min(lost, 1 + 3 * sent * past.usual_lost / past.usual_sent)
                 past.usual_sent += past.clear * sent
                 past.burst_lost += lost * (1 - line[v, DARK])
                 past.burst_sent += sent * (1 - line[v, DARK])
@@ -235,11 +251,12 @@ def remember_pings(
             past.usual_sent *= baseline_fade
         past.burst_lost = past.burst_lost * burst_fade if past.burst_lost > 1e-9 else 0
         past.burst_sent = past.burst_sent * burst_fade if past.burst_sent > 1e-9 else 0
+        past.flaps = past.flaps * flap_fade if past.flaps > 1e-3 else 0
         past.clear = line[v, CLEAR] + line[v, SILENT]
         now.sent = now.lost = 0
 
-        if quickest_child[v] < np.inf and (past.since_ping == np.inf or v >= nodes):
-            past.interval = quickest_child[v]
+        if children[v] > 0 and (past.since_ping == np.inf or v >= nodes):
+            past.interval = their_intervals[v] / children[v]
         past.unheard += minutes
         gap = past.unheard
         if v < nodes:
@@ -258,7 +275,8 @@ def remember_pings(
         if above >= 0:
             heard[above] |= heard[v]
             if past.interval > 0:
-                quickest_child[above] = min(quickest_child[above], past.interval)
+                children[above] += 1
+                their_intervals[above] += past.interval
 
 
 @kernel
@@ -269,6 +287,7 @@ def remember_calls(
     subscribers: Floats,
     rates: Floats,
     line: Floats,
+    parent: NDArray[np.int32],
     region_vertex: NDArray[np.int32],
     rhythm: float,
     minutes: float,
@@ -282,15 +301,18 @@ def remember_calls(
     whole.recent_usual = (whole.recent_usual + due) * surge_fade
     whole.recent_callers = (whole.recent_callers + whole.callers) * surge_fade
     whole.callers = 0
+    seen_dark = line[:, DARK].copy()
     for v in range(len(subscribers)):
         now, past = evidence[v], memory[v]
         recent = past.recent_callers + now.callers * (1 - past.echo)
         past.recent_callers = recent * surge_fade if recent > 1e-9 else 0
         past.since_call = 0 if now.callers > 0 else past.since_call + minutes
         now.callers = 0
-        past.echo = max(line[v, DARK], past.echo * echo_fade if past.echo > 1e-9 else 0)
+        # Darkness that only calls suggest must not explain those calls away.
+        seen_dark[v] = line[v, DARK] if past.unheard < np.inf else seen_dark[parent[v]]
+        past.echo = max(seen_dark[v], past.echo * echo_fade if past.echo > 1e-9 else 0)
         # Those who were asleep ring later.
-        aggrieved = line[v, DARK] * minutes * max(0.25, 1 - rhythm) if line[v, DARK] > 0.5 else 0
+        aggrieved = seen_dark[v] * minutes * max(0.25, 1 - rhythm) if seen_dark[v] > 0.5 else 0
         past.grievance = (past.grievance * grievance_fade if past.grievance > 1e-3 else 0) + aggrieved
         # A busy link counts as if degraded: should the feed have stopped, the lack of calls must not be what decides.
         lossy = max(0.0, line[v, CONGESTED] - line[region_vertex[v], CONGESTED]) + line[v, DEGRADED] + line[v, SILENT]

@@ -15,7 +15,7 @@ from truckroll_models.fleet.states import CONDITION_OF, CONGESTED, DARK, DEGRADE
 Floats = NDArray[np.float64]
 
 # No NOC would trust a truck that is less likely to be needed than the first, and the second keeps tiny nodes served.
-LOWEST, HIGHEST = 0.1, 0.97
+LOWEST, HIGHEST = 0.1, 0.995
 # One step ahead is too short a view at night: the morning will bring the calls that settle it.
 SLOWEST_RHYTHM = 0.7
 # The share of subscribers who suffer, by kind of damage.

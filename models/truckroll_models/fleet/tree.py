@@ -16,6 +16,7 @@ Floats = NDArray[np.float64]
 
 # The chance that a child escapes its parent's condition, because node tables are partly wrong.
 LEAK = 1e-3
+BYPASSED_LEAK = 0.9  # once it has been seen to
 # Thousands of children can outvote a state to below the smallest float, though the vertex's own ping requires it.
 _FLOOR = 1e-150
 
@@ -62,6 +63,7 @@ def join(
     parent: NDArray[np.int32],
     order: NDArray[np.int32],
     nodes: int,
+    bypassed: NDArray[np.bool_],
     prior: Floats,
     pings: Floats,
     calls: Floats,
@@ -80,6 +82,7 @@ def join(
     up = np.empty_like(prior)
     log_likelihood = 0.0
     for v in order[::-1]:
+        leak = BYPASSED_LEAK if bypassed[v] else LEAK
         log_likelihood += _exponentiate(below[v])
         for w in range(2):
             for inherited in range(CONDITIONS):
@@ -92,7 +95,7 @@ def join(
             if v >= nodes:  # a region's weather is its own
                 up[v, 0, inherited] = up[v, 1, inherited] = up[v, 0, inherited] + up[v, 1, inherited]
             for w in range(2):
-                up[v, w, inherited] += LEAK * (up[v, w, CLEAR] - up[v, w, inherited])
+                up[v, w, inherited] += leak * (up[v, w, CLEAR] - up[v, w, inherited])
                 if parent[v] >= 0:
                     below[parent[v], w, inherited] += np.log(up[v, w, inherited])
         if parent[v] < 0:
@@ -101,12 +104,13 @@ def join(
     above = np.empty((2, CONDITIONS))
     posterior = np.empty((2, CONDITIONS))
     for v in order:
+        leak = BYPASSED_LEAK if bypassed[v] else LEAK
         for w in range(2):
             escaped = 0.0
             for c in range(CONDITIONS):
                 handed = below[parent[v], w, c] if parent[v] >= 0 else 0.5 * (c == CLEAR)
-                above[w, c] = (1 - LEAK) * handed / up[v, w, c]
-                escaped += LEAK * handed / up[v, w, c]
+                above[w, c] = (1 - leak) * handed / up[v, w, c]
+                escaped += leak * handed / up[v, w, c]
             above[w, CLEAR] += escaped
         if v >= nodes:
             for c in range(CONDITIONS):

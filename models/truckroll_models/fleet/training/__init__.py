@@ -51,7 +51,7 @@ def learn(
                 regions = baum_welch.regions(found, dynamics, tape.minutes)
                 model = replace(model, durations=baum_welch.durations(counts, tape.minutes), regions=regions)
         if "baum-welch" in learners:
-            loss, calls = baum_welch.signals(found, posteriors)
+            loss, calls = baum_welch.loss(found), baum_welch.calls(found, posteriors)
             model = replace(model, loss=loss, calls=calls, usual_loss=found.usual_loss)
         on_round()
     return model

@@ -4,14 +4,17 @@ Each estimate starts from a few made-up observations at its default, so that lit
 keep each state to its meaning.
 """
 
+from math import log
+
 import numpy as np
 from msgspec.structs import astuple, replace
 from numpy.typing import NDArray
+from scipy.optimize import minimize
 
 from truckroll_models import hmm
 from truckroll_models.fleet.dynamics import Dynamics
 from truckroll_models.fleet.model import Calls, Durations, Loss, Regions
-from truckroll_models.fleet.signals import Floats, Records
+from truckroll_models.fleet.signals import Floats, Records, weigh_pings
 from truckroll_models.fleet.states import (
     CLEAR,
     CONDITION_OF,
@@ -20,9 +23,11 @@ from truckroll_models.fleet.states import (
     DAMAGE_OF,
     DARK,
     DEGRADED,
+    PING_PATTERNS,
     REGION_STATES,
     SILENT,
     STATES,
+    TOTAL_LOSS,
     Congestion,
     Damage,
     Outage,
@@ -33,11 +38,17 @@ from truckroll_models.fleet.training.survey import Survey
 
 _PRIOR_SPELLS = 3
 _PRIOR_CALLERS = 10
-_PRIOR_PACKETS = 1000
-_PRIOR_RESULTS = 10_000
+_LOSS_PRIOR = 20  # on the squared log of each change; strong, as the sample's weights overstate what it knows
+_LOSS_BOUNDS = {
+    "usual_shape": (0.3, 10),
+    "shared": (0.05, 0.5),
+    "shared_shape": (0.3, 10),
+    "own": (0.12, 0.6),
+    "own_shape": (0.5, 10),
+    "outliers": (2e-4, 0.05),
+}
 _WRONG_LABEL = 0.02
 _FRESH_SECONDS = 5 * 3600  # callers give up, and what matters is the rate while a truck is still undecided
-_LOSSY = [CONGESTED, DEGRADED]
 
 # Likelihood columns: the condition, and then the same for the damaged states.
 _COLUMNS = (CONDITION_OF + CONDITIONS * (DAMAGE_OF != Damage.NONE)).astype(np.int32)
@@ -84,14 +95,15 @@ def durations(counts: Floats, minutes: float) -> Durations:
     anywhere, in_window = outage.sum(axis=0), outage[Sched.ABOVE] + outage[Sched.HERE]
     spells = [
         spell("damage", damage[1:].sum(axis=0), Damage.NONE, 180, 4320),
-        spell("busy", anywhere[Outage.BUSY], Outage.NONE, 1, 120),
+        spell("busy", outage[Sched.NONE, Outage.BUSY], Outage.NONE, 1, 120),
         spell("brief", anywhere[Outage.BRIEF], Outage.NONE, 0.3, 5),
         spell("medium", anywhere[Outage.MEDIUM], Outage.NONE, 5, 15),
         spell("long", anywhere[Outage.LONG], Outage.NONE, 15, 90),
         spell("work", in_window[Outage.WORK], Outage.NONE, 10, 480),
-        spell("overrun", outage[Sched.NONE, Outage.WORK], Outage.NONE, 5, 60),
+        spell("overrun", outage[Sched.NONE, Outage.WORK], Outage.NONE, 15, 60),
         spell("until_work", outage[Sched.HERE, Outage.NONE], Outage.WORK, 30, 2000),
         spell("until_work_below", outage[Sched.ABOVE, Outage.NONE], Outage.WORK, 30, 5000),
+        spell("until_lossy_work", in_window[Outage.NONE], Outage.BUSY, 100, 20_000),
     ]
     return Durations(**dict(spells))
 
@@ -123,26 +135,34 @@ def regions(found: Survey, dynamics: Dynamics, minutes: float) -> Regions:
     return Regions(**learned)
 
 
-def signals(found: Survey, posteriors: Floats) -> tuple[Loss, Calls]:
+def loss(found: Survey) -> Loss:
+    """The loss distributions have no closed form to fit, so the expected log-likelihood is climbed."""
+    default = Loss()
+    if not found.pings:
+        return default
+    evidence, memory, weights = (np.concatenate(parts) for parts in zip(*found.pings, strict=True))
+    fits, centre = np.empty((len(evidence), PING_PATTERNS)), np.log([getattr(default, name) for name in _LOSS_BOUNDS])
+
+    def as_loss(logs: Floats) -> Loss:
+        return replace(default, **dict(zip(_LOSS_BOUNDS, np.exp(logs).tolist(), strict=True)))
+
+    def surprise(logs: Floats) -> float:
+        weigh_pings(evidence, memory, astuple(as_loss(logs)), fits)
+        return float(_LOSS_PRIOR * np.sum((logs - centre) ** 2) - np.sum(weights * np.log(fits[:, :TOTAL_LOSS])))
+
+    bounds = [(log(low), log(high)) for low, high in _LOSS_BOUNDS.values()]
+    return as_loss(minimize(surprise, centre, method="L-BFGS-B", bounds=bounds, options={"maxiter": 15, "eps": 1e-5}).x)
+
+
+def calls(found: Survey, posteriors: Floats) -> Calls:
     episodes, starts = found.episodes, _starts(found.episodes)
     began = np.repeat(episodes["time"][starts], np.diff(starts, append=len(episodes)))
-    own = posteriors.T @ (episodes["signals"] * (episodes["time"] - began < _FRESH_SECONDS)[:, None])
-
-    loss = Loss()
-
-    def share(sums: Floats, default: float) -> float:
-        _, _, lost, sent = sums[_LOSSY].sum(axis=0)
-        return float(np.clip((lost + default * _PRIOR_PACKETS) / (sent + _PRIOR_PACKETS), 0.05, 0.6))
-
-    outliers = (found.outliers + loss.outliers * _PRIOR_RESULTS) / (found.results + _PRIOR_RESULTS)
-    outliers = float(np.clip(outliers, 1e-4, 0.05))
-    loss = replace(loss, own=share(own, loss.own), shared=share(found.signals, loss.shared), outliers=outliers)
-
-    callers, hours = (own + found.signals)[:, :2].T
+    own = posteriors.T @ (episodes["calls"] * (episodes["time"] - began < _FRESH_SECONDS)[:, None])
+    callers, hours = (own + found.calls).T
     default = np.array(astuple(Calls()))
     usual = (callers[CLEAR] + _PRIOR_CALLERS) / (hours[CLEAR] + _PRIOR_CALLERS / default[CLEAR])
     rates = (callers + _PRIOR_CALLERS) / (hours + _PRIOR_CALLERS / (default + usual)) - usual
     dark = max(rates[DARK], 10 * usual)
     rates[[SILENT, DEGRADED]] = np.clip(rates[[SILENT, DEGRADED]], 0.2 * dark, dark)
     rates[[CLEAR, CONGESTED, DARK]] = usual, np.clip(rates[CONGESTED], 0.01 * dark, 0.2 * dark), dark
-    return loss, Calls(*rates.tolist())
+    return Calls(*rates.tolist())

@@ -51,7 +51,7 @@ def fit(model: Model, counts: Floats, axis: Sequence[str], plants: Sequence[str]
     undamaged = counts[..., Damage.NONE, :, :, :]
     after_work = undamaged[..., Outage.WORK, :, : Outage.WORK].sum(axis=-1)
     damage = np.stack([np.maximum(0, undamaged.sum(axis=(-3, -1)) - after_work), after_work], axis=-2)
-    outage = counts[..., Outage.NONE, :, :].sum(axis=(-3, -2))[..., None, :]
+    outage = undamaged[..., Outage.NONE, :, :].sum(axis=-2)[..., None, :]
     default = Model()
     return replace(
         model,

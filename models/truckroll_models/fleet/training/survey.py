@@ -7,6 +7,7 @@ trouble, are kept to be smoothed again and again.
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,15 +16,16 @@ from scipy.ndimage import maximum_filter1d
 from truckroll_models import hmm
 from truckroll_models.fleet.filtering import REGION_COLUMNS, Fleet, Posterior
 from truckroll_models.fleet.model import Model
-from truckroll_models.fleet.signals import EVIDENCE, MAX_PACKETS, Floats, Records, feed_alive
+from truckroll_models.fleet.signals import EVIDENCE, Floats, Records, feed_alive
 from truckroll_models.fleet.states import (
     CLEAR,
     CONDITIONS,
+    CONGESTED,
     DARK,
+    DEGRADED,
     REGION_STATES,
     SILENT,
     STORM_OF,
-    USUAL_LOSS,
 )
 from truckroll_models.fleet.training.tape import Label, Step, Tape
 
@@ -31,6 +33,7 @@ _STEPS_A_BLOCK = 1440
 # How long before the filter notices it trouble may have begun.
 _LOSS_LEAD_MINUTES, _CALLS_LEAD_MINUTES = 8, 120
 _QUICKEST_REPAIR_MINUTES = 120
+_LOSSY_PINGS_KEPT, _OTHER_PINGS_KEPT = 0.15, 0.015
 _TICKET_LAG_SECONDS = 12 * 3600
 
 EPISODE_STEP = np.dtype(
@@ -44,9 +47,17 @@ EPISODE_STEP = np.dtype(
         ("visible", "f4"),  # P(lossy or dark through a cause of its own)
         ("on_its_own", "?"),  # it is pinged, and nothing above it is in trouble
         ("label", "i1"),  # 1: a crew found damage; -1: there was none
-        ("signals", "f4", 4),  # as in `Survey.signals`; zero where something above it has a part in them
+        ("calls", "f4", 2),  # as in `Survey.calls`; zero where something above it has a part in them
     ]
 )
+
+
+class PingSample(NamedTuple):
+    """Ping results drawn at random, as `weigh_pings` takes them."""
+
+    evidence: Records
+    memory: Records
+    weights: Floats  # [result, pattern]: how many results of usual, shared and own loss each stands for
 
 
 @dataclass
@@ -55,10 +66,9 @@ class Survey:
     episodes: Records = field(default_factory=lambda: np.zeros(0, EPISODE_STEP))  # by node, then by step
     region_likelihoods: list[Floats] = field(default_factory=list)  # blocks of [step, region, state]
     region_alerts: list[NDArray[np.int32]] = field(default_factory=list)
-    # By line condition, outside the episodes: callers, subscriber-hours, packets lost beyond the usual, packets.
-    signals: Floats = field(default_factory=lambda: np.zeros((CONDITIONS, 4)))
-    outliers: float = 0
-    results: float = 0
+    # By line condition, outside the episodes: callers, and subscriber-hours.
+    calls: Floats = field(default_factory=lambda: np.zeros((CONDITIONS, 2)))
+    pings: list[PingSample] = field(default_factory=list)
     steps: int = 0
     steps_with_calls: float = 0  # in which the call feed was alive
     usual_loss: dict[str, float] = field(default_factory=dict)
@@ -76,7 +86,8 @@ class _Block:
         self.message = np.zeros((_STEPS_A_BLOCK, vertices, 2, CONDITIONS))
         self.line = np.zeros((_STEPS_A_BLOCK, vertices, CONDITIONS), np.float32)
         self.internet = np.zeros((_STEPS_A_BLOCK, vertices - nodes, REGION_STATES))
-        self.damage, self.trouble, self.fit, self.echo, self.unheard = np.zeros((5, _STEPS_A_BLOCK, nodes), np.float32)
+        self.damage, self.trouble, self.echo, self.unheard = np.zeros((4, _STEPS_A_BLOCK, nodes), np.float32)
+        self.burst_lost, self.burst_sent = np.zeros((2, _STEPS_A_BLOCK, nodes), np.float32)
 
     def add(self, step: Step, after: Posterior, hours: float) -> None:
         t, nodes, memory = self.steps, self.fleet.tree.nodes, self.fleet.memory
@@ -84,7 +95,7 @@ class _Block:
         self.evidence.view(np.uint8)[t] = step.evidence.view(np.uint8)
         self.context[t], self.message[t], self.line[t] = after.context, after.message, after.line
         self.internet[t], self.damage[t], self.trouble[t] = after.internet, after.damage, after.trouble
-        self.fit[t] = after.pings[:nodes, USUAL_LOSS]
+        self.burst_lost[t], self.burst_sent[t] = memory["burst_lost"][:nodes], memory["burst_sent"][:nodes]
         self.echo[t], self.unheard[t] = memory["echo"][:nodes], memory["unheard"][:nodes]
         self.steps += 1
 
@@ -143,18 +154,11 @@ def _digest(block: _Block, storms: NDArray[np.bool_], found: Survey) -> Records:
     # Calls just after an outage belong to no condition.
     counts_calls = (block.echo[:steps] < 0.02) | (line[..., DARK] > 0.5)
     audience = np.outer(block.hours[:steps], fleet.layout.subscribers) * counts_calls
-    usual = (memory["usual_lost"] / memory["usual_sent"]).astype(np.float32)
-    sent = np.minimum(evidence["sent"], MAX_PACKETS) * memory["answered"]
-    beyond_usual = sent * (evidence["lost"] / np.maximum(evidence["sent"], 1) - usual)
-    signals = np.stack(
-        [evidence["callers"] * (audience > 0), audience, beyond_usual, sent * (1 - usual)], 2, dtype="f4"
-    )
-    own = active & (block.line[:steps, fleet.tree.parent[:nodes], CLEAR] > 0.5)
-    found.signals += line.reshape(-1, CONDITIONS).T @ (signals * ~own[..., None]).reshape(-1, 4)
-
-    healthy = (line[..., CLEAR] + line[..., SILENT]) * (sent > 0)
-    found.outliers += float((healthy * fleet.model.loss.outliers / (sent + 1) / block.fit[:steps]).sum(dtype=float))
-    found.results += float(healthy.sum(dtype=float))
+    calls = np.stack([evidence["callers"] * (audience > 0), audience], axis=2, dtype=np.float32)
+    clear_above = block.line[:steps, fleet.tree.parent[:nodes], CLEAR]
+    own = active & (clear_above > 0.5)
+    found.calls += line.reshape(-1, CONDITIONS).T @ (calls * ~own[..., None]).reshape(-1, 2)
+    found.pings.append(_sample_pings(block, clear_above, np.random.default_rng(found.steps)))
 
     when, where = np.nonzero(active)
     rows = np.zeros(len(when), EPISODE_STEP)
@@ -163,10 +167,24 @@ def _digest(block: _Block, storms: NDArray[np.bool_], found: Survey) -> Records:
     rows["input"], rows["message"] = inputs[active], message / message.max(axis=1, keepdims=True)
     rows["visible"], rows["on_its_own"] = trouble[active], (own & watched)[active]
     rows["trouble"] = np.maximum(trouble[active], damage[active])
-    rows["signals"] = signals[active] * own[active][:, None]
+    rows["calls"] = calls[active] * own[active][:, None]
     found.steps += steps
     found.steps_with_calls += np.count_nonzero(block.hours[:steps])
     return rows
+
+
+def _sample_pings(block: _Block, clear_above: Floats, random: np.random.Generator) -> PingSample:
+    nodes, line = block.fleet.tree.nodes, block.line[: block.steps]
+    lossy = line[:, :nodes, CONGESTED] + line[:, :nodes, DEGRADED]
+    share = np.where(lossy > 0.05, _LOSSY_PINGS_KEPT, _OTHER_PINGS_KEPT)
+    pinged = (block.evidence["sent"][: block.steps, :nodes] > 0) & block.fleet.memory["answered"][:nodes]
+    pinged[0] = False  # what the node remembered then is in the block before
+    at = when, where = np.nonzero(pinged & (random.random(share.shape) < share))
+    memory = block.fleet.memory[where]
+    memory["burst_lost"], memory["burst_sent"] = block.burst_lost[when - 1, where], block.burst_sent[when - 1, where]
+    shared = np.minimum(lossy[at], 1 - clear_above[at])
+    patterns = np.column_stack([line[at][:, CLEAR] + line[at][:, SILENT], shared, lossy[at] - shared])
+    return PingSample(block.evidence[at], memory, patterns / share[at][:, None])
 
 
 def _before(marked: NDArray[np.bool_], steps: float) -> NDArray[np.bool_]:
