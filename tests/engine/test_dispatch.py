@@ -219,11 +219,12 @@ def test_forty_nodes_that_go_dark_together_are_one_incident(size, subscribers):
     assert (straggler.node, timeline.minute(straggler) > 205) == (names[17], True)
 
 
-def test_a_repair_that_mends_only_the_scout_frees_the_others():
+def test_two_repairs_that_mend_only_the_scouts_free_the_others():
     timeline = Timeline(isp(hubs=10, cabinets=8))
-    names = cabinets(timeline)[::8]
-    timeline.lose(names[1:], 30).cut(names[0], 30, 150).outcome(names[0], 150, "repaired")
-    assert sorted(timeline.run(300).trucks) == names
+    first, second, *rest = names = cabinets(timeline)[::8]
+    timeline.lose(rest, 30).cut(first, 30, 150).outcome(first, 150, "repaired").cut(second, 30, 300)
+    assert timeline.outcome(second, 300, "repaired").run(300).trucks == [first, second]
+    assert timeline.run(400).trucks == names
 
 
 @pytest.mark.parametrize("nodes", [isp(regions=3), isp(), flat(30)], ids=["regions", "region", "flat"])
@@ -440,3 +441,29 @@ def test_a_node_that_flaps_for_hours_gets_one_truck(dark, up):
 def test_a_hub_whose_own_address_is_dead_gets_a_notice_and_no_truck():
     timeline = Timeline().lose([HUB], 30).run(400)
     assert (timeline.trucks, timeline.topics) == ([], ["node_table"])
+
+
+def test_callers_show_that_a_top_nodes_loss_is_not_congestion():
+    timeline = Timeline([Node("core"), *(Node(f"n{i}", "core", 400) for i in range(6))]).cut("core", 60, share=0.4)
+    assert timeline.calls(timeline.below("core")[1:], 100, 60, 180).run(120).trucks == ["core"]
+
+
+def test_calls_that_trail_on_after_a_repair_get_no_truck():
+    timeline = Timeline().cut(HUB, 10, 70).outcome(HUB, 70, "repaired")
+    assert timeline.calls([BURIED], 10, 70, 100).run(160).trucks == [HUB]
+
+
+@pytest.mark.parametrize("hour", [-1, 2, 4])
+def test_callbacks_after_a_short_night_outage_get_no_truck(hour):
+    timeline = Timeline(start=MIDNIGHT - 7200, every=300).cut(BURIED, 120 + 60 * hour, 140 + 60 * hour)
+    assert timeline.calls([BURIED], 20, 600, 660).run(720).trucks == []
+
+
+def test_callers_bring_a_truck_to_a_target_that_never_answers_and_inside_a_window_of_weeks():
+    timeline = Timeline().cut(BURIED, 0).schedule("r0-h1", 0, 40_000)
+    assert sorted(timeline.calls([BURIED, "r0-h1-c0"], 40, 30, 150).run(160).trucks) == [BURIED, "r0-h1-c0"]
+
+
+def test_a_hub_on_battery_covers_its_dark_cabinets():
+    timeline = Timeline().mains(HUB, 10, False).lose([AERIAL, BURIED], 10, 205).mains(HUB, 200, True)
+    assert timeline.run(260).trucks == []

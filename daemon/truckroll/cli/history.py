@@ -37,6 +37,7 @@ _REJECTIONS = {
 
 
 def read_setup(config: Path | None, nodes: Path | None, model: Path | None, with_model: bool = True) -> "Setup":
+    """The files that are given overrule those in the settings."""
     from truckroll.service.setup import Setup
     from truckroll.settings import load_settings
 

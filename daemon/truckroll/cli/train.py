@@ -48,17 +48,13 @@ def command(
         policy = setup.settings.policy
         found = train(batches(), setup.topology, policy, Model(), lambda: bars.advance(learning), file.on_reject)
     file.conclude()
-    model = found.model if found.better else Model()
     try:
-        out.write_bytes(model.to_json())
+        out.write_bytes(found.model.to_json())
     except OSError as error:
         raise Failure(f"{out}: {error.strerror}") from None
     if not math.isnan(found.score):
-        console.print(
-            f"Held-out log-likelihood a day: {found.score:,.1f}; the defaults get {found.current_score:,.1f}."
-        )
-    console.print(
-        f"Wrote {out}." if found.better else f"Wrote the default model to {out}, as training did not beat it."
-    )
-    if found.better or math.isnan(found.score):
-        print("\n".join(found.changes))
+        verdict = "better" if found.better else "no better, so more history would help"
+        scores = f"log-likelihood a day {found.score:,.1f} against {found.current_score:,.1f}"
+        console.print(f"On the held-out last days it predicts {verdict}: {scores} for the defaults.")
+    console.print(f"Wrote {out}.")
+    print("\n".join(found.changes))

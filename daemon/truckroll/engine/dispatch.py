@@ -25,6 +25,8 @@ RECOVERY_MINUTES = {Damage.CUT: 10, Damage.DEGRADED: 30, Damage.SILENT: 0}
 SILENT_OPEN_SECONDS = 12 * 3600
 _CALLERS_LOOKBACK_SECONDS = 2 * 3600
 _BEDTIME_HOURS, _NIGHT_SECONDS = (21, 22, 23, 0, 1, 2), 12 * 3600
+_BOOT_SECONDS = 900
+_LONGEST_JOB_SECONDS = 12 * 3600
 _CALLBACK_SECONDS = 3600
 _SAME_FAULT_SECONDS = 6 * 3600
 
@@ -101,7 +103,10 @@ class Dispatcher(Struct):
             return "it is one of many that failed together"
         if name in facts.mains_lost:
             return "it has lost mains power"
-        if silent and network.fleet.evidence["sched"][node] != Sched.NONE:
+        if (parent := network.topology.nodes[node].parent) and reading.kind == Damage.CUT:
+            if parent in facts.mains_lost or now - facts.mains_reported.get(parent, 0) < _BOOT_SECONDS:
+                return f"{parent} has lost mains power, and so it may have too"
+        if silent and _crew_may_be_at_work(network, node, now):
             return "maintenance may be what the calls are about"
         if (hold := self.holds.get(name)) and (until := hold.silent_until if silent else hold.visible_until) > now:
             return (
@@ -114,7 +119,7 @@ class Dispatcher(Struct):
         least = max(CONFIRM_MINUTES[reading.kind], 1.5 * memory["interval"])
         if reading.kind == Damage.CUT:
             least = max(least, network.policy.dispatch.min_dark_minutes)
-        elif _may_be_congestion(network, node):
+        elif _may_be_congestion(network, node, now):
             least = CONGESTION_MINUTES
         if not silent and memory["trouble_for"] < least:
             return f"its trouble has not yet lasted {reasons.duration(60 * least)}"
@@ -209,13 +214,23 @@ def _only_devices_are_off(network: Network, node: int, now: float) -> bool:
     return at_bedtime or bool(((devices["dark_for"] == 0) & (devices["since_ping"] <= devices["interval"])).any())
 
 
-def _may_be_congestion(network: Network, node: int) -> bool:
-    """Loss all over a region is put down to its top node at once only if the Internet ping is clean."""
+def _crew_may_be_at_work(network: Network, node: int, now: float) -> bool:
+    """A window of weeks only says that work will happen at some time."""
+    if network.fleet.evidence["sched"][node] == Sched.NONE:
+        return False
+    spans = network.windows_over(node, now, now + 1)
+    return any(span.kind == "schedule" and span.end - span.start <= _LONGEST_JOB_SECONDS for span in spans)
+
+
+def _may_be_congestion(network: Network, node: int, now: float) -> bool:
+    """Loss all over a region is put down to its top node if the Internet ping is clean or, with none, if many call."""
     fleet = network.fleet
-    congested = fleet.region_belief[fleet.region[node]] @ (CONGESTION_OF != Congestion.NONE) > 0.5
-    return bool(
-        network.topology.is_region[node] and (congested or not fleet.memory["answered"][fleet.region_vertex[node]])
-    )
+    if not network.topology.is_region[node]:
+        return False
+    if fleet.memory["answered"][fleet.region_vertex[node]]:
+        return bool(fleet.region_belief[fleet.region[node]] @ (CONGESTION_OF != Congestion.NONE) > 0.5)
+    when_congested = fleet.model.calls.congested * network.topology.behind[node] * network.rhythm(now)
+    return bool(len(network.callers_since(now - 3600, node)) < 5 + 3 * when_congested)
 
 
 def _calls_began(network: Network, node: int, now: float) -> float:

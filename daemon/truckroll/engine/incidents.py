@@ -21,7 +21,7 @@ TIMES_THE_USUAL, BY_CHANCE = 5, 1e-5
 # These are for dark nodes (True) and for lossy ones.
 SMALLEST_GROUP = {True: 5, False: 3}
 TOGETHER = {True: 10, False: 120}  # minutes within which they must begin; loss builds up slowly
-LONGEST_GROUP = {True: 24 * 3600, False: 8 * 3600}  # seconds; congestion is over by the morning
+LONGEST_GROUP = {True: 72 * 3600, False: 8 * 3600}  # seconds; congestion is over by the morning
 GROUP_OVER_AT = 0.3  # share of the members still in trouble; those have faults of their own
 _LATEST_TROUBLES = 100
 _SAME_INCIDENT_SECONDS = 180
@@ -36,6 +36,7 @@ class Group(Struct):
     region: str | None  # None for the whole network
     scout: str | None
     members: list[str] = []
+    repairs: int = 0
 
 
 class Incidents(Struct):
@@ -129,6 +130,7 @@ class Incidents(Struct):
         # Unless much else has just failed too: the next round of pings may show a single cause.
         settling = _settling_minutes(network, node)
         widespread = np.count_nonzero(ages <= settling) >= SMALLEST_GROUP[True] or not _prober_works(network, node)
+        widespread |= any(group.dark for group in self.groups.values())
         if widespread and memory["trouble_for"][node] <= settling:
             return
         since = network.trouble_since(node, ledger.now)
@@ -274,8 +276,11 @@ class Incidents(Struct):
         ledger.resolve(f"common_cause/{incident}", reason)
 
     def hear_repair(self, network: Network, ledger: Ledger, name: str) -> None:
-        for incident in [incident for incident, group in self.groups.items() if group.scout == name]:
-            self.disband(network, ledger, incident, f"a crew repaired {name}")
+        """One repair that leaves the others dark may be chance. A second shows that they have a fault each."""
+        for incident, group in list(self.groups.items()):
+            group.repairs += group.scout == name
+            if group.repairs == 2:
+                self.disband(network, ledger, incident, "two repairs have not brought the others back")
 
     def drop_unknown(self, network: Network) -> None:
         known = network.topology.index

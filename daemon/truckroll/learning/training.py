@@ -1,6 +1,7 @@
 """From a history of events to a candidate model, and its score on the days that it has not seen."""
 
 from collections.abc import Callable, Collection, Iterable
+from operator import itemgetter
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
@@ -125,5 +126,9 @@ def train(
         return Training(current, False, float("nan"), float("nan"), ["less than a day of history: nothing was learned"])
     model = recorded.learn(progress=progress)
     score, current_score = recorded.score(model), recorded.score(current)
+    if score <= current_score:
+        # One evening's congestion is in so many pings that it can outweigh all else that was learned.
+        cautious = replace(model, loss=current.loss)
+        score, model = max((score, model), (recorded.score(cautious), cautious), key=itemgetter(0))
     progress()
     return Training(model, score > current_score, score, current_score, recorded.changes(model))

@@ -225,7 +225,10 @@ class Fleet:
         hours = self.minutes / 60
         calls = self.call_rates * (max(rhythm, stopping.SLOWEST_RHYTHM) * hours)
         calls[DEGRADED] *= signals.feed_alive(self.desk["missed"][0])
-        gaps = self.memory["interval"][nodes] / self.minutes
+        # With no pings, the next look at a dark node is its next call.
+        between_calls = 1 / (calls[DARK] * np.maximum(1, self.layout.behind[nodes]))
+        pinged = self.memory["unheard"][nodes] < np.inf
+        gaps = np.where(pinged, self.memory["interval"][nodes] / self.minutes, between_calls)
         return stopping.thresholds(
             belief, self._lingers[context], gaps, self.layout.behind[nodes], calls, truck / hours
         )

@@ -84,7 +84,8 @@ _FEED_STOPS = 0.02  # between one call and the next
 _SURGE_MINUTES = 10
 _ECHO_MINUTES = 4
 _BASELINE_MINUTES = 3 * 1440
-_GRIEVANCE_LIMIT = 20  # dark minutes at night, after which calls from a mended line are callbacks
+# In dark minutes at night: from the first on, calls from a mended line may be callbacks, and from the second they are.
+_SLIGHT_GRIEVANCE, _FULL_GRIEVANCE, _MOST_GRIEVANCE = 3, 7, 40
 _GRIEVANCE_MINUTES = 240  # of average readiness to ring
 
 
@@ -192,7 +193,8 @@ def weigh_calls(
             others = max(0.05, 1 - subscribers[v, 0] / whole.subscribers)
             surge = max(surge, (others_now - 1 - 2 * math.sqrt(due_now)) / (others * due_now))
             surge = max(surge, (others_lately - 1 - 2 * math.sqrt(due_lately)) / (others * due_lately))
-        trust = 1 - min(1.0, past.grievance / _GRIEVANCE_LIMIT) * (1 - past.echo)
+        callbacks = (past.grievance - _SLIGHT_GRIEVANCE) / (_FULL_GRIEVANCE - _SLIGHT_GRIEVANCE)
+        trust = 1 - min(1.0, max(0.0, callbacks)) * (1 - past.echo)
         if surge > 2:  # nor does a surge fall evenly on the nodes
             trust /= math.sqrt(math.sqrt(surge / 2))
         for c in range(CONDITIONS):
@@ -238,7 +240,7 @@ def remember_pings(
             elif past.since_ping <= _LONGEST_INTERVAL:
                 past.interval = past.since_ping
             past.since_ping = 0
-            heard[v] |= v < nodes
+            heard[v] |= v < nodes and past.answered
             if past.answered and not (dark and sent > 2):
                 # Weighted by the belief from before this step, so that neither a fault nor luck biases the baseline,
                 # and capped, so that a fault is noticed before a young baseline has grown used to it.
@@ -312,8 +314,8 @@ def remember_calls(
         seen_dark[v] = line[v, DARK] if past.unheard < np.inf else seen_dark[parent[v]]
         past.echo = max(seen_dark[v], past.echo * echo_fade if past.echo > 1e-9 else 0)
         # Those who were asleep ring later.
-        aggrieved = seen_dark[v] * minutes * max(0.25, 1 - rhythm) if seen_dark[v] > 0.5 else 0
-        past.grievance = (past.grievance * grievance_fade if past.grievance > 1e-3 else 0) + aggrieved
+        aggrieved = seen_dark[v] * minutes * max(0.25, 1 - rhythm / 2) if seen_dark[v] > 0.5 else 0
+        past.grievance = min(_MOST_GRIEVANCE, aggrieved + past.grievance * grievance_fade * (past.grievance > 1e-3))
         # A busy link counts as if degraded: should the feed have stopped, the lack of calls must not be what decides.
         lossy = max(0.0, line[v, CONGESTED] - line[region_vertex[v], CONGESTED]) + line[v, DEGRADED] + line[v, SILENT]
         due += subscribers[v, 0] * hours * (lossy * rates[DEGRADED] + line[v, DARK] * rates[DARK])
