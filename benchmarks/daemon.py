@@ -125,11 +125,12 @@ def live(daemon, hose, hook, names, start, seconds):
     total, began_cpu, began = daemon.events(), cpu(daemon), time.perf_counter()
     for beat in range(100 * seconds):
         time.sleep(max(0, began + beat / 100 - time.perf_counter()))
-        payloads = list(islice(lines, LIVE_RATE // 100))
+        payloads = []
         if beat % (100 * seconds // 70) == 0 and (node := next(targets, None)):
             call = {"type": "call", "time": start + beat / 100, "node": node}
-            payloads += [json.dumps(call | {"id": f"{node}/{n}", "caller": f"{node}/{n}"}).encode() for n in range(5)]
+            payloads += [json.dumps(call | {"id": f"{node}/{n}", "caller": f"{node}/{n}"}).encode() for n in range(10)]
             called[node, round(call["time"], 2)] = time.perf_counter()
+        payloads += islice(lines, LIVE_RATE // 100)
         hose.send(hose.packets(payloads))
         total += len(payloads)
     wait_for_events(daemon, total)
@@ -155,7 +156,7 @@ def restart(daemon):
     def until_ready():
         began = time.perf_counter()
         daemon.start()
-        return time.perf_counter() - began
+        return f"{time.perf_counter() - began:.1f} s ({cpu(daemon):.1f} s of CPU)"
 
     status = Path(f"/proc/{daemon.process.pid}/status").read_text()
     peak = int(status.partition("VmHWM:")[2].split()[0]) / 1024
@@ -164,7 +165,8 @@ def restart(daemon):
     daemon.stop()
     return {
         "peak memory": f"{peak:.0f} MB",
-        "restart until ready: killed, stopped": f"{killed:.1f}, {until_ready():.1f} s",
+        "restart until ready, after a kill": killed,
+        "restart until ready, after a clean stop": until_ready(),
     }
 
 
@@ -205,7 +207,8 @@ def measure(folder, broker, size, peers, options):
     if {"throughput", "live"} & set(options.parts):
         with ExitStack() as stack:
             hook, hose = stack.enter_context(Hook()), stack.enter_context(closing(Firehose(broker.port)))
-            daemon = Daemon(folder, broker.url, 'clock = "events"', f"{hook.table}\n[dispatch]\nthreshold = 0.3")
+            eager = "[dispatch]\nthreshold = 0.1"  # so that many bursts of calls tip a decision, and can be timed
+            daemon = Daemon(folder, broker.url, 'clock = "events"', f"{hook.table}\n{eager}")
             stack.enter_context(daemon).start()
             lines = ping_lines(names)
             post_all(daemon.url, batches(islice(lines, 2 * size), 10_000), in_flight=1)
