@@ -103,9 +103,10 @@ class Dispatcher(Struct):
             return "it is one of many that failed together"
         if name in facts.mains_lost:
             return "it has lost mains power"
-        if (parent := network.topology.nodes[node].parent) and reading.kind == Damage.CUT:
-            if parent in facts.mains_lost or now - facts.mains_reported.get(parent, 0) < _BOOT_SECONDS:
-                return f"{parent} has lost mains power, and so it may have too"
+        parent = network.topology.nodes[node].parent or ""
+        on_battery = parent in facts.mains_lost or now - facts.mains_reported.get(parent, 0) < _BOOT_SECONDS
+        if on_battery and reading.kind == Damage.CUT:
+            return f"{parent} has lost mains power, and so it may have too"
         if silent and _crew_may_be_at_work(network, node, now):
             return "maintenance may be what the calls are about"
         if (hold := self.holds.get(name)) and (until := hold.silent_until if silent else hold.visible_until) > now:

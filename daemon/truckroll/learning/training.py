@@ -65,6 +65,10 @@ class History:
             model = training.learn(self.tape, model, self._rhythm, until, learners, progress)
         return self._demand.fit(model, until, float(self._share))
 
+    def with_latest_calls(self, model: Model) -> Model:
+        """The held-out days are the ones that say most about next week's calls, so once scored they count too."""
+        return self._demand.fit(model, float("inf"), float(self._share))
+
     def score(self, model: Model) -> float:
         """The log-likelihood a day of the held-out pings, callers and call volumes."""
         since = self.held_out_since
@@ -130,5 +134,6 @@ def train(
         # One evening's congestion is in so many pings that it can outweigh all else that was learned.
         cautious = replace(model, loss=current.loss)
         score, model = max((score, model), (recorded.score(cautious), cautious), key=itemgetter(0))
+    model = recorded.with_latest_calls(model)
     progress()
     return Training(model, score > current_score, score, current_score, recorded.changes(model))

@@ -85,8 +85,8 @@ _SURGE_MINUTES = 10
 _ECHO_MINUTES = 4
 _BASELINE_MINUTES = 3 * 1440
 # In dark minutes at night: from the first on, calls from a mended line may be callbacks, and from the second they are.
-_SLIGHT_GRIEVANCE, _FULL_GRIEVANCE, _MOST_GRIEVANCE = 3, 7, 40
-_GRIEVANCE_MINUTES = 240  # of average readiness to ring
+_SLIGHT_GRIEVANCE, _FULL_GRIEVANCE, _MOST_GRIEVANCE = 3, 7, 25
+_GRIEVANCE_MINUTES = 360  # of average readiness to ring
 
 
 def blank_memory(vertices: int) -> Records:
