@@ -126,7 +126,7 @@ def live(daemon, hose, hook, names, start, seconds):
     for beat in range(100 * seconds):
         time.sleep(max(0, began + beat / 100 - time.perf_counter()))
         payloads = []
-        if beat % (100 * seconds // 70) == 0 and (node := next(targets, None)):
+        if (beat + 1) % (100 * seconds // 70) == 0 and (node := next(targets, None)):
             call = {"type": "call", "time": start + beat / 100, "node": node}
             payloads += [json.dumps(call | {"id": f"{node}/{n}", "caller": f"{node}/{n}"}).encode() for n in range(10)]
             called[node, round(call["time"], 2)] = time.perf_counter()

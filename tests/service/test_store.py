@@ -162,7 +162,7 @@ async def test_retention_drops_what_is_old_but_nothing_that_recovery_needs(embed
     await running.post(outage(START) + pings(START + 5400, 120))
     early = {decision.id for decision in running.decisions if decision.status == "resolved"}
     running.service.ledger.snapshot()
-    await running.post(pings(START + 2 * 86_400, 1))
+    await running.post(pings(START + 2 * 86_400, 30))
     await running.post(pings(START + 2 * 86_400 + 7200, 1))
     await eventually(lambda: not any(entry.events[0].time == START for _, entry in store.journal.entries()))
     assert all(batch[0].time > START for batch in store.journal.history())
