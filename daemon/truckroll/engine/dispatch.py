@@ -17,7 +17,7 @@ from truckroll_models.fleet.filtering import Posterior
 from truckroll_models.fleet.states import CONGESTION_OF, DARK, Congestion, Damage, Outage, Sched, Tier
 from truckroll_models.fleet.stopping import AFFECTED
 
-CONFIRM_MINUTES = {Damage.CUT: 5, Damage.DEGRADED: 10, Damage.SILENT: 0}  # and in any case two rounds of pings
+CONFIRM_MINUTES = {Damage.CUT: 5, Damage.DEGRADED: 7, Damage.SILENT: 0}  # and in any case two rounds of pings
 CONGESTION_MINUTES = 360  # longer than an evening peak
 RESOLVE_BELOW = 0.05
 # Healthy minutes before a dispatch resolves by itself. Loss comes and goes, and callers give up.
@@ -154,7 +154,8 @@ class Dispatcher(Struct):
         for name, hold in list(self.holds.items()):
             if healthy_for[index[name]] >= RECOVERY_MINUTES[Damage.CUT]:
                 hold.visible_until = 0
-            if hold.visible_until <= now and network.facts.reported.pop(name, None):
+            if hold.visible_until <= now and name in network.facts.reported:
+                del network.facts.reported[name]
                 network.explain_darkness(index[name])
             if max(hold.visible_until, hold.silent_until) <= now:
                 del self.holds[name]

@@ -40,6 +40,7 @@ class Facts(Struct):
     mains_lost: dict[str, MainsLoss] = {}
     mains_reported: dict[str, float] = {}
     muted_until: dict[str, float] = {}
+    incident_of: dict[str, tuple[str, float]] = {}  # with its start, for as long as the trouble lasts
     in_group: dict[str, str] = {}  # the incident whose unknown cause explains the node's trouble
     reported: dict[str, str] = {}  # what a crew found at a node that has not recovered since
     unplaced_calls: int = 0  # in this step
@@ -93,7 +94,8 @@ class Network:
         new.desk[:] = old.desk
         new.desk["subscribers"] = subscribers
         facts = self.facts
-        for by_name in (facts.mains_lost, facts.mains_reported, facts.muted_until, facts.in_group, facts.reported):
+        mains = (facts.mains_lost, facts.mains_reported)
+        for by_name in (*mains, facts.muted_until, facts.incident_of, facts.in_group, facts.reported):
             for name in by_name.keys() - known.keys():
                 del by_name[name]
 

@@ -74,7 +74,7 @@ class Deciders(Struct):
             case Outcome():
                 self.dispatcher.hear_outcome(network, ledger, node, event)
                 if event.result == "repaired":
-                    self.incidents.hear_repair(network, ledger, name)
+                    self.incidents.groups.hear_repair(network, ledger, name)
                 elif event.result == "no_fault":
                     network.fleet.accept_loss(node)
             case Power() if moment >= facts.mains_reported.get(name, 0):
@@ -93,4 +93,4 @@ class Deciders(Struct):
             if name is not None and name not in network.topology.index:
                 self.ledger.resolve(subject, f"{name} is no longer in the node table")
         self.dispatcher.drop_unknown(network)
-        self.incidents.drop_unknown(network)
+        self.incidents.groups.drop_unknown(network)

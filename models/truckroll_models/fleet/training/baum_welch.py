@@ -44,11 +44,11 @@ _LOSS_BOUNDS = {
     "shared": (0.05, 0.5),
     "shared_shape": (0.3, 10),
     "own": (0.12, 0.6),
-    "own_shape": (0.5, 10),
+    "own_shape": (1, 10),
     "outliers": (2e-4, 0.05),
 }
 _WRONG_LABEL = 0.02
-_FRESH_SECONDS = 5 * 3600  # callers give up, and what matters is the rate while a truck is still undecided
+_FRESH_SECONDS = 4 * 3600  # callers give up, and what matters is the rate while a truck is still undecided
 
 # Likelihood columns: the condition, and then the same for the damaged states.
 _COLUMNS = (CONDITION_OF + CONDITIONS * (DAMAGE_OF != Damage.NONE)).astype(np.int32)
@@ -98,7 +98,7 @@ def durations(counts: Floats, minutes: float) -> Durations:
         spell("busy", outage[Sched.NONE, Outage.BUSY], Outage.NONE, 1, 120),
         spell("brief", anywhere[Outage.BRIEF], Outage.NONE, 0.3, 5),
         spell("medium", anywhere[Outage.MEDIUM], Outage.NONE, 5, 15),
-        spell("long", anywhere[Outage.LONG], Outage.NONE, 15, 90),
+        spell("long", anywhere[Outage.LONG], Outage.NONE, 18, 90),
         spell("work", in_window[Outage.WORK], Outage.NONE, 10, 480),
         spell("overrun", outage[Sched.NONE, Outage.WORK], Outage.NONE, 15, 60),
         spell("until_work", outage[Sched.HERE, Outage.NONE], Outage.WORK, 30, 2000),

@@ -22,6 +22,7 @@ Kinds = Sequence[Damage | Outage]
 
 _TIERS = (Tier.LEAF, Tier.TRUNK)
 _DAILY_CAUSES = ("wear", "weather")
+_TRUNK_KEYS = ("wear & trunk", "weather & trunk")
 
 
 def _spreads(kinds: Kinds, plants: Sequence[str]) -> dict[str, float]:
@@ -33,8 +34,8 @@ def _spreads(kinds: Kinds, plants: Sequence[str]) -> dict[str, float]:
         **({"work": 0.5} if kinds == DAMAGE_KINDS else {}),
         **dict.fromkeys(names, 1.0),
         **{f"weather & {name}": 0.3 if kinds == DAMAGE_KINDS else 1.0 for name in names},
-        **{f"{name} & trunk": 0.3 for name in names},
-        **{f"{cause} & trunk": 0.7 for cause in _DAILY_CAUSES},
+        **{f"{name} & trunk": 0.1 for name in names},
+        **dict.fromkeys(_TRUNK_KEYS, 0.3 if kinds == DAMAGE_KINDS else 1.0),
         **{f"wear & plant={plant}": 0.3 for plant in plants},
         **{f"weather & plant={plant}": 0.8 for plant in plants},
     }
@@ -53,11 +54,11 @@ def fit(model: Model, counts: Floats, axis: Sequence[str], plants: Sequence[str]
     damage = np.stack([np.maximum(0, undamaged.sum(axis=(-3, -1)) - after_work), after_work], axis=-2)
     outage = undamaged[..., Outage.NONE, :, :].sum(axis=-2)[..., None, :]
     default = Model()
-    return replace(
-        model,
-        damage_risks=_fit(damage, DAMAGE_KINDS, default.damage_risks, model.damage_risks, axis, plants, minutes),
-        outage_risks=_fit(outage, OUTAGE_KINDS, default.outage_risks, model.outage_risks, axis, plants, minutes),
-    )
+    outage_risks = _fit(outage, OUTAGE_KINDS, default.outage_risks, model.outage_risks, axis, plants, minutes)
+    # A history has too few damaged hubs to tell. Their outages show how much sturdier they are.
+    like_outages = default.damage_risks | {key: outage_risks.get(key, 1) for key in _TRUNK_KEYS}
+    damage_risks = _fit(damage, DAMAGE_KINDS, like_outages, model.damage_risks, axis, plants, minutes)
+    return replace(model, damage_risks=damage_risks, outage_risks=outage_risks)
 
 
 def _fit(

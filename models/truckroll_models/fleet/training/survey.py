@@ -173,7 +173,7 @@ def _digest(block: _Block, storms: NDArray[np.bool_], found: Survey) -> Records:
     return rows
 
 
-def _sample_pings(block: _Block, clear_above: Floats, random: np.random.Generator) -> PingSample:
+def _sample_pings(block: _Block, clear_above: NDArray[np.float32], random: np.random.Generator) -> PingSample:
     nodes, line = block.fleet.tree.nodes, block.line[: block.steps]
     lossy = line[:, :nodes, CONGESTED] + line[:, :nodes, DEGRADED]
     share = np.where(lossy > 0.05, _LOSSY_PINGS_KEPT, _OTHER_PINGS_KEPT)
