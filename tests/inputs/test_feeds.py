@@ -189,6 +189,20 @@ def test_rotation_loses_and_repeats_no_line(tmp_path, rotation, restart):
     assert seen == list("abcdefghij")
 
 
+def test_the_first_lines_of_an_empty_log_are_read_after_it_is_renamed(tmp_path):
+    log, seen = tmp_path / "queue_log", []
+    log.write_text("")
+    with closing(Tail(log, Position())) as tail:
+        assert tail.read() == []
+        append(log, arrival("a"))
+        log.rename(tmp_path / "queue_log.1")
+        log.write_text(arrival("b"))
+        while lines := tail.read():
+            seen += lines
+            tail.advance(lines)
+    assert seen == [arrival("a").encode(), arrival("b").encode()]
+
+
 @pytest.mark.parametrize(
     ("settings", "message"),
     [

@@ -38,6 +38,8 @@ class Tail:
 
     def read(self) -> list[bytes]:
         """The next whole lines, which come again until `advance` is called. Raises OSError."""
+        if self._file and not self._position.opening:  # it was empty, and may have been written and renamed since
+            self._position.opening = _opening(self._file)
         if self._file is None or not self._holds_position(self._file):
             self.close()
             self._file = self._find()
