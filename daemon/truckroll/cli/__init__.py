@@ -6,6 +6,7 @@ that function, so that `--help` is quick.
 
 import sys
 from importlib import import_module
+from typing import Annotated
 
 import typer
 
@@ -30,11 +31,21 @@ COMMANDS = (
 )
 
 
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"truckroll {version('truckroll')}")
+        raise typer.Exit
+
+
 def build_app(names: tuple[str, ...] = COMMANDS) -> typer.Typer:
     app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
     @app.callback()
-    def truckroll() -> None:
+    def truckroll(
+        _: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+    ) -> None:
         """Tells an ISP when to send a truck and when to add call-centre staff."""
 
     for name in names:
