@@ -120,8 +120,12 @@ def test_a_flat_list_and_no_list_both_dispatch(table):
     assert Timeline(flat(8)).cut("n3", 20).run(120, table).trucks == ["n3"]
 
 
-def test_the_only_hub_of_a_region_gets_the_truck():
-    assert Timeline(isp(hubs=1)).cut(HUB, 20).run(200).trucks == [HUB]
+@pytest.mark.parametrize("hub_is_pinged", [True, False])
+def test_the_only_hub_of_a_region_gets_the_truck(hub_is_pinged):
+    timeline = Timeline(isp(hubs=1)).cut(HUB, 20)
+    if not hub_is_pinged:
+        timeline.pinged.remove(HUB)
+    assert timeline.run(200).trucks == [HUB]
 
 
 def test_a_belief_that_hovers_at_the_threshold_opens_one_dispatch():
@@ -467,3 +471,20 @@ def test_callers_bring_a_truck_to_a_target_that_never_answers_and_inside_a_windo
 def test_a_hub_on_battery_covers_its_dark_cabinets():
     timeline = Timeline().mains(HUB, 10, False).lose([AERIAL, BURIED], 10, 205).mains(HUB, 200, True)
     assert timeline.run(260).trucks == []
+
+
+@pytest.mark.parametrize("warm_up", [2, 30])
+def test_a_burst_of_callers_tips_a_dispatch_before_the_next_ping(warm_up):
+    timeline = Timeline().run(warm_up)
+    calls = [Call(time=timeline.at(warm_up) + i / 10, node=BURIED, caller=i) for i in range(8)]
+    assert [(decision.kind, decision.node) for decision in timeline.engine.feed(calls)] == [("dispatch", BURIED)]
+
+
+@pytest.mark.parametrize("node", [None, BURIED])
+def test_a_burst_of_calls_within_one_step_gets_staffing(node):
+    assert Timeline(staffing={"agents": 2}).calls([node], 60, 60, 60.8).run(70).opened(Staffing)
+
+
+def test_steps_of_a_second_give_the_same_truck():
+    usual, fine = (Timeline(step_seconds=step, every=10).cut(HUB, 5).run(45).truck_minute for step in (60, 1))
+    assert fine == pytest.approx(usual, abs=3)

@@ -119,7 +119,7 @@ class ShardPolicy(Section):
 
 class Policy(Section):
     timezone: str = "UTC"
-    step_seconds: int = Field(60, ge=5, le=600)
+    step_seconds: int = Field(60, ge=1, le=600)
     max_learned_nodes: int = Field(10_000, ge=1, le=MAX_NODES)
     dispatch: DispatchPolicy = DispatchPolicy()
     staffing: StaffingPolicy = StaffingPolicy()

@@ -7,7 +7,7 @@ that touches the private parts of either library.
 
 import asyncio
 import struct
-from typing import Any
+from typing import Any, cast
 
 import aiomqtt
 from paho.mqtt.enums import MQTTErrorCode
@@ -78,7 +78,7 @@ class BatchClient(aiomqtt.Client):
         self._arrived = asyncio.Event()
         self._answered = False
         self._disconnected.add_done_callback(self._on_lost)
-        self._paho: Any = self._client
+        self._paho = cast(Any, self._client)
         self._recv, self._paho._sock_recv = self._paho._sock_recv, self._recv_other_packets
         self._paho_read, self._paho.loop_read = self._paho.loop_read, self._read
 

@@ -3,7 +3,7 @@
 import asyncio
 import random
 from collections.abc import Awaitable, Callable, Iterable
-from typing import Any
+from typing import Any, cast
 from urllib.parse import unquote, urlsplit
 
 import aiomqtt
@@ -12,6 +12,7 @@ from aiomqtt import ProtocolVersion
 from aiomqtt.exceptions import MqttConnectError
 from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
+from paho.mqtt.reasoncodes import ReasonCode
 
 from truckroll.inputs.aiomqtt_acks import BatchClient, Message
 from truckroll.inputs.parsed import Problem
@@ -114,7 +115,8 @@ class MqttLink:
             [(topic, 1) for topic in self.settings.topics], timeout=_BEHIND_A_QUEUE_SECONDS
         )
         for topic, answer in zip(self.settings.topics, granted, strict=False):
-            if (code := getattr(answer, "value", answer)) >= _REFUSED:
+            code = answer.value if isinstance(answer, ReasonCode) else cast(int, answer)
+            if code >= _REFUSED:
                 raise aiomqtt.MqttError(f"the broker refused the subscription to {topic}: {answer}")
             if code == 0:
                 log.warning("the broker grants only QoS 0, so a crash can lose events", topic=topic)

@@ -43,4 +43,4 @@ def read_model(path: Path) -> Model:
     except OSError as error:
         raise BadSetup(f"{path}: {error.strerror}") from None
     except ValueError as error:
-        raise BadSetup(f"{path}: {error}") from None
+        raise BadSetup(f"{path} is not a model file that this release can use: {error}") from None

@@ -46,7 +46,7 @@ _NO_YES = ("false", "true")
 
 def onset_tags(plant: str, tier: Tier) -> set[str]:
     """The conditions of `Risks` that hold for a node at all times."""
-    tiers = {Tier.TRUNK: {"trunk"}, Tier.UNWATCHED: {"trunk", "unwatched"}}
+    tiers = {Tier.TRUNK: {"trunk"}, Tier.UNWATCHED: {"trunk", "unwatched"}, Tier.LONE: {"trunk", "unwatched", "lone"}}
     return {f"plant={plant}", *tiers.get(tier, ())}
 
 
@@ -153,7 +153,10 @@ def _damage_step(model: Model, plant: str, tier: Tier, storm: bool, after_work: 
     for kind in DAMAGE_KINDS:
         rates[Damage.NONE, kind] = _onset_rate(model.damage_risks, kind, plant, tier, storm)
         if after_work:
-            tags = {"work", kind.name.lower(), *onset_tags(plant, tier)} - {"unwatched"}  # the work has been seen
+            tags = {"work", kind.name.lower(), *onset_tags(plant, tier)} - {
+                "unwatched",
+                "lone",
+            }  # the work has been seen
             rates[Damage.NONE, kind] += risk(model.damage_risks, tags) / minutes
         rates[kind, Damage.NONE] = 1 / model.durations.damage
     rates[Damage.DEGRADED, Damage.CUT] = rates[Damage.CUT, Damage.DEGRADED] = 1 / _UNTIL_DAMAGE_CHANGES
@@ -170,7 +173,7 @@ def _outage_rates(model: Model, plant: str, tier: Tier, storm: bool, sched: Sche
     if sched != Sched.NONE:
         rates[Outage.NONE, Outage.BUSY] += 1 / lasts.until_lossy_work
         rates[Outage.BUSY, Outage.NONE] = 1 / lasts.work
-    if tier == Tier.UNWATCHED and sched == Sched.ABOVE:
+    if tier in (Tier.UNWATCHED, Tier.LONE) and sched == Sched.ABOVE:
         rates[Outage.NONE, Outage.WORK] *= risk(model.outage_risks, {"unwatched"})
     rates[Outage.WORK, Outage.NONE] = 1 / (lasts.overrun if sched == Sched.NONE else lasts.work)
     rates[Outage.UNPOWERED, Outage.NONE] = 1 / _BOOTING

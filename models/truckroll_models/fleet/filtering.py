@@ -63,8 +63,6 @@ _READINGS = np.column_stack(
 ).astype(float)
 _TRAINED_USUAL_PACKETS = 2000  # what a trained baseline is worth against new pings
 _TIERS, _SCHEDS = len(Tier), len(Sched)
-# Until a node has answered a ping: a trunk may be a mere grouping, and a device cannot be seen to be switched off.
-_UNHEARD_TIER = np.array([Tier.LEAF, Tier.UNWATCHED, Tier.UNWATCHED, Tier.LEAF], np.int32)
 
 
 class Layout(NamedTuple):
@@ -110,12 +108,14 @@ class Fleet:
         self.region = self.tree.regions()
         nodes, vertices = self.tree.nodes, len(self.tree.parent)
 
-        self.tier = np.where(layout.is_cpe, Tier.CPE, Tier.LEAF).astype(np.int32)
-        self.tier[layout.parent[(layout.parent >= 0) & ~layout.is_cpe]] = Tier.TRUNK
+        children = np.bincount(layout.parent[(layout.parent >= 0) & ~layout.is_cpe], minlength=nodes)
+        self.tier = np.select([layout.is_cpe, children > 0], [Tier.CPE, Tier.TRUNK], Tier.LEAF)
+        # Until a node has answered a ping, a trunk may be a mere grouping, and a device cannot be seen to be off.
+        unheard_tier = np.select([children > 1, children == 1], [Tier.UNWATCHED, Tier.LONE], Tier.LEAF)
         known = {plant: i for i, plant in enumerate(self.dynamics.plants)}
         plant = np.array([known.get(label, 0) for label in layout.plants], np.int32)
         self.region_vertex = self.region + np.int32(nodes)
-        self._fixed = np.column_stack([plant, self.tier, self.region_vertex[:nodes]])
+        self._fixed = np.column_stack([plant, self.tier, unheard_tier, self.region_vertex[:nodes]]).astype(np.int32)
         self._subscribers = np.column_stack([layout.subscribers, layout.behind])
         self._loss = tuple(map(float, astuple(model.loss)))
         self._lingers = stopping.lingering(self.dynamics.transitions)
@@ -168,7 +168,7 @@ class Fleet:
         vertices = np.array(path)
         nodes, regions = vertices[: tree.nodes], vertices[tree.nodes :] - self.tree.nodes
         fixed = self._fixed[nodes]
-        fixed[:, 2] = [path.index(region) for region in fixed[:, 2].tolist()]
+        fixed[:, -1] = [path.index(region) for region in fixed[:, -1].tolist()]
         state = (self.belief[nodes], self.region_belief[regions], self.evidence[vertices], self.memory[vertices])
         return path, self._infer(tree, fixed, self._subscribers[nodes], *state, rhythm, 1)
 
@@ -254,16 +254,16 @@ class Fleet:
 
 @kernel
 def _contexts(fixed: Indices, evidence: Records, memory: Records) -> Indices:
-    """Which transition matrix each vertex takes. `fixed[node]` is its plant, tier and region vertex."""
+    """Which transition matrix each vertex takes. `fixed[node]` is its plant, two tiers and region."""
     context = np.empty(len(evidence), np.int32)
     for v in range(len(evidence)):
         now = evidence[v]
         if v >= len(fixed):
             context[v] = now.alert
             continue
-        plant, tier, region = fixed[v]
+        plant, tier, unheard_tier, region = fixed[v]
         if not memory[v].answered:
-            tier = _UNHEARD_TIER[tier]
+            tier = unheard_tier
         warned = now.alert > evidence[region].alert
         context[v] = (((plant * _TIERS + tier) * _SCHEDS + now.sched) * 2 + now.mains_lost) * 2 + warned
     return context

@@ -37,6 +37,7 @@ _DAMAGE_RISKS: Risks = {
     "weather & plant=wireless": 1.5,
     "silent & trunk": 0.05,
     "unwatched": 0.02,
+    "lone": 0.05,
 }
 _OUTAGE_RISKS: Risks = {
     "wear": 0.25,
@@ -50,6 +51,7 @@ _OUTAGE_RISKS: Risks = {
     "weather & long": 15,
     "weather & busy & plant=wireless": 5,
     "unwatched": 0.02,
+    "lone": 0.05,
 }
 
 # A consumer support line: next to nothing at night, a late-morning peak and an evening one.

@@ -193,12 +193,14 @@ def weigh_calls(
             others = max(0.05, 1 - subscribers[v, 0] / whole.subscribers)
             surge = max(surge, (others_now - 1 - 2 * math.sqrt(due_now)) / (others * due_now))
             surge = max(surge, (others_lately - 1 - 2 * math.sqrt(due_lately)) / (others * due_lately))
+        # People take minutes to ring, so trouble that the pings have yet to show cannot be what they ring about.
+        just_seen_clear = now.sent == 0 and past.since_ping == 0 and past.clear > 0.9
         callbacks = (past.grievance - _SLIGHT_GRIEVANCE) / (_FULL_GRIEVANCE - _SLIGHT_GRIEVANCE)
         trust = 1 - min(1.0, max(0.0, callbacks)) * (1 - past.echo)
         if surge > 2:  # nor does a surge fall evenly on the nodes
             trust /= math.sqrt(math.sqrt(surge / 2))
         for c in range(CONDITIONS):
-            upset = max(rates[c] if c != CLEAR else 0.0, past.echo * rates[DARK])
+            upset = max(0.0 if c == CLEAR or (c != SILENT and just_seen_clear) else rates[c], past.echo * rates[DARK])
             mean = audience * (surge * rates[CLEAR] + upset)
             none = _CALL_SHAPE / (_CALL_SHAPE + mean)
             out[v, c] = none**_CALL_SHAPE

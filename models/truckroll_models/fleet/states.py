@@ -37,6 +37,7 @@ class Tier(IntEnum):
     TRUNK = 1
     UNWATCHED = 2  # a trunk that nobody pings, which is mostly a mere grouping
     CPE = 3
+    LONE = 4  # an unwatched trunk with one child, which nothing can tell from that child
 
 
 class Sched(IntEnum):

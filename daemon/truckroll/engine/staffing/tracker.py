@@ -36,6 +36,7 @@ _REPORTED_MINUTES = 30
 _LONGEST_BATCH_MINUTES = 35
 _SURPRISE = 3  # standard deviations
 STOPPED_AFTER = 6  # calls that were due and did not come
+_FLOOD = 15  # calls at once
 _NEVER_HEARD = 1e6
 
 
@@ -158,6 +159,13 @@ def step(
     state[_REPORTED] = kept * state[_REPORTED] + calls
     state[_REPORTS_DUE] = kept * state[_REPORTS_DUE] + level * max(0.0, rhythm - slack) * minutes / 60
     if calls > 0:
+        spans = _LONGEST_BATCH_MINUTES / minutes
+        after_a_gap = state[MISSED] >= STOPPED_AFTER and state[SILENT_MINUTES] > _LONGEST_BATCH_MINUTES
+        if after_a_gap and calls > _FLOOD + 2 * spans * (usual + from_faults):
+            # Nobody knows over how long these built up, but they are too many even for the longest batch.
+            _restart_count(state)
+            _predict(state, params, spans * minutes, spans * usual, spans * from_faults, _LONGEST_BURST_MINUTES)
+            state[MISSED], state[SILENT_MINUTES], state[_SLACK] = state[_COUNT], _LONGEST_BATCH_MINUTES, 0
         if state[MISSED] < STOPPED_AFTER or state[SILENT_MINUTES] <= _LONGEST_BATCH_MINUTES:
             _hear(state, calls)
         _restart_count(state)
