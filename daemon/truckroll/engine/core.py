@@ -40,6 +40,7 @@ OLDEST_BACKLOG_SECONDS = 7 * DAY
 LONG_LEAP_SECONDS = 31 * DAY
 # With only event times to go by, a leap ahead of this length waits for this many events, so that strays do no harm.
 _AGREEING = {0: 2, DAY // 4: 100, LONG_LEAP_SECONDS: 1000}
+_EVENTS_OF_A_DOUBTFUL_CLOCK = 2  # either of the first two may be the stray one
 
 
 class _Clock(Struct):
@@ -176,8 +177,10 @@ class Engine:
         clock, columns, names = self._clock, PingColumns(pings), [ping.node for ping in pings]
         topology, nodes = self.topology, self.network.locate(names)
         position, stop, admitted = 0, len(pings), 0
-        one_by_one = clock.now is None or bool(clock.leaping or clock.skipped_steps) or self.accepted.total() <= 2
+        stopped = False  # the gate has met a ping that it cannot take by itself
         while position < len(pings):
+            unsettled = clock.now is None or bool(clock.leaping or clock.skipped_steps)
+            one_by_one = stopped or unsettled or admitted + self.accepted.total() <= _EVENTS_OF_A_DOUBTFUL_CLOCK
             if one_by_one:
                 if self._reach(pings[position], received, admitted) is None:
                     position += 1
@@ -194,7 +197,7 @@ class Engine:
             if position > span.start:
                 clock.last_event = clock.last_ping = clock.now
                 admitted += position - span.start
-            one_by_one = not one_by_one or admitted + self.accepted.total() <= 2
+            stopped = not one_by_one
         refused = np.flatnonzero(columns.verdict).tolist()
         for i in refused:
             self._reject(pings[i], REJECTIONS[columns.verdict[i]])
@@ -224,7 +227,7 @@ class Engine:
                 self._reject(event, "late")
                 return None
             moment = received
-        if isnan(received) and not self._agreed(event, moment, clock_in_doubt=so_far <= 2):
+        if isnan(received) and not self._agreed(event, moment, clock_in_doubt=so_far <= _EVENTS_OF_A_DOUBTFUL_CLOCK):
             return None
         self._advance(moment)
         assert clock.now is not None

@@ -110,9 +110,8 @@ class Dispatcher(Struct):
         if silent and _crew_may_be_at_work(network, node, now):
             return "maintenance may be what the calls are about"
         if (hold := self.holds.get(name)) and (until := hold.silent_until if silent else hold.visible_until) > now:
-            return (
-                f"it has just had a truck or a crew's report; held until {reasons.clock_time(until, now, network.zone)}"
-            )
+            when = reasons.clock_time(until, now, network.zone)
+            return f"a crew has reported on it, or its dispatch has just ended; held until {when}"
         if _only_devices_are_off(network, node, now) and not network.callers_since(
             now - _CALLERS_LOOKBACK_SECONDS, node
         ):

@@ -144,7 +144,8 @@ class Survey:
         for i, state, damage, behind, end, below, (work, alert) in zip(*(c.tolist() for c in columns), strict=True):
             node = topology.nodes[i]
             muted = any_muted and self._engine.network.muted_until(i, now)
-            flags = {"maintenance": work, "alert": alert, "no_mains": node.name in facts.mains_lost, "muted": muted}
+            no_mains = node.name in facts.mains_lost or facts.reported.get(node.name) == "power"
+            flags = {"maintenance": work, "alert": alert, "no_mains": no_mains, "muted": muted}
             raised = [flag for flag, holds in flags.items() if holds]
             figures = (round(damage, 4), round(behind), node.parent, end - i - 1, below)
             rows.append(NodeRow(node.name, _STATE_NAMES[state], *figures, raised))

@@ -86,8 +86,8 @@ def _mean_minutes(steps: float, endings: float, default: float, minutes: float, 
 
 
 def durations(counts: Floats, minutes: float) -> Durations:
-    counts = counts[:, [Tier.LEAF, Tier.TRUNK], :, 0].sum(axis=(0, 1, 3, 4))  # with mains; by sched, before and after
-    damage, outage, default = counts.sum(axis=(0, 2, 4)), counts.sum(axis=(1, 3)), Durations()
+    counts = counts[:, [Tier.LEAF, Tier.TRUNK]].sum(axis=(0, 1, 4, 5))  # by sched, mains, before and after
+    damage, outage, default = counts.sum(axis=(0, 1, 3, 5)), counts[:, 0].sum(axis=(1, 3)), Durations()
 
     def spell(name: str, moves: Floats, ending: int, low: float, high: float) -> tuple[str, float]:
         return name, _mean_minutes(moves.sum(), moves[ending], getattr(default, name), minutes, (low, high))
