@@ -488,3 +488,11 @@ def test_a_burst_of_calls_within_one_step_gets_staffing(node):
 def test_steps_of_a_second_give_the_same_truck():
     usual, fine = (Timeline(step_seconds=step, every=10).cut(HUB, 5).run(45).truck_minute for step in (60, 1))
     assert fine == pytest.approx(usual, abs=3)
+
+
+@pytest.mark.parametrize(("storm", "trucks"), [(False, 0), (True, 6)])
+def test_loss_that_many_share_is_congestion_in_fair_weather_and_damage_in_a_storm(storm, trucks):
+    timeline = Timeline(isp(hubs=6, cabinets=10)).alert("r0", 0, 300 * storm)
+    for i, name in enumerate(cabinets(timeline)[::10]):
+        timeline.cut(name, 60 + 2 * i, share=0.3)
+    assert len(timeline.run(240).trucks) == trucks

@@ -10,14 +10,14 @@ from truckroll.engine.ledger import Ledger, short_id
 from truckroll.engine.network import Network
 from truckroll_models.fleet.filtering import Posterior
 from truckroll_models.fleet.outlook import lasting_onsets
-from truckroll_models.fleet.states import CLEAR, Sched
+from truckroll_models.fleet.states import CLEAR, STORM_OF, Sched
 
 Nodes = NDArray[np.intp]
 
 # Nodes have a common cause when enough fail together, that is this many times the usual, and chance is this small.
-TIMES_THE_USUAL, BY_CHANCE = 5, 1e-5
+TIMES_THE_USUAL, BY_CHANCE = 5, 1e-8
 # These are for dark nodes (True) and for lossy ones.
-SMALLEST_GROUP = {True: 5, False: 3}
+SMALLEST_GROUP = {True: 6, False: 4}
 TOGETHER = {True: 10, False: 120}  # minutes within which they must begin; loss builds up slowly
 LONGEST_GROUP = {True: 72 * 3600, False: 8 * 3600}  # seconds; congestion is over by the morning
 GROUP_OVER_AT = 0.3  # share of the members still in trouble; those have faults of their own
@@ -66,12 +66,15 @@ class Groups(Struct):
         memory = fleet.memory[nodes]
         nodes = nodes[memory["abrupt"] & (memory["trouble_for"] > settling_minutes(network, nodes))]
         nodes = nodes[fleet.evidence["sched"][nodes] == Sched.NONE]
+        if not dark:  # in bad weather lines are more likely damaged than busy
+            stormy = (after.region_belief @ STORM_OF)[fleet.region[nodes]] > 0.3
+            nodes = nodes[~stormy & (fleet.evidence["alert"][nodes] == 0)]
         taken = {name for group in self.by_incident.values() for name in group.members}
         free = [i for i in nodes.tolist() if names[i] not in taken and f"dispatch/{names[i]}" not in ledger.open]
         regions = network.region_names()
         for incident, group in self.by_incident.items():
             if group.dark == dark:
-                latest = (group.since + 90 * TOGETHER[dark]) if dark else np.inf
+                latest = group.since + 90 * TOGETHER[dark]
                 late = [
                     i
                     for i in free
