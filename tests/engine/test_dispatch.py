@@ -496,3 +496,10 @@ def test_loss_that_many_share_is_congestion_in_fair_weather_and_damage_in_a_stor
     for i, name in enumerate(cabinets(timeline)[::10]):
         timeline.cut(name, 60 + 2 * i, share=0.3)
     assert len(timeline.run(240).trucks) == trucks
+
+
+def test_a_large_lossy_hub_gets_its_truck_though_few_of_its_subscribers_call():
+    timeline = Timeline(isp(cabinets=15, subscribers=500)).cut(HUB, 60, share=0.2)
+    timeline.calls(cabinets(timeline), 20, 0, 180).calls(timeline.below(HUB)[1:], 140, 65, 180)
+    assert timeline.run(180).trucks == [HUB]
+    assert timeline.truck_minute < 100

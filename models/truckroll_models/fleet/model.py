@@ -123,8 +123,9 @@ class Calls(_Part, frozen=True):
 
     usual: Positive = 0.004 / 24
     congested: Positive = 0.002
-    silent: Positive = 0.016
-    degraded: Positive = 0.018
+    # These two are set low: at a large node, fewer callers than expected would soon outweigh all other evidence.
+    silent: Positive = 0.013
+    degraded: Positive = 0.008
     dark: Positive = 0.04
 
 
