@@ -78,7 +78,7 @@ class Truck(Struct):
 
 
 class Hold(Struct):
-    """After an outcome. Pings cannot show that a silent fault has recovered, so that has a hold of its own."""
+    """After an outcome or a dispatch. Pings cannot show a silent fault's end, so that has a hold of its own."""
 
     visible_until: float
     silent_until: float
