@@ -11,9 +11,12 @@ from datetime import datetime
 import aiomqtt
 import pytest
 
+from truckroll.errors import Failure
 from truckroll.inputs.broker import EmbeddedBroker
 from truckroll.inputs.payload import decode
 from truckroll.settings.daemon import BrokerSettings
+from truckroll.simulation import live
+from truckroll.simulation.recording import Publication
 
 DEMO = (sys.executable, "-m", "truckroll", "demo", "--speed", "6000", "--listen", "127.0.0.1:0")
 SMALL = ("--days", 1, "--regions", 1, "--hubs", 1, "--areas", 2)
@@ -153,3 +156,17 @@ def test_bad_usage(truckroll, tmp_path, arguments, message):
     done = truckroll(*arguments, cwd=tmp_path)
     assert (done.returncode, list(tmp_path.iterdir())) == (2, [])
     assert message in done.stderr
+
+
+async def test_a_broker_that_stops_answering_is_named_without_a_traceback(monkeypatch):
+    async def accept_and_stall(reader, writer):
+        await reader.read(100)
+        writer.write(bytes([0x20, 2, 0, 0]))  # CONNACK
+        await reader.read()
+        writer.close()
+
+    monkeypatch.setattr(live, "PATIENCE_SECONDS", 1)
+    async with await asyncio.start_server(accept_and_stall, "127.0.0.1", 0) as broker:
+        with pytest.raises(Failure, match=r"cannot publish to 127\.0\.0\.1"):
+            async with live.connected(*broker.sockets[0].getsockname()) as client:
+                await live.publish(client, Publication(0, "north", "{}"))

@@ -132,8 +132,6 @@ def _publish(
 ) -> None:
     import asyncio
 
-    import aiomqtt
-
     from truckroll.inputs.mqtt import client_options
     from truckroll.simulation import live
     from truckroll.simulation.facts import DAY
@@ -141,10 +139,7 @@ def _publish(
     async def run() -> int:
         now = datetime.now(UTC)
         played = islice(live.minutes(network, climate, seed, now), days * DAY)
-        async with aiomqtt.Client(**client_options(broker)) as client:
+        async with live.connected(**client_options(broker)) as client:
             return await live.publish_paced(client, played, now, speed)
 
-    try:
-        print(f"Published {asyncio.run(run()):,} events.", file=sys.stderr)
-    except aiomqtt.MqttError as error:
-        raise Failure(f"cannot publish to {client_options(broker)['hostname']}: {error}") from None
+    print(f"Published {asyncio.run(run()):,} events.", file=sys.stderr)

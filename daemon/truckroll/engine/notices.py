@@ -6,6 +6,7 @@ from zlib import crc32
 
 import numpy as np
 from msgspec import Struct
+from numba.extending import register_jitable
 
 from truckroll.engine import causes, reasons
 from truckroll.engine.dispatch import Dispatcher
@@ -223,7 +224,7 @@ _OVER = {
 }
 
 
-@kernel
+@register_jitable  # type: ignore[untyped-decorator]
 def _settling(interval: float) -> float:
     """The seconds that a node may need to follow what explained its trouble."""
     return 60 * max(3.0, 1.5 * interval)

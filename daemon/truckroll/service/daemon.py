@@ -34,7 +34,7 @@ from truckroll.service.setup import Setup
 from truckroll.service.tasks import Tasks
 from truckroll.service.timekeeper import Timekeeper
 from truckroll.service.training import Retraining
-from truckroll.service.warmup import warm_up_pings, warm_up_the_rest
+from truckroll.service.warmup import run_compiling, warm_up
 from truckroll.settings.daemon import Address, Settings
 from truckroll.store import Store, Unavailable
 from truckroll.store.models import ModelVersion
@@ -62,14 +62,17 @@ class Service:
     setup: Setup
     http_url: str
 
-    def __init__(self, settings: Settings, clock: Clock | None = None) -> None:
+    def __init__(
+        self, settings: Settings, clock: Clock | None = None, on_compiled: Callable[[int], None] | None = None
+    ) -> None:
+        """`on_compiled` hears how many kernels a first start has compiled so far, in place of the log."""
         self.settings = settings
         self.clock = clock or Clock()
         self.tasks = Tasks(settings.state_dir)
         self.announce = Announcer(lambda: self.engine.next_step)
         self.observers = self.announce.observers  # called with decisions once they are committed
         self.reload_error: str | None = None
-        self._started = False
+        self._started, self._compiled, self._on_compiled = False, 0, on_compiled
         self._tables = TableWatch(lambda: self.settings)
         self._reloading = asyncio.Lock()
 
@@ -95,6 +98,8 @@ class Service:
 
     def obstacles(self) -> list[str]:
         """Why the daemon is not ready. Anyone may read this, so it names no host or path."""
+        if self._compiled:
+            return [f"compiling the model ({self._compiled} kernels so far)"]
         if not self.running:
             return ["starting or stopping"]
         found = {"not subscribed at the broker": self.link.error, "the store cannot be written": self.recorder.error}
@@ -117,6 +122,8 @@ class Service:
     async def reload(self, read_settings: Callable[[], Settings]) -> None:
         """Takes up new settings and tables. If anything in them is bad, nothing changes."""
         async with self._reloading:
+            if not self.running:
+                return
             await self._tables.before_reading()
             before = self.setup
             await self._reload(read_settings)
@@ -142,6 +149,9 @@ class Service:
         self.intake.refusals.forget_matched(self.setup.translator.directory)
         await self.tasks.cancel("feeds")
         self._start_feeds()
+        if not self.settings.training.enabled:  # a training that is under way must not replace the model either
+            await self.tasks.cancel("training")
+            self.tasks.spawn("training", upkeep.keep_learning(self))
         await self.messaging.follow_settings()
         log.info("reloaded", nodes=len(self.setup.topology))
 
@@ -149,7 +159,8 @@ class Service:
         async with AsyncExitStack() as stack:
             self.store = stack.enter_context(closing(Store(self.settings.state_dir, "owner")))
             self.http_url = await stack.enter_async_context(serve_http(ServiceBackend(self)))
-            self.setup, running = await asyncio.to_thread(self._prepare)
+            self.setup, running = await run_compiling(self._prepare, self._tell_progress)
+            self._compiled = 0
             if running and len(self.setup.topology) < len(running.engine.topology):
                 self._tables.on_change(lambda: self.reload(lambda: self.settings))
             try:
@@ -157,6 +168,7 @@ class Service:
             except (Unavailable, sqlite3.OperationalError) as error:
                 raise Failure(f"cannot start: {error}") from None
             await self.messaging.open(stack)
+            stack.push_async_callback(self._stop)
             self._start_feeds()
             self.tasks.spawn("intake", self.intake.run())
             self.tasks.spawn("outbox", self.outbox.run())
@@ -166,8 +178,6 @@ class Service:
             self.tasks.spawn("training", upkeep.keep_learning(self))
             self.tasks.spawn("tables", self._tables.run())
             self.tasks.spawn("shards", shards.publish_forecasts(self))
-            self.tasks.spawn("warm-up", warm_up_the_rest())
-            stack.push_async_callback(self._stop)
             self._stack = stack.pop_all()
         self._started = True
         broker = f"{self.link.address}{' (embedded)' if self.settings.mqtt.url is None else ''}"
@@ -183,8 +193,15 @@ class Service:
         """The slow part of a start. It runs in a thread, so that health checks are answered meanwhile."""
         running = recover(self.settings.state_dir)
         setup = self._read(self.settings, running.engine.topology if running else None)
-        warm_up_pings()
+        warm_up()
         return setup, running
+
+    def _tell_progress(self, kernels: int) -> None:
+        self._compiled = kernels
+        if self._on_compiled:
+            self._on_compiled(kernels)
+        elif kernels % 10 == 1:
+            log.info("compiling the model, as only a first start does", kernels=kernels)
 
     def _read(self, settings: Settings, known: Topology | None) -> Setup:
         return Setup.read(settings, settings.state_dir, self.clock.now, known)
@@ -241,10 +258,12 @@ class Service:
         self.tasks.spawn("feeds", run())
 
     async def _stop(self) -> None:
-        await self.tasks.cancel("tables", "training", "feeds", "clock", "upkeep", "broker watch", "receiver watch")
+        await self.tasks.cancel("reloads", "tables")
+        async with self._reloading:  # a reload that is not one of those tasks would start the feeds again
+            await self.tasks.cancel("training", "feeds", "clock", "upkeep", "broker watch", "receiver watch")
         if self.tasks.failure is None:
             await self.outbox.drain(seconds=2)
-        await self.tasks.cancel()
+        await self.tasks.close()
         if self.tasks.failure is None:
             with suppress(Unavailable):
                 self.recorder.snapshot()

@@ -19,19 +19,28 @@ class Tasks:
         self._state_dir = state_dir
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._failed = asyncio.Event()
+        self._closed = False
         self.failure: BaseException | None = None
 
     def spawn(self, name: str, work: Coroutine[Any, Any, None]) -> None:
+        """Does nothing once the daemon is stopping, since nothing would end the task."""
+        if self._closed or self.failure:
+            work.close()
+            return
         self._tasks[name] = asyncio.create_task(work, name=name)
         self._tasks[name].add_done_callback(self._on_end)
 
     async def cancel(self, *names: str) -> None:
-        """With no names, all."""
-        tasks = [self._tasks.pop(name) for name in names or list(self._tasks)]
+        """Returns when they have ended. They stay listed, so a caller that is itself cancelled leaves no orphan."""
+        tasks = [self._tasks[name] for name in names if name in self._tasks]
         while running := [task for task in tasks if not task.done()]:
             for task in running:  # again and again, since asyncio.wait_for in Python 3.11 can swallow a cancellation
                 task.cancel()
             await asyncio.wait(running, timeout=2)
+
+    async def close(self) -> None:
+        self._closed = True
+        await self.cancel(*self._tasks)
 
     async def watch(self) -> None:
         """Raises whatever has stopped a part."""

@@ -1,16 +1,21 @@
-"""Compiles the engine's kernels ahead of need, so that the first real outage does not wait for the compiler."""
+"""Compiles every kernel before the daemon is ready, so that the event loop never waits for the compiler."""
 
 import asyncio
+import threading
 from collections.abc import Callable, Iterable
 from functools import cache
+from typing import TypeVar
 
 from truckroll.engine import Engine
-from truckroll.engine.reports import explain, node_report
+from truckroll.engine.view import View
 from truckroll.events import Call, Event, Level, Link, Ping, Power, Presence, Schedule, Session
 from truckroll.settings.policy import Policy
 from truckroll.store import snapshot
 from truckroll.topology import Node, Topology
+from truckroll_models.compiling import on_compile
 from truckroll_models.fleet import Model
+
+T = TypeVar("T")
 
 _START = 1_800_000_000.0
 _NODES = (Node("hub"), Node("a", "hub", 5000), Node("b", "hub"), Node("c", "hub", backup="b"))
@@ -39,33 +44,39 @@ def _facts(time: float, bad: bool) -> Iterable[Event]:
     return [*_pings(time, bad), work, Power(time=time, node="a", mains=not bad), Link(node="b", to="c", up=not bad)]
 
 
-_SCENES = (_calls, _counts, _levels, _facts)
-
-
 @cache
-def _play(scene: Callable[[float, bool], Iterable[Event]], minutes: int = 30) -> None:
-    engine = Engine(Topology(_NODES), Policy(), Model())
-    for minute in range(minutes):
-        time = _START + 60 * minute
-        engine.feed(list(scene(time, 5 < minute < 25)), time)
-        if minute == 15:  # what was stored has floats for whole numbers, and each mix of types is compiled apart
-            engine = snapshot.decode(snapshot.encode(engine))
-        if minute == 20:
-            node_report(engine, "a")
-            explain(engine, "a")
-
-
-def warm_up_pings() -> None:
-    """What the first steps need."""
-    _play(_pings, minutes=3)
-
-
-async def warm_up_the_rest() -> None:
-    """Beside the running daemon. A stop waits only for the scene in hand."""
-    for scene in _SCENES:
-        await asyncio.to_thread(_play, scene)
-
-
 def warm_up() -> None:
-    warm_up_pings()
-    asyncio.run(warm_up_the_rest())
+    """Plays an outage with each kind of event, and asks what the console asks."""
+    for scene in (_calls, _counts, _levels, _facts):
+        engine = Engine(Topology(_NODES), Policy(), Model())
+        for minute in range(30):
+            time = _START + 60 * minute
+            engine.feed(list(scene(time, 5 < minute < 25)), time)
+            if minute == 15:  # what was stored has floats for whole numbers, and each mix of types is compiled apart
+                engine = snapshot.decode(snapshot.encode(engine))
+            if minute == 20:
+                view, node = View(engine), engine.topology.index["a"]
+                view.report(node), view.explain(node), view.outlook()
+
+
+async def run_compiling(work: Callable[[], T], progress: Callable[[int], None]) -> T:
+    """Runs `work` in a thread, and tells how many kernels it has begun to compile.
+
+    A thread cannot be cancelled, so a cancellation ends it at its next kernel. A stop then takes seconds at most.
+    """
+    loop, cancelled, count = asyncio.get_running_loop(), threading.Event(), 0
+
+    def next_kernel() -> None:
+        nonlocal count
+        if cancelled.is_set():
+            raise asyncio.CancelledError
+        loop.call_soon_threadsafe(progress, count := count + 1)
+
+    def run() -> T:
+        with on_compile(next_kernel):
+            return work()
+
+    try:
+        return await asyncio.to_thread(run)
+    finally:
+        cancelled.set()

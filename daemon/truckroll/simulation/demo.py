@@ -53,15 +53,13 @@ class Demo:
 
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             loop.add_signal_handler(number, stop)
-        self._console.print(
-            "Starting the daemon. Its first start compiles the model, which takes a while.", style="dim"
-        )
+        self._console.print("Starting the daemon.", style="dim")
         with suppress(asyncio.CancelledError):
             async with AsyncExitStack() as stack:
                 service = await self._start(stack)
                 await service.wait_ready()
                 self._introduce(service)
-                client = await stack.enter_async_context(aiomqtt.Client(*service.broker_address))
+                client = await stack.enter_async_context(live.connected(*service.broker_address))
                 if seconds is not None:
                     loop.call_later(seconds, stop)
                 playing, watching = map(asyncio.create_task, (self._play(service, client), service.run_forever()))
@@ -77,13 +75,19 @@ class Demo:
 
         async def start(http: HttpSettings, broker: BrokerSettings) -> Service:
             settings = Settings.model_validate({**common, "http": http, "broker": broker})
-            return await stack.enter_async_context(Service(settings, clock))
+            return await stack.enter_async_context(Service(settings, clock, self._tell_progress))
 
         any_broker = BrokerSettings(listen=_ANY_PORT)
         for broker in () if self._http else (BrokerSettings(), any_broker):
             with suppress(Failure):
                 return await start(HttpSettings(), broker)
         return await start(self._http or HttpSettings(listen=_ANY_PORT), any_broker)
+
+    def _tell_progress(self, kernels: int) -> None:
+        if kernels == 1:
+            self._console.print("Compiling the model. Only the first start does, in under a minute.", style="dim")
+        elif kernels % 10 == 0:
+            self._console.print(f"  {kernels} kernels so far", style="dim")
 
     def _introduce(self, service: Service) -> None:
         topology = self._network.topology

@@ -1,16 +1,21 @@
 """Publishes a made-up ISP over MQTT as its time passes."""
 
 import asyncio
-from collections.abc import Iterable, Iterator
+from collections.abc import AsyncIterator, Iterable, Iterator
+from contextlib import asynccontextmanager
 from datetime import datetime, timedelta
 from itertools import count
+from typing import Any
 
 import aiomqtt
 
+from truckroll.errors import Failure
 from truckroll.simulation.facts import DAY
 from truckroll.simulation.network import Climate, SimulatedNetwork
 from truckroll.simulation.recording import Publication, Recording
 from truckroll.simulation.world import simulate
+
+PATIENCE_SECONDS = 120  # for each answer of the broker, which may share a busy machine
 
 
 def minutes(
@@ -26,6 +31,17 @@ def minutes(
             if minute == joined:
                 messages += recording.earlier_windows(minute)
             yield recording, minute, messages
+
+
+@asynccontextmanager
+async def connected(hostname: str, port: int, **options: Any) -> AsyncIterator[aiomqtt.Client]:
+    """Waits for a slow broker. Raises Failure if it goes away, or stops answering."""
+    client = aiomqtt.Client(hostname, port, timeout=PATIENCE_SECONDS, keepalive=PATIENCE_SECONDS, **options)
+    try:
+        async with client:
+            yield client
+    except aiomqtt.MqttError as error:
+        raise Failure(f"cannot publish to {hostname}: {error}") from None
 
 
 async def publish(client: aiomqtt.Client, message: Publication) -> None:
