@@ -57,7 +57,7 @@ def run_world(seed, days, name):
     model, neither = history.learn(), history.score(history.learn(()))
     gains = [history.score(history.learn(learners)) - neither for learners in LEARNERS.values()]
     figures = [f"{gain:+.1f}" for gain in (*gains, history.score(model) - neither)]
-    figures += [f"{weather_factor(model, plant):.0f}" for plant in ("aerial", "buried")]
+    figures += [f"{weather_factor(model, plant):.1f}" for plant in ("aerial", "buried")]
     later = Recording(simulate(network, climate, seed, days, period=1), START + timedelta(days=days))
     return [name, *figures], reliability(later, model)
 
@@ -88,7 +88,7 @@ def main():
     options = parser.parse_args()
     with ProcessPoolExecutor(options.jobs) as pool:
         rows, sums = zip(*pool.map(partial(run_world, options.seed, options.days), CLIMATES), strict=True)
-    print_table(("climate", *LEARNERS, "both", "aerial, in a storm", "buried"), rows)
+    print_table(("climate", *LEARNERS, "both", "a storm's harm to aerial plant, times the default", "to buried"), rows)
     minutes, stated, seen = sum(sums)
     bands = zip(minutes, stated / minutes, seen / minutes, strict=True)
     print_table(("node-minutes", "stated", "damaged"), [(f"{n:,.0f}", f"{p:.2g}", f"{q:.2g}") for n, p, q in bands])

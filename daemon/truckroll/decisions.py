@@ -6,6 +6,7 @@ from typing import Literal
 from msgspec import Struct
 
 Status = Literal["open", "updated", "resolved"]
+Severity = Literal["info", "warning", "critical"]
 
 
 class _Decision(Struct, tag_field="kind", tag=str.lower, kw_only=True, omit_defaults=True, frozen=True):
@@ -38,6 +39,8 @@ class Dispatch(_Decision, kw_only=True, frozen=True):
     urgency: Literal["now", "scheduled"] | None = None  # only with crews in the settings
     start: datetime | None = None  # when a scheduled job is expected to begin
     latest: str | None = None  # what has changed since it was sent; `reason` stays as it was
+    nodes: tuple[str, ...] = ()  # all those that it is for, if one cut explains several
+    deadline: datetime | None = None  # of a generator job: when the battery will be empty
 
 
 class Shift(Struct, frozen=True):
@@ -67,6 +70,27 @@ class Notice(_Decision, kw_only=True, frozen=True):
     until: datetime | None = None  # when the wait that it tells of ends, where that is known
     subscribers: int | None = None
     regions: tuple[str, ...] = ()
+    severity: Severity | None = None  # None only in those that earlier releases made
+    probability: float | None = None  # of damage, at the largest of its nodes
+    threshold: float | None = None
+
+
+class Outage(Struct, tag_field="kind", tag="outage", kw_only=True, omit_defaults=True):
+    """One time that subscribers were seen to lose service, at the highest node that was out."""
+
+    id: str
+    node: str
+    start: datetime  # of the first reading that showed it
+    end: datetime | None = None  # and of the first that showed it over
+    subscribers: int  # at the most
+    subscriber_minutes: int
+    cause: Literal["damage", "power", "maintenance", "passing", "unknown"]
+    incident: str
+    to: str | None = None  # the other end, for a span
+    course: list[tuple[datetime, int]] = []  # each change in the number who were out
+    decisions: list[str] = []
+    found: str | None = None  # by a crew
+    withdrawn: bool = False  # it was part of a larger outage, or nobody was out after all
 
 
 class Forecast(Struct, tag_field="kind", tag="forecast", frozen=True):

@@ -118,7 +118,7 @@ class Outcome(_Event, kw_only=True):
     """What a crew found."""
 
     node: Name
-    result: Literal["repaired", "no_fault", "power", "upstream"]
+    result: Literal["repaired", "no_fault", "power", "upstream", "generator_placed"]
 
 
 class Power(_Event, kw_only=True):
@@ -137,10 +137,11 @@ class Mute(_Event, kw_only=True):
 
 
 class Override(_Event, kw_only=True):
-    """An operator lifts the hold that follows a crew's report, or sends a truck now whatever the odds."""
+    """An operator lifts the hold that follows a crew's report, sends a truck now whatever the odds, or retires a node:
+    what it and those below it showed is forgotten, and what they show next is their usual."""
 
     node: Name
-    action: Literal["lift", "send"]
+    action: Literal["lift", "send", "retire"]
     by: Text | None = None
 
 

@@ -30,6 +30,8 @@ class Node(Struct, frozen=True, omit_defaults=True, gc=False):
     details: tuple[tuple[str, str], ...] = ()  # columns that are passed on in decisions
     backup: str | None = None  # a second node that it is linked to
     hourly_cost: float | None = None  # of an hour without service for those attached here
+    shares: tuple[str, ...] = ()  # the cards, cables, ducts and power lines that it has in common with other nodes
+    max_wait_minutes: float | None = None  # the longest that its outage may wait for a truck
 
 
 class BadNode(BadSetup):

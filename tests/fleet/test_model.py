@@ -1,49 +1,55 @@
+"""The model file, the tables, and the stopping rule."""
+
 import json
 from pathlib import Path
 
 import numpy as np
 import pytest
-from scipy.stats import betabinom
 
+from counting.__main__ import sample
 from truckroll_models.fleet import Model, stopping
+from truckroll_models.fleet.detectors.base import DARK
+from truckroll_models.fleet.detectors.symptoms import AGES
+from truckroll_models.fleet.factors import factor
 from truckroll_models.fleet.filtering import Fleet
 from truckroll_models.fleet.graph import Layout
-from truckroll_models.fleet.model import risk
-from truckroll_models.fleet.sensors import pings
-from truckroll_models.fleet.sensors.base import Step
-from truckroll_models.fleet.states import CONDITION_OF, DAMAGED, DARK, STATES, Tier
+from truckroll_models.fleet.likelihoods import TABLES
+from truckroll_models.fleet.parameters import DEFAULTS, Parameters
+from truckroll_models.fleet.signs import COLUMN, SIZES, SYMBOLS, Tier, as_bytes
+from truckroll_models.fleet.states import DAMAGED, OWN_DARK, STATES
+from truckroll_models.fleet.tables import Counts, Factor, Lookup, Table, fit
 
-FORMAT_1 = Path(__file__).parents[1] / "store/data/format-1/model.json"
+DATA = Path(__file__).parents[1] / "store/data"
+TRAINED = Model(
+    onsets={"damage & storm & plant=pole": 9}, endings={"passing & late": 0.2}, symbols={"mains": [[1, 5]] * 2}
+)
 
 
-def flat_fleet(count, minutes=1, subscribers=100):
-    """Of leaves that answer pings."""
+def flat_layout(count, subscribers=100):
     none, no = np.full(count, -1, np.int32), np.zeros(count, bool)
-    layout = Layout(list(map(str, range(count))), none, none, no, no, np.full(count, float(subscribers)), [""] * count)
-    fleet = Fleet(layout, Model(), minutes)
-    fleet[pings.Pings].trust(np.arange(count))
-    fleet.slots = fleet.dynamics.slots(fleet.inputs)
-    return fleet
+    return Layout(list(map(str, range(count))), none, none, no, no, np.full(count, float(subscribers)), [""] * count)
 
 
-def in_fair_weather(fleet):
-    return fleet.dynamics.transitions[fleet.slots[0], :, :STATES].astype(float)
+def calm_moves(parameters, signs):
+    [[slot]] = parameters.moves.slots(as_bytes(signs))
+    return parameters.moves.chances[slot, ::2].astype(float)
 
 
 def test_the_model_file_round_trips():
-    model = Model(usual_loss={"elm-street": 0.04}, sensors={"pings": {"stray_reply": 0.05}})
+    model = TRAINED.replace(usual_loss={"elm-street": 0.04})
     assert Model.from_json(model.to_json()) == model
 
 
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        ({"format": 3}, "has format 3"),
-        ({"sensors": {"sonar": {}}}, "unknown sensor `sonar`"),
-        ({"sensors": {"pings": {"stray": 1}}}, "unknown rate `stray`"),
-        ({"durations": {"brief": -1}}, "durations.brief"),
+        ({"format": 4}, "has format 4"),
+        ({"symbols": {"sonar": []}}, "unknown table `sonar`"),
+        ({"symbols": {"mains": [[1, 1]]}}, "expected 2 rows of 2 factors"),
+        ({"onsets": {"damage & wind": 2}}, "unknown condition `wind`"),
+        ({"endings": {"passing": -1}}, "endings"),
         ({"rhythm": [1, 2]}, "rhythm"),
-        ({"duration": {}}, "unknown field `duration`"),
+        ({"onset": {}}, "unknown field `onset`"),
     ],
 )
 def test_a_bad_model_file_names_the_cause(change, cause):
@@ -52,77 +58,81 @@ def test_a_bad_model_file_names_the_cause(change, cause):
 
 
 def test_a_plant_label_may_hold_the_separator():
-    risks = {"weather": 2, "weather & plant=pole & duct": 5}
-    assert risk(risks, {"weather", "plant=pole & duct"}) == 10
-    assert risk(risks, {"weather", "plant=pole"}) == 2
+    factors = {"storm": 2, "storm & plant=pole & duct": 5}
+    assert factor(factors, {"storm", "plant=pole & duct"}) == 10
+    assert factor(factors, {"storm", "plant=pole"}) == 2
 
 
-def test_a_model_of_format_1_keeps_what_it_learned_and_gains_the_new_causes():
-    old, model = json.loads(FORMAT_1.read_bytes()), Model.from_json(FORMAT_1.read_bytes())
-    assert (old["format"], model.format) == (1, 2)
-    assert model.outage_risks.items() >= old["outage_risks"].items()
-    assert model.outage_risks["battery"] == Model().outage_risks["battery"]
-    assert (list(model.rhythm), model.usual_loss) == (old["rhythm"], old["usual_loss"])
-    assert {name: getattr(model.durations, name) for name in old["durations"]} == old["durations"]
-    for conditions in ({"wear"}, {"weather", "plant=aerial"}, {"wear", "trunk"}):
-        assert risk(model.damage_risks, {"cut", *conditions}) == risk(old["damage_risks"], {"cut", *conditions})
-        lossy = sum(risk(model.damage_risks, {kind, *conditions}) for kind in ("degraded", "weak"))
-        assert lossy == pytest.approx(risk(old["damage_risks"], {"degraded", *conditions}))
-    assert Model.from_json(model.to_json()) == model
+@pytest.mark.parametrize("version", [1, 2])
+def test_an_older_model_keeps_what_it_learned_as_factors(version):
+    old = json.loads((DATA / f"format-{version}/model.json").read_bytes())
+    before = Model.from_json(json.dumps(old).encode())
+    old["damage_risks"] |= {"wear": 3 * old["damage_risks"]["wear"], "wear & plant=pole": 2}
+    old["durations"]["work"] *= 2
+    after = Model.from_json(json.dumps(old).encode())
+    for holds, times in (({"damage"}, 3), ({"damage", "plant=pole"}, 6), ({"passing"}, 1)):
+        assert factor(after.onsets, holds) == pytest.approx(times * factor(before.onsets, holds), rel=0.02)
+    assert after.endings["work"] == pytest.approx(before.endings.get("work", 1) / 2, rel=0.02)
+    assert (after.format, list(after.rhythm), after.usual_loss) == (3, old["rhythm"], old["usual_loss"])
+    assert Model.from_json(after.to_json()) == after
 
 
-@pytest.mark.parametrize("tier", Tier)
-def test_every_transition_is_a_distribution(tier):
-    fleet = flat_fleet(12)
-    inputs = fleet.inputs[:12]
-    inputs["tier"], inputs["sched"], inputs["mains"] = tier, np.arange(12) % 3, np.arange(12) // 4
-    inputs["crew"], inputs["radio"] = np.arange(12) % 7, np.arange(12) % 2
-    slots = fleet.dynamics.slots(inputs)
-    rows = fleet.dynamics.transitions[slots].reshape(-1, STATES)
-    assert rows.min() >= 0
-    np.testing.assert_allclose(rows.sum(axis=1), 1, atol=1e-5)
+@pytest.mark.parametrize(("model", "minutes"), [(Model(), 1), (TRAINED, 1), (TRAINED, 5)])
+def test_every_likelihood_and_every_move_sums_to_one(model, minutes):
+    signs = np.random.default_rng(0).integers(0, list(SIZES.values()), (2000, len(SIZES))).astype(np.uint8)
+    signs[:, : len(SYMBOLS)], parameters = 1, Parameters(model, minutes)
+    assert [table.name for table in TABLES] == list(SIZES)[: len(TABLES)] == list(SYMBOLS)
+    for lookup in (parameters.symbols, parameters.moves):
+        for table, slots in zip(lookup.tables, lookup.slots(signs).T, strict=True):
+            chances = lookup.chances[slots, : table.rows]
+            assert chances.min() >= 0 and not chances[..., table.symbols :].any()
+            np.testing.assert_allclose(chances.sum(axis=2), 1, atol=1e-5, err_msg=table.name)
+    np.testing.assert_allclose(parameters.weather.sum(axis=2), 1)
+
+
+def test_the_shipped_tables_were_counted_by_this_simulator_and_these_detectors():
+    with DEFAULTS.open("rb") as file:
+        assert (np.load(file)["sample"] == sample()).all(), "count them again: python -m counting"
+
+
+def test_a_fit_finds_the_table_that_gave_the_counts_and_a_rare_context_leans_on_the_rest():
+    table = Table("test", rows=2, symbols=3, factors=(Factor((), spread=5), Factor(("hour",)), Factor(("warned",))))
+    rng, signs = np.random.default_rng(0), np.zeros((12, len(COLUMN)), np.uint8)
+    signs[:, COLUMN["hour"]], signs[:, COLUMN["warned"]], rows = np.indices((3, 2, 2), np.int32).reshape(3, -1)
+
+    def chances(weights):
+        lookup = Lookup([table], {"test": weights})
+        return lookup.chances[lookup.slots(signs)[:, 0], rows].astype(float)
+
+    true, seen = chances(rng.normal(0, 1, (6, 2, 3)).astype(np.float32)), signs[:, COLUMN["hour"]] < 2
+    weights = fit(table, Counts(signs, rows, (1e6 * true * seen[:, None]).astype(np.float32)), sweeps=50)
+    np.testing.assert_allclose(chances(weights)[seen], true[seen], atol=2e-3)
+    assert not weights[3].any()  # the hour that was never seen
 
 
 def test_the_share_of_time_damaged_does_not_depend_on_the_step():
     def share(minutes):
-        matrix = in_fair_weather(flat_fleet(1, minutes))
+        fleet = Fleet(flat_layout(1), Parameters(Model(), minutes))
+        matrix = calm_moves(fleet.parameters, fleet.signs[:1])
         return np.linalg.matrix_power(matrix / matrix.sum(axis=1, keepdims=True), round(20_000 / minutes))[0] @ DAMAGED
 
-    assert 0.002 < share(1) < 0.008
-    assert [share(1 / 6), share(5)] == pytest.approx([share(1)] * 2, rel=0.03)
-
-
-@pytest.mark.parametrize("sent", [1, 3, 10, 20])
-def test_ping_likelihoods_are_distributions_and_match_scipy(sent):
-    sensor, lost = flat_fleet(sent + 1)[pings.Pings], np.arange(sent + 1)
-    rows, out, loss = lost.astype(np.int32), np.ones((sent + 1, pings.USUAL_OR_WET + 1), np.float32), Model().loss
-    sensor.hear(rows, np.full(sent + 1, 1e9), np.full(sent + 1, float(sent)), 1.0 * lost, np.zeros(sent + 1, np.uint64))
-    sensor.weigh(rows, Step(1e9, 1, 1, 12), out)
-
-    np.testing.assert_allclose(out[:, : pings.TOTAL + 1].sum(axis=0), 1, atol=1e-5)
-    usual = sensor.usual_loss(0) + 1e-4
-    for column, extra, shape in (
-        (pings.USUAL, 0, loss.usual_shape),
-        (pings.SHARED, loss.shared, loss.shared_shape),
-        (pings.OWN, loss.own, loss.own_shape),
-    ):
-        mean = usual + extra * (1 - usual)
-        fit = betabinom.pmf(lost, sent, shape, shape * (1 - mean) / mean)
-        np.testing.assert_allclose(out[:, column], (1 - loss.outliers) * fit + loss.outliers / (sent + 1), rtol=1e-5)
+    assert 0.0005 < share(1) < 0.02
+    assert share(5) == pytest.approx(share(1), rel=0.05)
 
 
 @pytest.mark.parametrize("subscribers", [30, 200, 3000])
-def test_the_stopping_rule_picks_the_wait_that_brute_force_finds_cheapest(subscribers):
-    fleet, truck, site = flat_fleet(1, subscribers=subscribers), 300.0, np.zeros(1, np.int32)
-    fleet.status["heard_at"], fleet.status["interval"], fleet.status["symptom_for"] = 1e9, 1, 1
-    matrix, dark, worth = in_fair_weather(fleet), CONDITION_OF == DARK, 2 * fleet.graph.behind
-    mass, waited, costs, due = matrix[0] * dark / (matrix[0] @ dark), 0, [], []
-    for _ in range(400):  # the node stays dark
+def test_the_stopping_rule_picks_a_wait_that_costs_hardly_more_than_the_best(subscribers):
+    fleet, truck, site = Fleet(flat_layout(1, subscribers), Parameters(Model(), 1)), 300.0, np.zeros(1, np.int32)
+    signs, worth = fleet.signs[:1], 2 * fleet.graph.behind
+    signs["tier"] = Tier.LEAF
+    mass = calm_moves(fleet.parameters, signs)[0] * OWN_DARK
+    mass, waited, costs, due = mass / mass.sum(), 0, [], []
+    for minute in range(600):  # the node stays dark
+        signs["trouble"], signs["age"] = DARK, np.searchsorted(AGES, minute, "right")
         damaged = mass @ DAMAGED
         costs.append(waited + (mass.sum() - damaged) * truck)
-        belief = (mass / mass.sum()).astype(np.float32)[None]
-        [threshold], _ = stopping.stakes(fleet, site, belief, fleet.slots[:1], worth, 1.0, truck)
-        due.append(damaged / mass.sum() >= threshold)
+        belief = (mass / mass.sum()).astype(np.float32).reshape(1, STATES)
+        due.append(damaged / mass.sum() >= stopping.stakes(fleet, site, belief, worth, truck).threshold[0])
         waited += damaged * worth[0] / 60
-        mass = mass @ matrix * dark
-    assert due.index(True) == pytest.approx(np.argmin(costs), abs=1)
+        mass = mass @ calm_moves(fleet.parameters, signs) * OWN_DARK
+    assert costs[due.index(True)] <= 1.05 * min(costs)

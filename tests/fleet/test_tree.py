@@ -5,11 +5,11 @@ import pytest
 
 from truckroll_models.bayes import Network
 from truckroll_models.fleet.graph import Graph, Layout
-from truckroll_models.fleet.states import CLEAR, CONDITIONS, DARK, LINE, STATE_OF, STATES, Damage, Outage
+from truckroll_models.fleet.states import CLEAR, CONDITIONS, DARK, LINE, STATES, Cause
 from truckroll_models.fleet.tree import Likelihoods, Posterior, step
 
-PATTERNS, CUT = 4, STATE_OF[Damage.CUT, Outage.NONE]
-# One sensor, that sees whether a vertex is dark.
+PATTERNS, CUT = 4, Cause.CUT
+# One detector, that sees whether a vertex is dark.
 SEES_DARKNESS = (LINE == DARK).astype(np.int32)[None]
 
 
@@ -33,15 +33,20 @@ def run(tree, prior, storm, fits, columns, was_clear=True):
     state[:, 0], line[:, CLEAR] = 1, was_clear
     transitions = np.repeat(prior.reshape(-1, 1, 2 * STATES), STATES, axis=1).astype(np.float32)
     slots = np.arange(vertices, dtype=np.int32) % len(prior)
-    edges = np.array([(sensor.min(), sensor.max() + 1) for sensor in columns], np.int32)
+    said = np.repeat(
+        np.arange(1, vertices + 1, dtype=np.int32)[:, None], len(columns), axis=1
+    )  # a slot for each vertex
+    chances = np.concatenate([fits[:1], fits])[:, :, None].astype(np.float32)
     beliefs = Posterior(state, line, storm.copy(), message)
-    return beliefs, step(tree, transitions, slots, Likelihoods(fits.astype(np.float32), columns, edges), beliefs)
+    return beliefs, step(
+        tree, transitions, slots, Likelihoods(chances, said, np.ones(said.shape, np.uint8), columns), beliefs
+    )
 
 
 def as_bayes_net(tree, prior, storm, fits, columns):
     net, weather, clear = Network(), {}, np.eye(CONDITIONS)[CLEAR]
     for v in tree.order.tolist():
-        above, leak = int(tree.parent[v]), float(tree.leak[v])
+        above = int(tree.parent[v])
         weather[v] = f"weather{v}" if v >= tree.sites else weather[above]
         if v >= tree.sites:
             net.add(weather[v], ["calm", "storm"], [], [1 - storm[v - tree.sites], storm[v - tree.sites]])
@@ -49,9 +54,7 @@ def as_bayes_net(tree, prior, storm, fits, columns):
         if above < 0:
             net.add(f"inherited{v}", names(CONDITIONS), [], clear)
         else:
-            net.add(
-                f"inherited{v}", names(CONDITIONS), [f"line{above}"], (1 - leak) * np.eye(CONDITIONS) + leak * clear
-            )
+            net.add(f"inherited{v}", names(CONDITIONS), [f"line{above}"], np.eye(CONDITIONS))
         parents = [f"inherited{v}", f"state{v}"]
         net.add(f"line{v}", names(CONDITIONS), parents, np.eye(CONDITIONS)[LINE])
         fit = fits[v][columns].prod(axis=0)
@@ -62,17 +65,16 @@ def as_bayes_net(tree, prior, storm, fits, columns):
 def random_case(seed, sparse):
     rng = np.random.default_rng(seed)
     graph = graph_of([rng.integers(-1, i) if i else -1 for i in range(5)], np.flatnonzero(rng.random(5) < 0.3))
-    graph.tree.leak[rng.random(graph.vertices) < 0.2] = 0.9
     prior = rng.dirichlet(np.full(STATES, 0.2 if sparse else 200), (graph.vertices, 2))
     if sparse:
         prior *= 0.01
         prior[..., 0] += 0.99
-    # Like real sensors, the first goes by what is handed down and the second by the vertex's own state.
+    # Like real detectors, the first goes by what is handed down and the second by the vertex's own state.
     by_state = np.broadcast_to(np.arange(STATES) % PATTERNS, LINE.shape)
     columns = np.array([LINE, CONDITIONS + by_state], np.int32)
     fits = rng.uniform(0.02, 1, (graph.vertices, CONDITIONS + PATTERNS)) ** 2
     fits[rng.integers(5), DARK] = 0  # a node that answers is not dark
-    fits[rng.integers(5), CONDITIONS:] = 1  # a sensor with nothing to say
+    fits[rng.integers(5), CONDITIONS:] = 1  # a detector with nothing to say
     return graph.tree, prior, rng.random(graph.vertices - graph.sites), fits, columns
 
 
@@ -143,7 +145,6 @@ def served(graph, failed):
 def test_rings_match_exact_inference_for_one_further_failure(shape):
     """The net has the one further failure as a variable, and each site's service follows from a search of the loops."""
     graph, rng = graph_of(LOOPS[shape][0], backup=LOOPS[shape][1]), np.random.default_rng(0)
-    graph.tree.leak[:] = 0
     for known in [set(), *({site} for site in range(1, graph.sites))]:
         graph.rewire(dict.fromkeys(known, 1.0))
         before = served(graph, known)

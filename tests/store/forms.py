@@ -12,7 +12,7 @@ from pydantic import BaseModel
 
 from tests.service.rig import Hook, lines
 from tests.store import scene
-from truckroll.decisions import Decision
+from truckroll.decisions import Decision, Outage
 from truckroll.engine.state import State
 from truckroll.engine.trace import PLOTTED
 from truckroll.events import Event
@@ -24,17 +24,26 @@ from truckroll.store.snapshot import encode
 from truckroll.store.witness import Commit
 from truckroll.topology import Node
 from truckroll_models.fleet import Model
-from truckroll_models.fleet.states import Crew, Mains, Sched
+from truckroll_models.fleet.detectors.base import Depth
+from truckroll_models.fleet.signs import SIZES, Tier, Window
 
 
 def describe():
     arrays, sources = asyncio.run(_seen_in_use())
-    kinds = {"event": Event, "decision": Decision, "model": Model, "node": Node, "witness": Commit}
+    kinds = {"event": Event, "decision": Decision, "outage": Outage, "model": Model, "node": Node, "witness": Commit}
     kinds |= {"snapshot": snapshot.StoredSetup, "state": State, **sources}
     seen = {}
     fields = [line for name, kind in kinds.items() for line in fields_of(inspect.type_info(kind), name, seen)]
-    codes = [line for kind in (Sched, Mains, Crew) for line in fields_of(inspect.type_info(kind), "inputs", seen)]
-    return [*_tables(), *fields, *_keys(Policy, "settings"), *arrays_of(arrays), *codes, f"trace.plotted: {PLOTTED}"]
+    codes = [line for kind in (Depth, Tier, Window) for line in fields_of(inspect.type_info(kind), "codes", seen)]
+    return [
+        *_tables(),
+        *fields,
+        *_keys(Policy, "settings"),
+        *arrays_of(arrays),
+        *codes,
+        f"trace.plotted: {PLOTTED}",
+        f"signs: {SIZES}",
+    ]
 
 
 async def _seen_in_use():
@@ -50,8 +59,8 @@ async def _seen_in_use():
         (folder / "model.json").write_bytes(Model().to_json())
         async with scene.service_in(folder, hook.url) as service:
             await scene.post(service, lines(scene.events_between(0, 3)))
-        for sensor in service.engine.network.fleet.by_name.values():
-            sensor.awake = True
+        for detector in service.engine.network.fleet.watch.detectors:
+            detector.awake = True
         return snapshot.read(encode(service.engine)).arrays, dict(sorted(sources.items()))
 
 

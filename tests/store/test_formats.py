@@ -24,6 +24,7 @@ from truckroll.store.backup import back_up
 from truckroll.store.formats import FORMAT, snapshot
 from truckroll.store.snapshot import decode, encode
 from truckroll_models.fleet import Model
+from truckroll_models.fleet.factors import factor
 
 EVERY_FORMAT = pytest.mark.parametrize(
     "folder", [DATA / f"format-{n}" for n in range(1, FORMAT + 1)], ids=lambda path: path.name
@@ -59,7 +60,8 @@ def test_a_model_file_opens_with_what_it_learned(folder):
         Model.from_json((folder / "model.json").read_bytes()),
     )
     assert model.usual_loss["mill-lane"] == saved["usual_loss"]["mill-lane"] == pytest.approx(0.05, abs=0.01)
-    assert model.durations.brief == saved["durations"]["brief"] != Model().durations.brief
+    assert factor(model.onsets, {"passing"}) > 2  # its history had many short outages
+    assert (list(model.rhythm), model.demand.repeats) == (saved["rhythm"], saved["demand"]["repeats"])
 
 
 def trucks(service):

@@ -53,8 +53,7 @@ def command(
     except OSError as error:
         raise Failure(f"{out}: {error.strerror}") from None
     if not math.isnan(found.score):
-        verdict = "better" if found.better else "no better, so more history would help"
         scores = f"log-likelihood a day {found.score:,.1f} against {found.current_score:,.1f}"
-        console.print(f"On the held-out last days it predicts {verdict}: {scores} for the defaults.")
+        console.print(f"On the held-out last days: {scores} for the defaults.")
     console.print(f"Wrote {out}.")
     print("\n".join(found.changes))

@@ -48,8 +48,11 @@ def _matter(decision: Decision) -> tuple[object, ...]:
 
 def _job(network: LiveNetwork, site: str, dispatch: Dispatch) -> Job:
     job = Job(site, dispatch.time.timestamp(), Stage.STALE if dispatch.stale else Stage.OPEN, dark=True)
+    job.members = list(dispatch.nodes)
     if (vertex := network.site_index.get(site)) is not None:
-        status = network.fleet.status[vertex]
-        job.seen = bool(status["symptom_for"] or (status["heard_at"] and status["damage"] < 0.05))
+        seen = network.fleet.seen[vertex]
+        job.seen = bool(
+            job.members or seen["depth"] or (seen["heard_at"] and network.fleet.status["damage"][vertex] < 0.05)
+        )
     job.began = 0 if dispatch.urgency == "scheduled" else job.sent
     return job

@@ -11,9 +11,7 @@ from truckroll.engine.network import LiveNetwork, is_stale
 from truckroll.engine.notices import MOST_APART, naming
 from truckroll.engine.reasons import Wording
 from truckroll.events import Feed
-from truckroll_models.fleet.sensors.base import Sensor
-from truckroll_models.fleet.sensors.calls import Calls
-from truckroll_models.fleet.sensors.pings import Pings
+from truckroll_models.fleet.detectors.base import DARK, PART, UNANSWERED, Detector
 
 MAX_FAILED_FEEDS = 100
 _CONTRADICTED_MINUTES = 5
@@ -25,8 +23,8 @@ Found = dict[str, dict[str, Any]]  # the fields of each notice that should be op
 
 
 def review(network: LiveNetwork, ledger: Ledger) -> None:
-    words, sensors = Wording(network, ledger.now, lasting=True), network.fleet.awake
-    topics = {f"no_{s.NAME}": (_stopped(words, s), f"{s.RESULTS} are arriving again") for s in sensors if s.RESULTS}
+    words, regular = Wording(network, ledger.now), [each for each in network.fleet.watch.awake if each.RESULTS]
+    topics = {f"no_{each.NAME}": (_stopped(words, each), f"no {each.RESULTS} are overdue any more") for each in regular}
     topics["no_calls"] = _no_calls(words, "no_calls/" in ledger.open), "calls are arriving again"
     topics["address"] = _dead_series(words), "every address is answered again, or is no longer pinged"
     topics["node_table"] = _contradictions(words), "the pings agree with the node table again"
@@ -52,12 +50,15 @@ def hear_feed(ledger: Ledger, feed: Feed) -> None:
         ledger.tell(subject, reason=f"the {feed.part} {feed.name} has failed: {feed.error}")
 
 
-def _stopped(words: Wording, sensor: Sensor[Any]) -> Found:
+def _stopped(words: Wording, detector: Detector) -> Found:
     """One notice for all, or else one for each region. Only pings are expected from a node that is dark."""
-    network, graph, memory = words.network, words.network.fleet.graph, sensor.memory
+    network, graph, memory = words.network, words.network.fleet.graph, detector.memory
     watched = (memory["heard_at"] > 0) & ~graph.is_cpe
-    if sensor.NAME != Pings.NAME:
-        watched &= (memory["interval"] > 0) & (network.fleet.status["lately_upset"] < 0.1)
+    if detector is not network.fleet.watch.pings:
+        seen = network.fleet.seen
+        excused = (seen["depth"] >= UNANSWERED) & (seen["depth"] != PART) | (seen["owner"] != np.arange(len(seen)))
+        back_at = np.maximum(seen["back_at"], seen["covered_at"])
+        watched &= (memory["interval"] > 0) & ~excused & (words.now > back_at + 180 * memory["interval"])
     if not len(stale := np.flatnonzero(watched & is_stale(memory, words.now))):
         return {}
     everywhere = len(stale) == np.count_nonzero(watched)
@@ -76,7 +77,7 @@ def _stopped(words: Wording, sensor: Sensor[Any]) -> Found:
         if nodes and not (everywhere and head is None):
             source += f" from {reasons.some([network.site_names[node] for node in nodes[:3]], total=len(nodes))}"
         since = words.time(memory["heard_at"][members].max())
-        reason = f"no {sensor.RESULTS}{source} since {since}; silence sends no truck, so check their source"
+        reason = f"no {detector.RESULTS}{source} since {since}; silence sends no truck, so check their source"
         found["" if head is None else network.site_names[head]] = {
             "reason": reason,
             **(naming(network, nodes) if nodes else {}),
@@ -85,7 +86,7 @@ def _stopped(words: Wording, sensor: Sensor[Any]) -> Found:
 
 
 def _no_calls(words: Wording, told: bool) -> Found:
-    callers, missed = words.network.facts.callers, words.network.fleet[Calls].desk["missed"][0]
+    callers, missed = words.network.facts.callers, words.network.fleet.watch.calls.feed["missed"][0]
     if missed < _CALLS_DUE or not (
         told or (callers.total >= _CALLERS_OF_A_LIVE_FEED and words.now - callers.last >= 7200)
     ):
@@ -114,28 +115,22 @@ def _dead_series(words: Wording) -> Found:
 
 def _contradictions(words: Wording) -> Found:
     """Nodes that answer from below a dark one."""
-    network, topology, graph, status = (
+    network, topology, graph, seen = (
         words.network,
         words.network.topology,
         words.network.fleet.graph,
-        words.network.fleet.status,
+        words.network.fleet.seen,
     )
-    pings, found = network.fleet[Pings].memory, Found()
-    dark = ((pings["dark_for"] >= _CONTRADICTED_MINUTES) & pings["ever_answered"]) | (
-        (status["own_dark"] > 0.5) & status["confirmed"]
-    )
-    if not dark[: graph.nodes].any():
+    dark = (seen["depth"] == DARK) | ((seen["depth"] == UNANSWERED) & (seen["witnesses"] == 0))
+    if not (dark := dark & (seen["since"] < words.now - 60 * _CONTRADICTED_MINUTES))[: graph.nodes].any():
         return {}
-    above = graph.tree.parent[: graph.nodes]
+    above, found = graph.tree.parent[: graph.nodes], Found()
     above = np.where(above >= graph.sites, graph.tree.parent[above], above)
     # For more than a round, or it is just the outage beginning or ending.
-    settled = status["symptom_since"][above] + 120 * np.maximum(1, status["interval"][: graph.nodes])
-    lit = (status["heard_at"][: graph.nodes] > settled) & (
-        status["healthy_for"][: graph.nodes] > 2 * status["interval"][: graph.nodes]
-    )
-    for node in np.flatnonzero(lit & dark[above] & (above < graph.nodes) & (above >= 0) & ~topology.is_cpe)[
-        ::-1
-    ].tolist()[-1000:]:
+    settled = seen["since"][above] + 120 * np.maximum(1, seen["interval"][: graph.nodes])
+    lit = (seen["answered_at"][: graph.nodes] > settled) & (seen["watched_for"] > 2 * seen["interval"])[: graph.nodes]
+    lit &= (seen["depth"][: graph.nodes] < UNANSWERED) & dark[above] & (above < graph.nodes) & ~topology.is_cpe
+    for node in np.flatnonzero(lit & (above >= 0))[:1000][::-1].tolist():
         hub, name = topology.nodes[above[node]], topology.names[node]
         cell = f"{hub.parent}, or whichever node it is linked to," if hub.parent else "the node that it is linked to"
         reason = (
@@ -149,7 +144,7 @@ def _contradictions(words: Wording) -> Found:
 
 def _failing(words: Wording) -> Found:
     network = words.network
-    signs = [(site, sign) for sensor in network.fleet.awake for site, sign in sensor.warnings().items()]
+    signs = [(site, f"its level has sunk by {db:.0f} dB") for site, db in network.fleet.watch.levels.sinking().items()]
     return {
         network.site_names[site]: {
             "reason": f"{network.site_names[site]}: {sign}; nobody is dark yet, and a truck goes if it fails",

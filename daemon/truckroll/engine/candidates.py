@@ -1,20 +1,23 @@
 """From beliefs to candidates for a truck: a site, a probability, a threshold, and what waiting costs."""
 
+from collections.abc import Callable
 from math import exp
 from typing import Literal, NamedTuple
 
 import numpy as np
 
 from truckroll.engine.network import LiveNetwork
-from truckroll_models.arrays import Indices, Singles
+from truckroll_models.arrays import Flags, Floats, Indices, Singles
 from truckroll_models.fleet import stopping
-from truckroll_models.fleet.filtering import Look
-from truckroll_models.fleet.sensors.power import Power
-from truckroll_models.fleet.states import BLIND, DAMAGED, DARK
+from truckroll_models.fleet.detectors import company
+from truckroll_models.fleet.states import DAMAGED, Cause
 from truckroll_models.fleet.stopping import Stakes
 
 _SPARE_MINUTES = 15  # beside the drive, to load and connect a generator
+_SELF_TEST_MINUTES = 5  # a UPS that tests itself is back on mains by then
+_POWER_CUT_MINUTES = 140  # that a power cut is expected to last yet, at the least
 _HOMES_WITH_POWER = 0.5  # of a site's own subscribers while its mains is off, where nobody counts them
+_HOURS_TO_A_FINDING = 0.75  # on average, for a crew that is out
 
 
 class Candidate(NamedTuple):
@@ -24,39 +27,138 @@ class Candidate(NamedTuple):
     cost_per_hour: float  # if it is damaged
     job: Literal["repair", "generator"] = "repair"
     note: str = ""  # for the reason
+    members: tuple[int, ...] = ()  # the sites that it is for, the largest first, if one cut explains several
 
 
-def stakes(network: LiveNetwork, sites: Indices, belief: Singles, slots: Indices, rhythm: float) -> Stakes:
-    policy = network.policy.dispatch
-    found = stopping.stakes(network.fleet, sites, belief, slots, network.worth, rhythm, policy.truck_cost)
-    return found if policy.threshold is None else found._replace(threshold=np.full(len(sites), policy.threshold))
+def stakes(network: LiveNetwork, sites: Indices, belief: Singles) -> Stakes:
+    return stopping.stakes(network.fleet, sites, belief, network.worth, network.policy.dispatch.truck_cost)
 
 
-def from_look(network: LiveNetwork, look: Look, now: float) -> Candidate:
-    found = stakes(network, look.vertices[:1], look.beliefs.state[:1], look.slots[:1], network.rhythm(now))
-    probability = min(1.0, float(look.beliefs.state[0] @ DAMAGED))
-    return Candidate(int(look.vertices[0]), probability, found.threshold.item(), found.cost_per_hour.item())
+def thresholds(network: LiveNetwork, at_stake: Stakes) -> Floats:
+    fixed = network.policy.dispatch.threshold
+    return at_stake.threshold if fixed is None else np.full(len(at_stake.saving), fixed)
 
 
-def is_hidden(look: Look) -> bool:
-    return bool(look.beliefs.line[look.tree.parent[0], [DARK, BLIND]].sum() > 0.5)
+def for_site(network: LiveNetwork, site: int, belief: Singles) -> Candidate:
+    found = stakes(network, np.array([site], np.int32), belief[None])
+    return Candidate(
+        site, min(1.0, float(belief @ DAMAGED)), thresholds(network, found).item(), found.cost_per_hour.item()
+    )
+
+
+def due(
+    network: LiveNetwork, sites: Indices, served: Flags, may_go: Callable[[int], bool], now: float, most: int
+) -> tuple[list[Candidate], Floats]:
+    """The costliest repairs that are due, and the sites' thresholds. `served` marks the sites that have a job."""
+    fleet = network.fleet
+    belief = fleet.beliefs.state[sites]
+    at_stake, chance = stakes(network, sites, belief), fleet.status["damage"][sites].astype(float)
+    own, overdue, found = fleet.status["blame"][sites] == sites, _overdue(network, sites, now), list[Candidate]()
+    together = (
+        own & (fleet.seen["circle"][sites] >= 0) & (network.marks["visited_at"][sites] < fleet.seen["out_since"][sites])
+    )
+    waiting = np.flatnonzero(together & ((belief[:, Cause.SHARED_CUT] > stopping.LOWEST / 2) | overdue))
+    while len(waiting):
+        group = _companions(
+            network, sites, waiting[np.argmax(at_stake.cost_per_hour[waiting])], np.flatnonzero(together)
+        )
+        together[group], waiting = False, np.setdiff1d(waiting, group)
+        group = group[np.argsort(-at_stake.cost_per_hour[group], kind="stable")]
+        if len(group) > 1 and not served[sites[group]].any():
+            mine = Stakes(at_stake.saving[group], at_stake.cost_per_hour[group])
+            if (first := _for_group(network, sites[group], mine, bool(overdue[group].any()), may_go)) is None:
+                continue
+            found.append(first)
+            served[list(first.members or [first.site])] = True
+        # The first truck answers whether they share a cut, and its crew will soon tell more.
+        if served[sites[group]].any():
+            hours = np.maximum(_HOURS_TO_A_FINDING, (now - fleet.seen["out_since"][sites[group]]) / 3600)
+            shared = belief[group, Cause.SHARED_CUT]
+            chance[group] -= shared
+            at_stake.saving[group] += shared / (1 - chance[group] + 1e-9) * network.policy.dispatch.truck_cost / hours
+    limits, taken = thresholds(network, at_stake), {candidate.site for candidate in found}
+    ready = np.flatnonzero((own & (chance >= limits)) | (overdue & ~served[sites]))
+    for i in ready[np.argsort(-at_stake.cost_per_hour[ready], kind="stable")].tolist():
+        if len(found) < most and (site := int(sites[i])) not in taken and may_go(site):
+            note = _PAST_THE_CEILING * bool(chance[i] < limits[i])
+            found.append(
+                Candidate(site, float(chance[i]), float(limits[i]), float(at_stake.cost_per_hour[i]), note=note)
+            )
+    return found, limits
+
+
+_PAST_THE_CEILING = "sent whatever the odds, as the longest wait allowed is over"
+
+
+def _overdue(network: LiveNetwork, sites: Indices, now: float) -> Flags:
+    """Those that have been out for longer than the operator allows. A reported loss of mains still holds them."""
+    fleet, longest, by_size = network.fleet, network.longest_wait[sites], network.policy.dispatch.max_wait_minutes
+    if by_size:
+        out = network.subscribers_out(sites)
+        for size, minutes in by_size.items():
+            longest = np.minimum(longest, np.where(out >= size, minutes, np.inf))
+    since = fleet.seen["out_since"][sites]
+    overdue = (since > 0) & (now - since >= 60 * longest)
+    return (
+        overdue & (fleet.watch.mains.memory["lost_since"][sites] == 0) & (fleet.seen["owner"][sites] == sites)
+        if overdue.any()
+        else overdue
+    )
+
+
+def _companions(network: LiveNetwork, sites: Indices, one: int, among: np.ndarray) -> np.ndarray:
+    """The places in `sites` of those that went out together with the one at a place, and its own."""
+    seen, site = network.fleet.seen, sites[one]
+    apart = np.abs(seen["out_since"][sites[among]] // 60 - seen["out_since"][site] // 60)
+    near = among[apart <= company.reach(float(seen["interval"][site]), not seen["pinged"][site])]
+    return np.asarray(near[network.fleet.watch.circles.hold(seen["circle"][site], sites[near]) | (near == one)])
+
+
+def _for_group(
+    network: LiveNetwork, sites: Indices, at_stake: Stakes, overdue: bool, may_go: Callable[[int], bool]
+) -> Candidate | None:
+    """One truck can find a cut that they share, so it is priced on all of them. `sites` has the largest first."""
+    fleet, graph = network.fleet, network.fleet.graph
+    chance, shared = (
+        float(np.median(each)) for each in (fleet.status["damage"][sites], fleet.beliefs.state[sites, Cause.SHARED_CUT])
+    )
+    cost = (shared * at_stake.cost_per_hour.sum() + max(0, chance - shared) * at_stake.cost_per_hour[0]) / (
+        chance + 1e-9
+    )
+    threshold = thresholds(network, Stakes(at_stake.saving[:1], np.array([cost]))).item()
+    if (chance < threshold and not overdue) or not (free := list(filter(may_go, sites.tolist()))):
+        return None
+    found = Candidate(free[0], chance, threshold, float(cost), note=_PAST_THE_CEILING * (chance < threshold))
+    if shared < chance / 2 or len(free) < 2:
+        return found
+    circle, parents = int(fleet.seen["circle"][free[0]]), set(graph.listed_parent[free].tolist())
+    if spans := [site for site in free if site >= graph.nodes]:
+        site, clue = spans[0], "look for one cut along that span"
+    elif circle >= graph.vertices:
+        site, clue = free[0], f"look for one cut in {list(graph.sharing)[circle - graph.vertices]}, which they share"
+    elif len(parents) == 1 and (site := parents.pop()) < graph.nodes:
+        clue = f"look for one card or cable at {network.site_names[site]}"
+    else:
+        site, clue = free[0], "look for one link that they share"
+    return found._replace(site=site, members=tuple(free), note=", ".join(filter(None, (clue, found.note))))
 
 
 def for_generator(network: LiveNetwork, site: int, now: float) -> Candidate | None:
     """Once the battery has only the drive left. It pays if the outage that it may prevent costs more than the truck."""
-    fleet, policy, memory = network.fleet, network.policy.dispatch, network.fleet[Power].memory[site]
-    left = (float(memory["empty_at"]) - now) / 60
-    if not 0 < left <= policy.drive_minutes + _SPARE_MINUTES or fleet.status["dark"][site]:
+    fleet, policy, memory = network.fleet, network.policy.dispatch, network.fleet.watch.mains.memory[site]
+    left, lasted = (float(memory["empty_at"]) - now) / 60, (now - float(memory["lost_since"])) / 60
+    if (
+        not 0 < left <= policy.drive_minutes + _SPARE_MINUTES
+        or lasted <= _SELF_TEST_MINUTES
+        or fleet.seen["unanswered_since"][site]
+    ):
         return None
-    # A power cut that has lasted is likely to last as long again.
-    remaining = max(fleet.model.durations.mains, (now - float(memory["lost_since"])) / 60)
-    own, offline = fleet.graph.subscribers[site], fleet.status["offline"][site]
+    remaining = max(_POWER_CUT_MINUTES, lasted)  # a power cut that has lasted is likely to last as long again
+    own, offline = fleet.graph.subscribers[site], fleet.seen["offline"][site]
     without_power = own * (1 - _HOMES_WITH_POWER) if offline < 0 else min(own, offline)
     cost = float(network.worth[site]) - float(without_power) * policy.subscriber_hour_cost
     if cost <= 0:
         return None
-    probability, threshold = (
-        exp(-max(left, policy.drive_minutes) / remaining),
-        policy.truck_cost / (cost * remaining / 60),
-    )
+    probability = exp(-max(left, policy.drive_minutes) / remaining)
+    threshold = policy.truck_cost / (cost * remaining / 60)
     return Candidate(site, probability, threshold, cost, "generator") if probability >= threshold else None

@@ -1,33 +1,59 @@
 """What the engine knows, carried into a snapshot and back, and over to a new node table."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 
 import numpy as np
 
 from truckroll.engine.network import LiveNetwork
 from truckroll.engine.sessions import Sessions
 from truckroll.topology import Topology
-from truckroll_models.fleet.sensors.calls import Calls
 
 RETIRED_SECONDS = 7 * 86_400  # for so long a node that has left the table can come back as it was
 
+Rows = slice | np.ndarray
+
 _RETIRED = "retired."
+_NUMBERS = {"blame", "owner", "circle"}  # of vertices, which a new table changes
 
 
 def arrays_of(network: LiveNetwork) -> dict[str, np.ndarray]:
-    sessions = {"sessions": network.sessions.subscribers(), "session_news": network.sessions.news}
     retired = {_RETIRED + name: rows for name, rows in network.retired.items()}
-    return {**network.fleet.arrays(), "call_feed": network.fleet[Calls].desk, **sessions, **retired}
+    return {**_by_vertex(network), **network.fleet.totals(), "sessions": network.sessions.subscribers(), **retired}
 
 
 def restore(network: LiveNetwork, arrays: Mapping[str, np.ndarray]) -> None:
     """An array or a field that is absent starts afresh."""
-    network.fleet.take(arrays, slice(None), slice(None))
-    desk = network.fleet[Calls].desk
-    for field in set(desk.dtype.names or ()) & set(arrays.get("call_feed", desk).dtype.names or ()):
-        desk[field] = arrays.get("call_feed", desk)[field]
-    network.sessions = Sessions(len(network.topology), arrays.get("sessions"), arrays.get("session_news"))
+    _take(network, arrays, slice(None), slice(None))
+    _copy(arrays, slice(None), network.fleet.totals(), slice(None))
+    network.sessions = Sessions(len(network.topology), arrays.get("sessions"))
     network.retired = {name.removeprefix(_RETIRED): rows for name, rows in arrays.items() if name.startswith(_RETIRED)}
+
+
+def _by_vertex(network: LiveNetwork) -> dict[str, np.ndarray]:
+    return network.fleet.arrays() | {"marks": network.marks}
+
+
+def _take(network: LiveNetwork, arrays: Mapping[str, np.ndarray], rows: Rows, to: Rows) -> None:
+    """What follows from the node table stays as it is."""
+    for detector in network.fleet.watch.detectors:
+        detector.awake |= f"{detector.NAME}.memory" in arrays
+    _copy(arrays, rows, _by_vertex(network), to, {"plant"} if isinstance(to, slice) else {"plant", "tier", *_NUMBERS})
+    network.fleet.restored()
+
+
+def _copy(
+    sources: Mapping[str, np.ndarray],
+    rows: Rows,
+    targets: Mapping[str, np.ndarray],
+    to: Rows,
+    but: Set[str] = frozenset(),
+) -> None:
+    for name in targets.keys() & sources.keys():
+        source, target = sources[name], targets[name]
+        if target.dtype.names is None:
+            target[to] = source[rows]
+        for field in set(target.dtype.names or ()) & set(source.dtype.names or ()) - but:
+            target[field][to] = source[field][rows]
 
 
 def renames(old: Topology, new: Topology) -> dict[str, str]:
@@ -38,18 +64,19 @@ def renames(old: Topology, new: Topology) -> dict[str, str]:
 
 
 def carry_over(old: LiveNetwork, new: LiveNetwork, renamed: Mapping[str, str], now: float) -> None:
-    """The two share their facts."""
+    """Copies beliefs and the detectors' memory to the new network, matching vertices by name."""
     index, was = {name: i for i, name in enumerate(new.vertex_names())}, old.vertex_names()
     if renamed:
         regions = {f"region {before}": f"region {after}" for before, after in renamed.items()}
         was = ["\n".join(renamed.get(part) or regions.get(part, part) for part in name.split("\n")) for name in was]
-    retired, arrays = new.facts.retired, old.fleet.arrays()
+    retired, arrays = new.facts.retired, _by_vertex(old)
     sources = ((list(retired), old.retired), (was, arrays))
     places = [np.array([index.get(name, -1) for name in names], np.int32) for names, _ in sources]
     for (_, source), now_at in zip(sources, places, strict=True):
         if len(now_at):
-            new.fleet.take(source, np.flatnonzero(now_at >= 0), now_at[now_at >= 0])
-    new.fleet.now, new.fleet[Calls].desk[:] = old.fleet.now, old.fleet[Calls].desk
+            _take(new, source, np.flatnonzero(now_at >= 0), now_at[now_at >= 0])
+    _copy(old.fleet.totals(), slice(None), new.fleet.totals(), slice(None))
+    new.fleet.now = old.fleet.now
     new.sessions = old.sessions.renumbered(len(new.topology), places[1][: len(old.topology)])
 
     kept = np.flatnonzero((places[0] < 0) & (np.array(list(retired.values())) > now - RETIRED_SECONDS))

@@ -9,7 +9,7 @@ from typing import Any, Self
 import msgspec
 import numpy as np
 
-from truckroll.decisions import Decision, Forecast
+from truckroll.decisions import Decision, Forecast, Outage
 from truckroll.engine import carrying
 from truckroll.engine.clock import EVENTS_OF_A_DOUBTFUL_CLOCK, HALF_HOUR, EngineClock, time_of
 from truckroll.engine.facts import Facts
@@ -19,13 +19,14 @@ from truckroll.engine.readings import KINDS, Run
 from truckroll.engine.state import State
 from truckroll.engine.stepping import Deciders
 from truckroll.engine.trace import Trace
-from truckroll.events import YEAR_1990, YEAR_2200, Call, Event, Mute, Outcome, Window, seconds
+from truckroll.events import YEAR_1990, YEAR_2200, Call, Event, Mute, Window, seconds
 from truckroll.settings.policy import Policy
 from truckroll.topology import Node, Topology
 from truckroll_models.fleet import Model
-from truckroll_models.fleet.sensors.base import Step
+from truckroll_models.fleet.detectors.base import Step
 
 _LONGEST_RUN = 100_000  # of readings that are turned into arrays at once
+_RETIRED_AFTER_SECONDS = 7 * 86_400  # of silence, for a node that no table lists
 
 
 class Engine:
@@ -38,8 +39,7 @@ class Engine:
         self.accepted: Counter[str] = Counter()
         self.rejected: Counter[str] = Counter()
         self.on_reject: Callable[[Event, str], None] | None = None
-        self.on_step: Callable[[Step], None] | None = None  # the beliefs are new, and the evidence is still there
-        self.on_outcome: Callable[[int, Outcome, float], None] | None = None
+        self.on_step: Callable[[Step], None] | None = None  # the signs and the beliefs are new
         self._learning, self._forecasts = not topology, forecasts
         self._clock, self._gate, self._seen = EngineClock(), Gate(), Recent(REPEAT_SECONDS)
 
@@ -65,6 +65,10 @@ class Engine:
 
     def open_decisions(self) -> list[Decision]:
         return list(self.deciders.ledger.open.values())
+
+    def take_outages(self, and_open: bool = False) -> list[Outage]:
+        """The records that have changed since the last call, as they are now."""
+        return self.deciders.outages.take(self.network, and_open)
 
     def feed(self, events: Sequence[Event], received: float | None = None) -> list[Decision | Forecast]:
         """`received` is the arrival time, if the wall clock counts. Long lists are quickest."""
@@ -149,6 +153,8 @@ class Engine:
         if now >= self._clock.gate_rotated + LATE_SECONDS:
             self._clock.gate_rotated = now
             self._gate.rotate()
+            if self._learning and len(gone := np.flatnonzero(self._unheard_for() > _RETIRED_AFTER_SECONDS)):
+                self.deciders.retire(self.network, gone)
 
     def reject(self, event: Event, reason: str) -> None:
         if reason == "unknown_node" and self._learning and not self._has_room():
@@ -158,9 +164,9 @@ class Engine:
             self.on_reject(event, reason)
 
     def forget_first_event(self) -> None:
-        for sensor in self.network.fleet.awake:
-            if "newest" in (sensor.MEMORY.names or ()):
-                sensor.memory["newest"] = 0
+        for detector in self.network.fleet.watch.awake:
+            if "newest" in (detector.MEMORY.names or ()):
+                detector.memory["newest"] = 0
 
     def _take_readings(self, run: Run, received: float, batch: Sequence[Event], offset: int) -> None:
         clock, names = self._clock, [event.node for event in run.events]
@@ -209,12 +215,15 @@ class Engine:
         node = None if name is None else self.topology.index.get(name)
         unknown = name is not None and node is None
         if isinstance(event, Window):
-            return "unknown_node" if unknown else network.facts.windows.put(event, moment, now, network.early)
+            return "unknown_node" if unknown else network.facts.windows.put(event, moment, now)
         if (event.id is not None or event.time is not None) and not self._seen.add(_fingerprint(event), now):
             return "duplicate"
-        if self.on_outcome and isinstance(event, Outcome) and node is not None:
-            self.on_outcome(node, event, moment)
         return self.deciders.hear(network, node, event, moment) or ("unknown_node" if unknown else None)
+
+    def _unheard_for(self) -> np.ndarray:
+        """By node, while others have been heard."""
+        heard_at = self.network.fleet.seen["heard_at"][: len(self.topology)]
+        return np.asarray((heard_at.max(initial=0) - heard_at) * (heard_at > 0))
 
     def _has_room(self) -> bool:
         return self._learning and len(self.topology) < self.policy.max_learned_nodes
@@ -236,9 +245,9 @@ class Engine:
         self._rebuild(Topology(nodes), self.policy, self.model, {})
 
     def _rebuild(self, topology: Topology, policy: Policy, model: Model, renamed: dict[str, str]) -> None:
-        old, dynamics = self.network, self.network.fleet.dynamics
+        old, parameters = self.network, self.network.fleet.parameters
         same = model is old.fleet.model and policy.step_seconds == old.policy.step_seconds
-        self.network = LiveNetwork(topology, policy, model, old.facts, dynamics if same else None)
+        self.network = LiveNetwork(topology, policy, model, old.facts, parameters if same else None)
         carrying.carry_over(old, self.network, renamed, self._clock.now or 0)
         self.network.assume_reachable()
         self.trace = self.trace.resized(len(topology))

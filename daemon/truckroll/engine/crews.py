@@ -2,16 +2,21 @@
 
 Jobs take equally long, so serving them by the cost of an hour's wait gives the least total. A job that is for now stays
 so. It holds a crew for `job_minutes` whether or not anyone acknowledges it, and once taken until its outcome.
+A generator job is worth nothing once the battery is empty, so those go first, by their deadlines.
 """
 
 from bisect import insort
 from collections.abc import Iterable
+from datetime import datetime
 from heapq import heapify, heappop, heappush
 from math import inf
+from typing import Any
 
+from truckroll.engine.ledger import Ledger
 from truckroll.engine.lifecycle import Job
 from truckroll.engine.network import LiveNetwork, half_hour_of_week
 from truckroll.engine.staffing.calls import next_hour
+from truckroll.events import utc
 from truckroll.settings.policy import CrewPolicy
 
 _OVERDUE_SECONDS = 1800  # that a crew which is late is expected to need yet
@@ -42,16 +47,20 @@ def plan(
     )
     heapify(busy)
     back = sorted(end for job, end in out if job.called_out)  # when those who were called out are free
-    queue = sorted(((job, cost) for job, cost in jobs if not job.began), key=lambda each: (-each[1], each[0].sent))
+    waiting = ((job, cost) for job, cost in jobs if not job.began)
+    queue = sorted(waiting, key=lambda each: (each[0].deadline or inf, -each[1], each[0].sent))
     start, starts = now if any(crews.on_duty) else inf, []
     for job, cost in queue:
         while start < inf and len(busy) >= on_duty(network, crews, start):
             start = min(next_hour(network, start), busy[0] if busy else inf)
             while busy and busy[0] <= start:
                 heappop(busy)
-        if start > now and on_call > 0 and cost * (start - now) / 3600 > crews.call_out_cost:
+        is_too_late = bool(job.deadline) and start > job.deadline - 60 * network.policy.dispatch.drive_minutes
+        if start > now and on_call > 0 and (is_too_late or cost * (start - now) / 3600 > crews.call_out_cost):
             job.began, job.called_out, on_call = now, True, on_call - 1
             insort(back, now + 60 * crews.job_minutes)
+        elif start > now and is_too_late:  # no crew can make it, and only a person can find another
+            job.began = now
         elif back and cost * (start - back[0]) / 3600 > crews.call_out_cost:
             starts.append((job, again := back.pop(0)))
             insort(back, again + 60 * crews.job_minutes)
@@ -61,3 +70,26 @@ def plan(
             heappush(busy, start + 60 * crews.job_minutes)
         starts.append((job, job.began or start))
     return starts
+
+
+def tell_turns(network: LiveNetwork, ledger: Ledger, jobs: dict[str, Job], new: dict[str, dict[str, Any]]) -> None:
+    """Adds their turn to the fields of the `new` jobs, and updates the others whose turn has changed."""
+    now, team, subjects = ledger.now, network.policy.crews, {id(job): subject for subject, job in jobs.items()}
+    assert team is not None
+    costs = (new[s]["cost_per_hour"] if s in new else getattr(ledger.open[s], "cost_per_hour", 0) for s in jobs)
+    latest = 0.0  # of the starts that those ahead in the queue have been given
+    for job, start in plan(network, team, zip(jobs.values(), costs, strict=True), now):
+        turn = {"urgency": "now" if job.began else "scheduled", "start": utc(start) if now < start < inf else None}
+        if (subject := subjects[id(job)]) in new:
+            new[subject] |= turn
+        elif _turn_has_changed(ledger.open[subject], turn["urgency"], start, now, latest):
+            ledger.update(subject, **turn)
+        told = turn["start"] if subject in new else getattr(ledger.open[subject], "start", None)
+        latest = max(latest, told.timestamp() if isinstance(told, datetime) else 0)
+
+
+def _turn_has_changed(told: Any, urgency: object, start: float, now: float, ahead: float) -> bool:
+    """A start is a guess, and is told again only when it is well off, or no longer after those of the jobs `ahead`."""
+    was = told.start.timestamp() if told.start else inf
+    near = ahead < was and abs(was - start) <= max(900, (min(was, start) - now) / 4)
+    return told.urgency != urgency or (was != start and not near)

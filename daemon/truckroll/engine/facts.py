@@ -20,6 +20,7 @@ class Callers(Struct):
     by_node: dict[str, list[float]] = {}
     rang_lately: Recent = field(default_factory=lambda: Recent(SAME_CALLER_SECONDS))
     total: int = 0
+    in_trouble: int = 0  # calls, repeats too, from nodes that had trouble or had just had it
     last: float = 0
 
     def add(self, name: str, caller: str | int | None, moment: float, now: float) -> bool:

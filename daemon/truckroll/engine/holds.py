@@ -5,8 +5,11 @@ from typing import Literal, NamedTuple
 from msgspec import Struct
 
 from truckroll.engine.network import LiveNetwork
-from truckroll_models.fleet.sensors.base import CONFIRM_MINUTES
+from truckroll_models.fleet.detectors.base import DARK, LOSSY
 
+CONFIRM_MINUTES = 5  # before this, no symptom is worth a truck
+_CONFIRM_LOSS_MINUTES = 7
+_FOLLOW_SECONDS = 600  # that the nodes of one job get to come back after its repair
 CALLERS_COUNT_SECONDS = 12 * 3600
 _NEW_TROUBLE_SECONDS = 600  # what begins so long after a report is not what the crew saw
 LONGEST_WINDOW_SECONDS = 72 * 3600  # a longer one only says that work will happen at some time
@@ -43,30 +46,33 @@ def operators_hold(network: LiveNetwork, site: int, now: float) -> Hold | None:
 
 
 def hold_on(network: LiveNetwork, site: int, now: float, report: Report | None) -> Hold | None:
-    name, status = network.site_names[site], network.fleet.status[site]
+    name, seen, step = network.site_names[site], network.fleet.seen[site], network.policy.step_seconds
     if hold := operators_hold(network, site, now):
         return hold
-    if report and report.held_until > now and status["symptom_since"] < report.time + _NEW_TROUBLE_SECONDS:
+    if report and report.held_until > now and seen["since"] < report.time + _NEW_TROUBLE_SECONDS:
         return Hold("crew", name, report.held_until)
-    heard_at, interval = float(status["heard_at"]), float(status["interval"])
-    silent = heard_at > 0 and now - heard_at > 60 * max(2 * interval, 2 * network.fleet.dynamics.minutes)
-    if status["symptom_for"] and not silent:
-        # It counts from the site's own spell: a node needs some minutes to follow its parent or neighbours back.
-        least = max(CONFIRM_MINUTES, 1.5 * interval)
-        if status["own_dark"] > 0.5:
-            least = max(least, network.policy.dispatch.min_dark_minutes)
-        until = (
-            max(float(status["onset"]) or now, float(status["symptom_since"]), float(status["excused_at"])) + 60 * least
+    heard_at, interval, began = (
+        float(seen["heard_at"]),
+        float(seen["interval"]),
+        float(seen["out_since"] or seen["began"]),
+    )
+    silent = heard_at > 0 and now - heard_at > 2 * max(60 * interval, step, 60)
+    if not seen["depth"] or silent or network.fleet.graph.is_cpe[site]:
+        return (
+            None if _callers_show_it(network, site, now, silent * heard_at) else Hold("confirmation", name, now + step)
         )
-        if until > now or not status["confirmed"]:
-            return Hold("confirmation", name, max(until, now + network.policy.step_seconds))
-    elif not _callers_show_it(network, site, now, silent * heard_at):
-        return Hold("confirmation", name, now + network.policy.step_seconds)
-    return None
+    # Two rounds of results must show it, since a node needs some minutes to start once mains or its parent is back.
+    least = max(_CONFIRM_LOSS_MINUTES if seen["depth"] == LOSSY else CONFIRM_MINUTES, 1.5 * interval)
+    if seen["depth"] == DARK:
+        least = max(least, network.policy.dispatch.min_dark_minutes)
+    until = max(began or now, float(network.fleet.watch.mains.memory["back_at"][site])) + 60 * least
+    until = max(until, float(network.marks["visited_at"][site]) + _FOLLOW_SECONDS)
+    is_confirmed = until <= now and seen["watched_for"] >= least - 1
+    return None if is_confirmed else Hold("confirmation", name, max(until, now + step))
 
 
 def _callers_show_it(network: LiveNetwork, site: int, now: float, since: float) -> bool:
     """One caller among hundreds of subscribers is an ordinary day."""
-    if since and network.fleet.graph.behind[site] > 10 and not network.fleet.status["symptom_for"][site]:
+    if since and network.fleet.graph.behind[site] > 10 and not network.fleet.seen["depth"][site]:
         return len(network.callers_since(max(since, now - 3600), site)) >= 2
     return bool(network.callers_since(max(now - CALLERS_COUNT_SECONDS, since), site))

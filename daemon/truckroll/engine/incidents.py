@@ -1,4 +1,4 @@
-"""Which troubles share an incident: those that the model puts down to one cause, and mains that fails at once."""
+"""Which troubles share an incident: outages that began in company, and mains that fails at once."""
 
 import numpy as np
 from msgspec import Struct
@@ -6,11 +6,10 @@ from msgspec import Struct
 from truckroll.engine.ledger import short_id
 from truckroll.engine.network import LiveNetwork
 from truckroll_models.arrays import Flags
-from truckroll_models.fleet.sensors.neighbours import BUSY, Neighbours
-from truckroll_models.fleet.sensors.power import Power
+from truckroll_models.fleet.detectors.company import NETWORK
 
-_TOGETHER_SECONDS, _LOSSY_TOGETHER_SECONDS = 600, 7200
-_ACROSS_REGIONS = 5  # others that began with it
+_TOGETHER_SECONDS = 600
+_ACROSS_REGIONS = 4  # the value of the symbol `company` for four or more others
 
 
 class Group(Struct):
@@ -18,46 +17,59 @@ class Group(Struct):
     region: str
     last_seen: float
     wide: bool = False  # it has reached past its region
-    visited_until: float = 0  # what a crew has just done may yet bring the others back
 
 
 def in_company(network: LiveNetwork, sites: np.ndarray) -> Flags:
     fleet = network.fleet
-    return np.asarray(fleet[Neighbours].memory["together"][sites] | (fleet[Power].memory["lost_since"][sites] > 0))
+    company = fleet.watch.company[sites]
+    is_near = (company["kin"] != NETWORK) | (company["company"] >= _ACROSS_REGIONS)
+    return np.asarray(
+        ((fleet.seen["circle"][sites] >= 0) & is_near) | (fleet.watch.mains.memory["lost_since"][sites] > 0)
+    )
+
+
+def name_of(number: int) -> str:
+    return f"incident-{number:014x}"
+
+
+def number_of(name: str) -> int:
+    return int(name.removeprefix("incident-"), 16)
 
 
 class Incidents(Struct):
+    """A site keeps the incident that it was first given for as long as its trouble lasts."""
+
     groups: dict[str, Group] = {}
 
     def of(self, network: LiveNetwork, site: int, now: float) -> str:
-        if in_company(network, np.array(site)):
-            names, picks = self.shared(network, np.array([site]), now)
-            return names[int(picks[0])]
-        return f"incident-{short_id(network.site_names[site], float(network.fleet.status['onset'][site]) or now)}"
+        return name_of(int(self.numbers(network, np.array([site]), now)[0]))
 
-    def shared(self, network: LiveNetwork, sites: np.ndarray, now: float) -> tuple[list[str], np.ndarray]:
-        """For sites that are in company: some incidents, and which of them each site has."""
-        fleet, past = network.fleet, network.fleet[Neighbours].memory[sites]
-        lost, onset = fleet[Power].memory["lost_since"][sites], fleet.status["onset"][sites]
-        began = np.where(lost > 0, lost - lost % 60, np.where(onset > 0, onset, now))
-        lossy = (past["boost"].argmax(axis=1) == BUSY) & (lost == 0)
-        keys = np.column_stack([began, fleet.graph.region[sites], lossy, lossy | (past["company"] >= _ACROSS_REGIONS)])
+    def numbers(self, network: LiveNetwork, sites: np.ndarray, now: float) -> np.ndarray:
+        marks, fleet = network.marks["incident"], network.fleet
+        new = sites[marks[sites] == 0]
+        if len(shared := new[in_company(network, new)]):
+            marks[shared] = self._shared(network, shared, now)
+        for site in new[marks[new] == 0].tolist():
+            began = fleet.seen["out_since"][site] or fleet.seen["began"][site] or fleet.status["onset"][site] or now
+            marks[site] = int(short_id(network.site_names[site], float(began)), 16)
+        return np.asarray(marks[sites])
+
+    def _shared(self, network: LiveNetwork, sites: np.ndarray, now: float) -> np.ndarray:
+        fleet, lost = network.fleet, network.fleet.watch.mains.memory["lost_since"][sites]
+        began = np.where(lost > 0, lost, fleet.seen["out_since"][sites]) // 60 * 60
+        keys = np.column_stack([began, fleet.graph.region[sites], fleet.seen["circle"][sites] >= fleet.graph.root])
         distinct, picks = np.unique(keys, axis=0, return_inverse=True)
-        self.groups = {name: group for name, group in self.groups.items() if group.last_seen > now - 3600}
-        names = []
-        for since, region, slowly, anywhere in distinct.tolist():
-            head = network.node_of(int(region))
-            place, near = (
-                "" if head is None else network.site_names[head],
-                _LOSSY_TOGETHER_SECONDS if slowly else _TOGETHER_SECONDS,
-            )
+        self.groups = {name: group for name, group in self.groups.items() if group.last_seen > now - 86_400}
+        numbers = []
+        for since, region, anywhere in distinct.tolist():
+            place = "" if (head := network.node_of(int(region))) is None else network.site_names[head]
             fits = (
                 name
                 for name, it in self.groups.items()
-                if abs(it.since - since) <= near and (anywhere or it.wide or it.region == place)
+                if abs(it.since - since) <= _TOGETHER_SECONDS and (anywhere or it.wide or it.region == place)
             )
             name = next(fits, f"incident-{short_id(place, since)}")
             group = self.groups.setdefault(name, Group(since, place, now))
             group.last_seen, group.wide = now, group.wide or group.region != place
-            names.append(name)
-        return names, picks.ravel()
+            numbers.append(number_of(name))
+        return np.array(numbers, np.uint64)[picks.ravel()]

@@ -10,6 +10,7 @@ from truckroll.decisions import Decision, Forecast, Notice
 from truckroll.events import utc
 
 MOST_NAMED = 100  # nodes in one notice
+_BLINDING = ("feed", "receiver", "broker", "store", "no_pings", "no_counts")  # trouble might go untold
 
 
 def short_id(*parts: object) -> str:
@@ -39,7 +40,9 @@ class Ledger(Struct):
         if subject in self.open:
             self.update(subject, until=until and utc(until), **fields)
         else:
-            self.begin(subject, Notice, topic=subject.partition("/")[0], until=until and utc(until), **fields)
+            topic = subject.partition("/")[0]
+            fields.setdefault("severity", "warning" if topic in _BLINDING else "info")
+            self.begin(subject, Notice, topic=topic, until=until and utc(until), **fields)
 
     def notice(self, topic: str, key: str, reason: str) -> None:
         """Opens the notice, unless it is open."""

@@ -17,12 +17,15 @@ class Change(StrEnum):
     RESULTS_RESUME = auto()
     WORSENS = auto()
     RECOVERS = auto()
+    ALL_ARE_BACK = auto()
+    DOUBTED = auto()
     CALLS_END = auto()
     TIME_IS_UP = auto()
     NEW_FAULT = auto()
     MAINS_IS_BACK = auto()
     CREW_REPORTS = auto()
     NODE_IS_GONE = auto()
+    RETIRED = auto()
 
 
 # A change that is not listed for a stage does nothing. The words are a resolution's reason, or an update's `latest`.
@@ -31,6 +34,8 @@ LIFE: dict[tuple[Stage, Change], tuple[Stage, str]] = {
     (Stage.STALE, Change.RESULTS_RESUME): (Stage.OPEN, "results from {name} are arriving again"),
     (Stage.OPEN, Change.WORSENS): (Stage.OPEN, "{detail}"),
     (Stage.OPEN, Change.RECOVERS): (Stage.RESOLVED, "{name} has been healthy for {detail}"),
+    (Stage.OPEN, Change.ALL_ARE_BACK): (Stage.RESOLVED, "all the nodes that it was for are back"),
+    (Stage.OPEN, Change.DOUBTED): (Stage.RESOLVED, "what {name} still shows no longer points to damage"),
     (Stage.OPEN, Change.CALLS_END): (Stage.FADED, ""),
     (Stage.FADED, Change.TIME_IS_UP): (Stage.RESOLVED, "there has been no sign of a fault at {name} for hours"),
     (Stage.FADED, Change.NEW_FAULT): (Stage.RESOLVED, "a new fault at {name} has a dispatch of its own"),
@@ -41,6 +46,7 @@ LIFE: dict[tuple[Stage, Change], tuple[Stage, str]] = {
             (Change.MAINS_IS_BACK, "{name} has mains power again"),
             (Change.CREW_REPORTS, "a crew at {name} {detail}"),
             (Change.NODE_IS_GONE, "{name} is no longer in the node table"),
+            (Change.RETIRED, "{name} has been retired"),
         )
     },
 }
@@ -55,7 +61,13 @@ class Job(Struct):
     seen: bool = True  # or it rests on calls alone
     dark: bool = False
     without_mains: bool = False
+    members: list[str] = []  # the sites that it is for, if one cut explains several
+    deadline: float = 0  # of a generator job
     # With crews:
     began: float = 0  # when it became a job for now, or was taken
     taken: bool = False
     called_out: bool = False
+
+    @property
+    def sites(self) -> list[str]:
+        return self.members or [self.site]

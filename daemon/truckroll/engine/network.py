@@ -15,18 +15,31 @@ from truckroll.engine.sessions import Sessions
 from truckroll.engine.windows import Cover
 from truckroll.settings.policy import Policy
 from truckroll.topology import Topology
-from truckroll_models.arrays import Flags, Floats, Indices
+from truckroll_models.arrays import Flags, Floats, Indices, Records
 from truckroll_models.fleet import Model
-from truckroll_models.fleet.dynamics import Dynamics
+from truckroll_models.fleet.detectors.base import DARK, Step
 from truckroll_models.fleet.filtering import Fleet
 from truckroll_models.fleet.graph import Layout
 from truckroll_models.fleet.outlook import Audience
-from truckroll_models.fleet.sensors.base import Step
-from truckroll_models.fleet.sensors.maintenance import Maintenance
-from truckroll_models.fleet.sensors.pings import Pings
-from truckroll_models.fleet.states import Crew, Mains, Sched
+from truckroll_models.fleet.parameters import Parameters
 
 STALE_MINUTES = 10
+_SHARE_OF_TIME_CUT = 0.002  # of a site: a cut in some months, which takes hours to mend
+
+# What the deciders keep for each vertex. Zeros mean nothing.
+MARKS = np.dtype(
+    [
+        ("incident", "u8"),  # the number in its name
+        ("notice", "u8"),  # a hash of the subject of the notice that names it
+        ("visited_at", "f8"),  # by a crew that came for it and others
+        ("out_since", "f8"),  # these tell of its outage as the records last saw it
+        ("subscriber_minutes", "f8"),
+        ("out", "f4"),
+        ("recorded", "f4"),
+        ("cause", "u1"),
+    ],
+    align=True,
+)
 
 
 def half_hour_of_week(moment: float, zone: ZoneInfo) -> int:
@@ -42,7 +55,12 @@ def step_ending(end: float, seconds: float, model: Model, zone: ZoneInfo) -> Ste
 
 def layout_of(t: Topology) -> Layout:
     backup = np.array([t.index[node.backup] if node.backup else -1 for node in t.nodes], np.int32)
-    return Layout(t.names, t.parent, backup, t.is_region, t.is_cpe, t.subscribers, [node.plant for node in t.nodes])
+    shares: dict[str, list[int]] = {}
+    for number in [number for number, node in enumerate(t.nodes) if node.shares and node.role != "cpe"]:
+        for name in dict.fromkeys(t.nodes[number].shares):
+            shares.setdefault(name, []).append(number)
+    plants = [node.plant for node in t.nodes]
+    return Layout(t.names, t.parent, backup, t.is_region, t.is_cpe, t.subscribers, plants, shares)
 
 
 def is_stale(memory: np.ndarray, now: float) -> Flags:
@@ -55,14 +73,15 @@ class LiveNetwork:
     """A *site* is a node or the span of a ring. A span's name is those of its two ends, on a line each."""
 
     def __init__(
-        self, topology: Topology, policy: Policy, model: Model, facts: Facts, dynamics: Dynamics | None = None
+        self, topology: Topology, policy: Policy, model: Model, facts: Facts, parameters: Parameters | None = None
     ) -> None:
         self.topology, self.policy, self.facts, self.zone = topology, policy, facts, ZoneInfo(policy.timezone)
-        self.fleet = Fleet(layout_of(topology), model, policy.step_seconds / 60, dynamics)
+        self.fleet = Fleet(layout_of(topology), parameters or Parameters(model, max(1, policy.step_seconds / 60)))
         self.audience, self.sessions, graph = Audience(self.fleet), Sessions(len(topology)), self.fleet.graph
+        self.marks: Records = np.zeros(graph.vertices, MARKS)
         self.retired: dict[str, np.ndarray] = {}  # the fleet's rows for `facts.retired`
 
-        spans = ["\n".join(topology.names[end] for end in ends) for ends in graph.spans]
+        spans = ["\n".join(topology.names[end] for end in self.ends(site)) for site in range(graph.nodes, graph.sites)]
         self.site_names = topology.names + spans if spans else topology.names
         self.site_index = (
             topology.index | {name: graph.nodes + i for i, name in enumerate(spans)} if spans else topology.index
@@ -75,16 +94,28 @@ class LiveNetwork:
         )
         self._worth_when_whole = graph.total_below(self.own_worth)
         self._worth: tuple[object, Floats] = (graph.behind, self._worth_when_whole)
-        self.early = 60 * self.fleet[Maintenance].rates.early_minutes
+        waits = [np.inf if node.max_wait_minutes is None else node.max_wait_minutes for node in topology.nodes]
+        self.longest_wait = np.array([*waits, *[np.inf] * len(spans)], np.float32)
         facts.windows.next_change = 0
 
     def assume_reachable(self) -> None:
         if self.policy.dispatch.assume_reachable:
-            self.fleet[Pings].trust(np.flatnonzero(self.topology.is_leaf))
+            self.fleet.watch.pings.trust(np.flatnonzero(self.topology.is_leaf))
 
     def vertex_names(self) -> list[str]:
         heads = (self.topology.names[head] for head in self.fleet.graph.heads.tolist())
         return [*self.site_names, *(f"\nregion {name}" for name in heads), "\nregion", "\nroot"]
+
+    def vertex_name(self, vertex: int) -> str:
+        """For people."""
+        node = self.node_of(vertex)
+        return (
+            self.site_names[vertex]
+            if vertex < self.fleet.graph.sites
+            else "the top"
+            if node is None
+            else self.site_names[node]
+        )
 
     def locate(self, names: Iterable[str | None]) -> Indices:
         """Node numbers, with `NOWHERE` for an unknown name."""
@@ -111,27 +142,27 @@ class LiveNetwork:
         graph, names = self.fleet.graph, self.topology.names
         if not graph.rings:
             return [names[node] for node in self.topology.lineage(site)]
-        path = graph.tree.path_to(site)[0].tolist()  # a ring's members do not hang on each other
+        path = graph.tree.path_to(site)  # a ring's members do not hang on each other
         return [names[node] for node in dict.fromkeys((*self.ends(site), *path)) if node < graph.nodes]
 
     def link_site(self, node: int, other: int) -> int | None:
         """The site that is dark when the link between two nodes is down."""
-        names, parent = self.topology.names, self.topology.parent
-        span = self.site_index.get(f"{names[min(node, other)]}\n{names[max(node, other)]}")
+        (one, two), parent = (self.topology.names[end] for end in (node, other)), self.topology.parent
+        span = self.site_index.get(f"{one}\n{two}") or self.site_index.get(f"{two}\n{one}")
         return span or (node if parent[node] == other else other if parent[other] == node else None)
 
     @property
     def worth(self) -> Floats:
         """By vertex, what an hour of its darkness costs. For a span that a ring protects, that is the cost of the cuts
         that the ring no longer covers, times the chance that there is one."""
-        graph, model = self.fleet.graph, self.fleet.model
+        graph = self.fleet.graph
         if self._worth[0] is not graph.behind:
             worth = graph.total_below(self.own_worth)
             for ring in graph.rings:
                 members = np.array(ring.members)
-                down = members[(members >= graph.nodes) & self.fleet.status["dark"][members]]
+                down = members[(members >= graph.nodes) & (self.fleet.seen["depth"][members] == DARK)]
                 exposed = np.maximum(0, worth - self._worth_when_whole)[members].sum() if len(down) else 0
-                worth[down] = np.maximum(worth[down], exposed * model.share_of_time_cut())
+                worth[down] = np.maximum(worth[down], exposed * _SHARE_OF_TIME_CUT)
             self._worth = graph.behind, worth
         return self._worth[1]
 
@@ -151,28 +182,43 @@ class LiveNetwork:
         return self.facts.windows.over(self.names_above(site), start, end)
 
     def apply_windows(self, step_start: float) -> None:
-        fleet, known, step = self.fleet, self.facts.windows, self.policy.step_seconds
-        if known.next_change < step_start + step:
-            windows.lay(
-                known.in_force(step_start, step_start + step, self.early), self.topology, fleet.graph, fleet.inputs
+        known, step_end, signs = self.facts.windows, step_start + self.policy.step_seconds, self.fleet.signs
+        if known.next_change < step_end:
+            signs["window"], signs["warned"] = windows.lay(
+                known.in_force(step_start, step_end), self.topology, self.fleet.graph
             )
-            fleet[Maintenance].awake |= bool(fleet.inputs["sched"].any())
-        if known.rewritten:
-            known.rewritten, onsets = False, fleet.status["onset"][: fleet.graph.sites]
-            for site in np.flatnonzero(onsets).tolist():
-                covers = self.windows_over(site, onsets[site], onsets[site] + step + self.early)
-                here = [cover.node == self.site_names[site] for cover in covers if cover.kind == "schedule"]
-                fleet[Maintenance].hear(site, Sched.HERE if any(here) else Sched.ABOVE if here else Sched.NONE)
 
-    def slots_ahead(self, starts: Floats, seconds: float, covers: list[Cover]) -> tuple[list[Indices], list[int]]:
-        """The vertices' transitions under each set of these windows to come, and which set each span of time has."""
+    def windows_ahead(self, starts: Floats, seconds: float, covers: list[Cover]) -> tuple[list[np.ndarray], list[int]]:
+        """The vertices' signs under each set of these windows to come, and which set each span of time has."""
         edges, middles = np.array([(c.start, c.end) for c in covers]).reshape(-1, 2), starts[:, None] + seconds / 2
         covered = (edges[:, 0] <= middles) & (middles < edges[:, 1])
         changes = np.append(True, (covered[1:] != covered[:-1]).any(axis=1))
-        inputs, slots = self.fleet.inputs.view(np.int64).copy().view(self.fleet.inputs.dtype), []
-        inputs["crew"] = np.minimum(inputs["crew"], Crew.STANDS)
-        inputs["mains"][inputs["mains"] == Mains.BACK] = Mains.NOTHING
-        for row in covered[changes]:
-            windows.lay((covers[i] for i in np.flatnonzero(row)), self.topology, self.fleet.graph, inputs)
-            slots.append(self.fleet.dynamics.slots(inputs))
-        return slots, (np.cumsum(changes) - 1).tolist()
+        sets = ([covers[i] for i in np.flatnonzero(row)] for row in covered[changes])
+        return [windows.lay(each, self.topology, self.fleet.graph) for each in sets], (np.cumsum(changes) - 1).tolist()
+
+    def subscribers_out(self, sites: np.ndarray) -> Floats:
+        """As seen. Those who are known to be online below a dark node are left out."""
+        seen, behind = self.fleet.seen[sites], self.fleet.graph.behind[sites]
+        online = np.where(seen["offline"] > 0, self.fleet.watch.counts.memory["online"][sites], 0)
+        return np.where(
+            seen["depth"] == DARK, np.maximum(behind - online, np.minimum(behind, 1)), seen["offline"].clip(0)
+        )
+
+    def is_upset(self, node: int) -> bool:
+        """Whether its subscribers have a reason to ring, or have just had one."""
+        fleet = self.fleet
+        return bool(
+            fleet.seen["depth"][fleet.seen["owner"][node]]
+            or fleet.signs["aftermath"][node]
+            or fleet.status["onset"][node]
+        )
+
+    def retire(self, nodes: slice | np.ndarray) -> None:
+        """Forgets all that these nodes have shown."""
+        fleet = self.fleet
+        for detector in fleet.watch.awake:
+            detector.memory[nodes] = 0
+        for field in ("heard_at", "interval", "pinged", "depth", "began", "out_since", "last_out", "drop_outs"):
+            fleet.seen[field][nodes] = 0
+        fleet.beliefs.state[nodes] = np.eye(fleet.beliefs.state.shape[1])[0]
+        self.sessions = self.sessions.without(np.arange(len(self.topology))[nodes])

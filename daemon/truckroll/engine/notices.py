@@ -1,31 +1,50 @@
-"""Trouble that has lasted and has no truck is named by a notice. Sites with one cause share one."""
+"""Trouble that has lasted and has no truck is named by a notice. Sites with one cause share one.
 
-from collections import defaultdict
+A vertex stays in the notice that first named it until it is seen back or has a truck, whatever is believed meanwhile.
+"""
+
 from typing import Any
 from zlib import crc32
 
 import numpy as np
 from msgspec import Struct
-from numba.extending import register_jitable
 
+from truckroll.decisions import Severity
 from truckroll.engine import causes, reasons
 from truckroll.engine.dispatch import Dispatcher
 from truckroll.engine.holds import operators_hold
-from truckroll.engine.incidents import in_company
-from truckroll.engine.ledger import MOST_NAMED, Ledger
+from truckroll.engine.incidents import in_company, name_of
+from truckroll.engine.ledger import MOST_NAMED, Ledger, short_id
 from truckroll.engine.network import LiveNetwork, is_stale
-from truckroll.engine.reasons import Wording
-from truckroll_models.arrays import Indices, Records
+from truckroll.engine.reasons import Wording, sentences
+from truckroll_models.arrays import Flags, Indices, Records, Singles
 from truckroll_models.compiling import kernel
-from truckroll_models.fleet.sensors.neighbours import Neighbours
-from truckroll_models.fleet.sensors.pings import Pings
-from truckroll_models.fleet.sensors.power import Power
-from truckroll_models.fleet.states import BLIND, CONGESTED, UNCOUNTED
+from truckroll_models.fleet.detectors.base import DARK, LOSSY, PART, UNANSWERED, WEAK
+from truckroll_models.fleet.detectors.symptoms import FOLLOWING
+from truckroll_models.fleet.states import BLIND, RAIN, UNCOUNTED, Cause
+from truckroll_models.fleet.tree import Tree
 
 # Minutes before a notice. What clears by itself mostly has by then, and all of them are well inside half an hour.
-LASTING, LASTING_TOGETHER, LASTING_FOR_ALL = 20, 10, 2
+LASTING, LASTING_TOGETHER, LASTING_WITHOUT_MAINS, LASTING_FOR_ALL = 20, 10, 5, 2
+CRITICAL_MINUTES = 30  # of a large outage that has no truck
 MOST_APART = 50  # notices of one topic; the rest share one
 _RETOLD_SECONDS, _GATHERED_SECONDS = 600, 300  # before it tells of those that have left, and that a storm has added
+_MAINS_FORGOTTEN = 0.02  # below this chance of a power cut, the report that it has ended must have gone astray
+
+_HOW = {"common_cause": "failed together", "mains": "without mains", "never_answered": "dark"}
+_ABOUT_ALL = {
+    "prober": "{lost} since {since}. Check the prober's link; no truck goes unless people ring.",
+    "internet": "the Internet ping{where} has had no answer since {since}. Check the upstream link; no node explains it.",
+    "congestion": "packets have been lost{where} since {since}, as in congestion. No truck goes unless many ring.",
+    "counts": "the counts of subscribers{where} fell all at once at {since}. Check their source; no truck goes unless "
+    "pings or callers agree.",
+}
+_OVER = {
+    "prober": "the prober is no longer the likely cause",
+    "internet": "the Internet ping is answered again",
+    "congestion": "the congestion is over, or has been put down to a node",
+    "counts": "the counts of subscribers are no longer in doubt",
+}
 
 
 class Told(Struct):
@@ -34,312 +53,252 @@ class Told(Struct):
     gist: int = 0  # a hash of what they were said to wait for
     time: float = 0
     site: str | None = None  # if there is only one
-    due_at: float = 0  # the last step at which it was
+    retell_at: float = 0  # when the wait that it told of should be over
+
+
+def key_of(subject: str) -> int:
+    return int(short_id(subject), 16)
 
 
 class Notices(Struct):
     told: dict[str, Told] = {}  # by their subjects in the ledger
 
     def review(self, network: LiveNetwork, ledger: Ledger, dispatcher: Dispatcher) -> None:
-        fleet = network.fleet
-        large = (fleet.graph.behind, float(network.policy.dispatch.notice_subscribers), ledger.now, fleet.graph.nodes)
-        culprits = _culprits(
-            fleet.status, fleet.graph.tree.parent, fleet.graph.is_cpe, fleet[Power].memory, fleet[Pings].memory, *large
-        )
-        if not len(culprits) and not self.told:
+        fleet, watch, marks = network.fleet, network.fleet.watch, network.marks["notice"]
+        sources = (watch.mains.memory, watch.pings.memory, fleet.graph.tree)
+        vertices, minutes = _troubled(fleet.seen, fleet.signs, fleet.status, network.marks, *sources, ledger.now)
+        if not len(vertices) and not self.told:
             return
-        by_subject = self._gather(network, dispatcher, culprits, ledger)
-        for subject in [subject for subject in self.told if subject not in by_subject]:
-            self._end(network, ledger, dispatcher, subject)
-        for subject, members in by_subject.items():
-            self._tell(network, ledger, dispatcher, subject, members)
-
-    def hear_mains(self, network: LiveNetwork, ledger: Ledger, dispatcher: Dispatcher, node: int) -> None:
-        """The first report of a power cut is news at once. The others join it at the end of the step."""
-        name = network.site_names[node]
-        if network.fleet[Power].memory["lost_since"][node]:
-            for subject, members in self._gather(network, dispatcher, np.array([node]), ledger).items():
-                if subject not in self.told and not network.topology.is_cpe[node] and len(self.told) < MOST_APART:
-                    self._tell(network, ledger, dispatcher, subject, members)
-        elif not network.fleet.status["symptom_for"][node]:
-            for subject in [s for s, told in self.told.items() if told.site == name and s.startswith("mains/")]:
-                del self.told[subject]
-                ledger.resolve(subject, f"{name}: mains power is back")
-
-    def _gather(
-        self, network: LiveNetwork, dispatcher: Dispatcher, culprits: np.ndarray, ledger: Ledger
-    ) -> dict[str, list[int]]:
-        fleet, graph, names, status = network.fleet, network.fleet.graph, network.site_names, network.fleet.status
-        now = ledger.now
-        by_subject: dict[str, list[int]] = defaultdict(list)
-        for vertex in culprits[culprits >= graph.sites].tolist():
-            if subject := _about_all(network, vertex):
-                by_subject[subject].append(vertex)
-        sites = np.array(
-            [s for s in culprits[culprits < graph.sites].tolist() if f"dispatch/{names[s]}" not in dispatcher.jobs],
-            np.intp,
-        )
-        if not len(sites):
-            return by_subject
-        shared, incident_of = in_company(network, sites), np.zeros(len(sites), object)
-        if shared.any():
-            incidents, picks = dispatcher.incidents.shared(network, sites[shared], now)
-            incident_of[shared] = np.array(incidents, object)[picks]
-        longest = np.zeros(len(status), np.float32)  # of the symptoms that each vertex explains
-        troubled = np.flatnonzero((status["symptom_for"] > 0) & ~graph.is_cpe)
-        np.maximum.at(longest, status["blame"][troubled], status["symptom_for"][troubled])
-        pings, mains = fleet[Pings].memory, fleet[Power].memory
-        lasted = np.maximum(longest[sites], status["symptom_for"][sites])
-        unanswered = (pings["dark_since"][sites] > 0) & ~pings["ever_answered"][sites]
-        large = (graph.behind[sites] >= network.policy.dispatch.notice_subscribers) & (status["own_dark"][sites] > 0.5)
-        columns = (
-            sites,
-            incident_of,
-            lasted,
-            unanswered,
-            large,
-            mains["lost_since"][sites] > 0,
-            (fleet[Neighbours].memory["stormy"][sites] > 0.5) | (status["storm"][sites] > 0.3),
-        )
-        apart: dict[str, int] = defaultdict(int)
-        for site, incident, minutes, never, is_large, no_mains, stormy in zip(
-            *(c.tolist() for c in columns), strict=True
-        ):
-            if hold := operators_hold(network, site, now):
-                topic, key, due = "muted" if hold.kind == "mute" else "maintenance", hold.node, minutes >= LASTING
-            elif no_mains and not (is_large and mains["died"][site]):
-                topic, key, due = "mains", incident, True
-            elif never:
-                topic, key, due = "never_answered", "", minutes >= LASTING_TOGETHER
-            elif f"node_table/{names[site]}" in ledger.open:
-                continue
-            elif site >= graph.nodes:
-                topic, key, due = "span", names[site], True
-            elif incident and not no_mains:
-                topic, key, due = "common_cause", incident, minutes >= LASTING_TOGETHER or is_large
-            elif not is_large and (stormy or f"storm/{graph.region[site] - graph.sites}" in self.told):
-                topic, key, due = "storm", str(graph.region[site] - graph.sites), minutes >= LASTING
+        subjects = {key_of(subject): subject for subject in self.told}
+        is_over = (minutes < 0) | dispatcher.served(network)[vertices]
+        marks[vertices[is_over | ~np.isin(marks[vertices], np.array(list(subjects), np.uint64))]] = 0
+        new = ~is_over & (marks[vertices] == 0) & (minutes > 0)
+        for vertex, subject in self._subjects(network, ledger, dispatcher, vertices[new], minutes[new]):
+            marks[vertex] = key = key_of(subject)
+            subjects[key] = subject
+        named = vertices[marks[vertices] > 0]
+        for key, subject in subjects.items():
+            if len(members := named[marks[named] == key]):
+                self._tell(network, ledger, dispatcher, subject, members)
             else:
-                topic, key = "outage", names[site]
-                due = minutes >= LASTING or f"outage/{key}" in self.told or (is_large and _stands_alone(network, site))
-            if due:
-                apart[topic] += f"{topic}/{key}" not in by_subject
-                room = apart[topic] <= MOST_APART or f"{topic}/{key}" in by_subject or f"{topic}/{key}" in self.told
-                by_subject[f"{topic}/{key if room else ''}"].append(site)
-        return by_subject
+                ledger.resolve(subject, _why_over(network, dispatcher, subject, self.told.pop(subject).site))
+
+    def _subjects(
+        self, network: LiveNetwork, ledger: Ledger, dispatcher: Dispatcher, vertices: Indices, minutes: Singles
+    ) -> list[tuple[int, str]]:
+        """The notice that each of these vertices joins, if its trouble has lasted long enough."""
+        fleet, graph, now = network.fleet, network.fleet.graph, ledger.now
+        seen, is_site = fleet.seen[vertices], vertices < graph.sites
+        is_large = (graph.behind[vertices] >= network.policy.dispatch.notice_subscribers) & (seen["depth"] == DARK)
+        no_mains, together = fleet.watch.mains.memory["lost_since"][vertices] > 0, in_company(network, vertices)
+        unanswered = (
+            ~fleet.watch.pings.memory["answered"][vertices]
+            & (seen["depth"] == 0)
+            & ~no_mains
+            & (seen["witnesses"] == 0)
+        )
+        unanswered &= fleet.watch.pings.dark_since(vertices) > 0
+        is_crowd = together & (fleet.watch.company["company"][vertices] >= 3)
+        soonest = np.select(
+            [~is_site, (vertices >= graph.nodes) & (seen["depth"] == DARK), is_large, no_mains, together | unanswered],
+            [0, 0, np.where(is_crowd, LASTING_FOR_ALL, 0), LASTING_WITHOUT_MAINS, LASTING_TOGETHER],
+            LASTING,
+        )
+        due = minutes >= soonest
+        dispatcher.incidents.numbers(network, vertices[due & together & is_site], now)
+        found, apart = [], {subject.partition("/")[0]: 0 for subject in self.told}
+        known = set(self.told)
+        for subject in known:
+            apart[subject.partition("/")[0]] += 1
+        for i in np.flatnonzero(due).tolist():
+            vertex, lasted = int(vertices[i]), float(minutes[i])
+            if not is_site[i]:
+                subject = _about_all(network, vertex, lasted)
+            elif hold := operators_hold(network, vertex, now):
+                subject = f"{'muted' if hold.kind == 'mute' else 'maintenance'}/{hold.node}" * (lasted >= LASTING)
+            elif no_mains[i] or together[i]:
+                incident = name_of(int(network.marks["incident"][vertex]))
+                is_mains = no_mains[i] or f"mains/{incident}" in known
+                subject = (
+                    f"{'mains' if is_mains and f'common_cause/{incident}' not in known else 'common_cause'}/{incident}"
+                )
+            else:
+                subject = (
+                    "never_answered/" if unanswered[i] else _about_one(network, ledger, vertex, lasted, is_large[i])
+                )
+            topic = subject.partition("/")[0]
+            if subject and subject not in known:
+                apart[topic] = apart.get(topic, 0) + 1
+                known.add(subject := subject if apart[topic] <= MOST_APART else f"{topic}/")
+            found += [(vertex, subject)] * bool(subject)
+        return found
 
     def _tell(
-        self, network: LiveNetwork, ledger: Ledger, dispatcher: Dispatcher, subject: str, members: list[int]
+        self, network: LiveNetwork, ledger: Ledger, dispatcher: Dispatcher, subject: str, sites: np.ndarray
     ) -> None:
-        fleet, now, (topic, _, key) = network.fleet, ledger.now, subject.partition("/")
-        sites, told = np.array(members), self.told.get(subject)
-        first = int(sites[network.worth[sites].argmax()])
-        is_site, name = first < fleet.graph.sites, network.site_names[first] if first < fleet.graph.sites else None
-        hold = dispatcher.hold(network, first, now) if is_site else None
-        waits_for = (hold if hold and hold.kind != "confirmation" else None, bool(is_stale(fleet.status[first], now)))
-        gist = crc32(repr((waits_for, bool(fleet[Power].memory["died"][first]))).encode())
-        who = int(np.bitwise_xor.reduce(network.name_hash[sites])) >> 1 if is_site else 0
-        if told:
-            told.due_at = now
-        if (
-            told
-            and told.gist == gist
-            and (
-                told.members == who
-                or now
-                < told.time + (_RETOLD_SECONDS if len(sites) < told.size else _GATHERED_SECONDS * (topic == "storm"))
-            )
-        ):
+        fleet, now, topic, told = network.fleet, ledger.now, subject.partition("/")[0], self.told.get(subject)
+        first, words = int(sites[network.worth[sites].argmax()]), Wording(network, now)
+        if first >= fleet.graph.sites:
+            if told is None:
+                self.told[subject] = Told(time=now)
+                ledger.tell(subject, **_fields_about_all(words, topic, first))
             return
-        self.told[subject] = Told(who, len(sites), gist, now, name if len(sites) == 1 else None, now)
-        words = Wording(network, now, lasting=True)
-        if not is_site:
-            ledger.tell(subject, **_fields_about_all(words, topic, first))
-            return
-        why, until = causes.as_of_the_last_step(words, dispatcher, first)
-        if topic == "mains" and not fleet.status["symptom_for"][first]:
-            why, until = "one goes only if it stays dark once mains is back", None
-        subscribers = round(float(fleet.graph.behind[sites].sum()))
-        seen = f"{words.symptoms(first)}, {words.size(first)}"
-        if len(sites) > 1:
-            some = reasons.some([reasons.title(network.site_names[site]) for site in members[:3]], total=len(sites))
-            how = {"common_cause": "failed together", "mains": "have lost mains power"}.get(topic, "are in trouble")
-            size = f"{len(sites):,} nodes with {reasons.count(subscribers, 'subscriber')}"
-            seen = f"{size} {how} ({some}); of the largest, {words.symptoms(first)}"
-        incident = (
-            key
-            if key.startswith("incident-")
-            else dispatcher.incidents.of(network, first, now)
-            if len(sites) == 1
-            else None
+        hold, severity = dispatcher.hold(network, first, now), _severity(network, sites, now)
+        state = (bool(is_stale(fleet.seen[first], now)), bool(fleet.seen["depth"][first] >= PART), severity)
+        gist = crc32(repr((hold if hold and hold.kind != "confirmation" else None, state)).encode())
+        who = int(np.bitwise_xor.reduce(network.name_hash[sites])) >> 1
+        if told and told.gist == gist and not 0 < told.retell_at <= now:
+            patience = _RETOLD_SECONDS if len(sites) < told.size else _GATHERED_SECONDS * (topic == "storm")
+            if told.members == who or now < told.time + patience:
+                return
+        wait = causes.why_no_truck(words, dispatcher, first, fleet.beliefs.state[first])
+        only = network.site_names[first] if len(sites) == 1 else None
+        self.told[subject] = Told(who, len(sites), gist, now, only, wait.about + _RETOLD_SECONDS if wait.about else 0)
+        is_out = fleet.seen["depth"][sites] >= PART
+        subscribers = np.where(is_out, network.subscribers_out(sites), fleet.graph.behind[sites]).sum()
+        began = np.maximum(fleet.seen["since"][sites], fleet.watch.pings.dark_since(sites))
+        began = np.where(lost := fleet.watch.mains.memory["lost_since"][sites], lost, began)
+        how = _HOW.get(topic, "in trouble") if topic != "mains" or lost.all() else _HOW["common_cause"]
+        lead = (
+            words.one(first)
+            if only
+            else words.several(sites[:].tolist(), how, began[began > 0].min(initial=now), subscribers)
         )
-        fields = naming(network, [network.ends(site)[0] for site in members])
         ledger.tell(
             subject,
-            reason=f"{seen}; no truck yet: {why}",
-            subscribers=subscribers,
-            incident=incident,
-            until=until,
-            **fields,
+            reason=sentences(lead, f"no truck yet: {wait.why}"),
+            severity=severity,
+            subscribers=round(float(subscribers)),
+            probability=round(wait.probability, 3),
+            threshold=round(wait.threshold, 3),
+            incident=dispatcher.incidents.of(network, first, now) if only or "/incident-" in subject else None,
+            until=wait.until,
+            **naming(network, [network.ends(site)[0] for site in sites.tolist()]),
         )
 
-    def _end(self, network: LiveNetwork, ledger: Ledger, dispatcher: Dispatcher, subject: str) -> None:
-        """Those that it named may need some minutes to follow, and are named by it until their own notice can come."""
-        name, status, told = self.told[subject].site, network.fleet.status, self.told[subject]
-        site = network.site_index.get(name or "")
-        settled = name is not None and (
-            site is None or f"dispatch/{name}" in dispatcher.jobs or not status["symptom_for"][site]
-        )
-        waiting = (
-            (status["symptom_for"] > 0)
-            & (status["excused_at"] > told.due_at - 1)
-            & (status["blame"] == np.arange(len(status)))
-        )
-        if not settled and waiting.any() and ledger.now - told.due_at <= _settling(status["interval"][waiting].max()):
-            return
-        del self.told[subject]
-        if name is None:
-            reason = _OVER.get(
-                subject.partition("/")[0], "each of them is back, has a dispatch, or is named by another notice"
-            )
-        elif site is None:
-            reason = f"{reasons.title(name)} is no longer in the node table"
-        elif f"dispatch/{name}" in dispatcher.jobs:
-            reason = f"{reasons.title(name)} now has a dispatch"
-        elif status["symptom_for"][site]:
-            state = "part of a larger outage" if status["blame"][site] != site else "now named by another notice"
-            reason = f"{reasons.title(name)} is {state}"
-        else:
-            reason = (
-                f"{name}: mains power is back" if subject.startswith("mains/") else f"{reasons.title(name)} is back"
-            )
-        ledger.resolve(subject, reason)
+
+def _severity(network: LiveNetwork, sites: np.ndarray, now: float) -> Severity:
+    """A large outage opens as a warning, so that a blip pages nobody."""
+    since = network.fleet.seen["out_since"][sites]
+    out, large = network.subscribers_out(sites) * (since > 0), network.policy.dispatch.notice_subscribers
+    if out.sum() < large or operators_hold(network, int(sites[out.argmax()]), now):
+        return "info"
+    return "critical" if out[since < now - 60 * CRITICAL_MINUTES].sum() >= large else "warning"
 
 
-_OVER = {
-    "prober": "the prober is no longer the likely cause",
-    "internet": "the Internet ping is answered again, or a fault above it explains it",
-    "congestion": "the congestion is over, or has been put down to a node",
-    "counts": "the counts of subscribers are no longer in doubt",
-}
-
-
-@register_jitable  # type: ignore[untyped-decorator]
-def _settling(interval: float) -> float:
-    """The seconds that a node may need to follow what explained its trouble."""
-    return 60 * max(3.0, 1.5 * interval)
+def _why_over(network: LiveNetwork, dispatcher: Dispatcher, subject: str, name: str | None) -> str:
+    topic, site = subject.partition("/")[0], network.site_index.get(name or "")
+    if name is None:
+        return _OVER.get(topic, "each of them has a truck, or shows no trouble of its own any more")
+    fleet, title = network.fleet, reasons.title(name)
+    if site is None:
+        return f"{title} is no longer in the node table"
+    if dispatcher.served(network)[site]:
+        return f"{title} now has a dispatch"
+    if (owner := fleet.seen["owner"][site]) != site:
+        return f"{title} is part of the trouble at {reasons.title(network.vertex_name(owner))}"
+    if fleet.watch.mains.memory["lost_since"][site]:
+        return f"{title} shows no more sign of a power cut, though it has not said that mains is back"
+    if not (fleet.seen["heard_at"][site] or fleet.watch.mains.memory["newest"][site]):
+        return f"{title} has been retired"
+    if fleet.seen["moved"][site]:
+        return f"the subscribers who were missing at {title} have turned up at its siblings"
+    return f"{title}: mains power is back" if topic == "mains" else f"{title} is back"
 
 
 def naming(network: LiveNetwork, nodes: list[int]) -> dict[str, Any]:
     """The fields that say which nodes a notice is about. Where they are too many to list, `node` is above them all."""
     topology = network.topology
-    regions = {
-        name
-        for head in np.unique(topology.region[nodes]).tolist()
-        if head >= 0
-        for name in topology.regions_touched(head)
-    }
     if len(nodes) == 1:
         return {"node": topology.names[nodes[0]], "nodes": (), "regions": topology.regions_touched(nodes[0])}
-    above = (
-        [top for top in topology.lineage(min(nodes)) if topology.end[top] > max(nodes)]
-        if len(nodes) > MOST_NAMED
-        else []
-    )
+    heads = [head for head in np.unique(topology.region[nodes]).tolist() if head >= 0]
+    regions = sorted({name for head in heads for name in topology.regions_touched(head)})
+    above = [top for top in topology.lineage(min(nodes)) if topology.end[top] > max(nodes)] * (len(nodes) > MOST_NAMED)
     names = tuple(topology.names[node] for node in nodes[:MOST_NAMED])
-    return {"node": topology.names[above[-1]] if above else None, "nodes": names, "regions": tuple(sorted(regions))}
+    return {"node": topology.names[above[-1]] if above else None, "nodes": names, "regions": tuple(regions)}
 
 
-def _stands_alone(network: LiveNetwork, site: int) -> bool:
-    """A large outage is news at once, unless the next round of pings may well show a wider cause."""
-    fleet, below = network.fleet, network.topology.below(site)
-    pings, status = fleet[Pings].memory, fleet.status[site]
-    if fleet[Neighbours].memory["company"][site] >= 3:
-        return False
-    if status["symptom_for"] > 1.5 * max(status["interval"], fleet.dynamics.minutes):
-        return True
-    went_dark = pings["newest"][below][pings["dark_since"][below] > 0].min(initial=np.inf)
-    return bool(pings["answer_at"].max() >= went_dark)
+def _about_one(network: LiveNetwork, ledger: Ledger, site: int, minutes: float, is_large: bool) -> str:
+    """The subject for a site that went out alone. Lesser trouble that the weather spreads shares one for its region."""
+    fleet, name, seen = network.fleet, network.site_names[site], network.fleet.seen[site]
+    region = fleet.graph.region[site] - fleet.graph.sites
+    if site >= fleet.graph.nodes:
+        return f"span/{name}"
+    if is_large:  # it is news at once, unless the next round of results may well show a wider cause
+        is_alone = minutes > 1.5 * max(1, seen["interval"]) or fleet.seen["answered_at"].max() > seen["newest_since"]
+        return f"outage/{name}" * bool(is_alone)
+    if seen["depth"] == UNANSWERED and f"node_table/{name}" in ledger.open:
+        return ""
+    if fleet.status["storm"][site] > 0.5 or (fleet.beliefs.state[site] @ RAIN > 0.5 and fleet.signs["wet"][site]):
+        return f"storm/{region}"
+    return f"common_cause/{region}" if seen["depth"] == LOSSY and fleet.signs["murk"][site] else f"outage/{name}"
 
 
-def _about_all(network: LiveNetwork, vertex: int) -> str | None:
+def _about_all(network: LiveNetwork, vertex: int, minutes: float) -> str:
     """The subject for the trouble of a region or of the root."""
     fleet, head = network.fleet, network.node_of(vertex)
-    key, line, lasted = (
-        "" if head is None else network.site_names[head],
-        fleet.beliefs.line[vertex],
-        fleet.status["symptom_for"][vertex],
-    )
+    key, line = "" if head is None else network.site_names[head], fleet.beliefs.line[vertex]
     if line[UNCOUNTED] > 0.5:
-        return f"counts/{key}" if lasted >= LASTING_TOGETHER else None
-    if vertex == fleet.graph.root:
-        return "prober/" if line[BLIND] > 0.5 or lasted >= LASTING else None
-    if fleet[Pings].memory["dark_since"][vertex] and line[CONGESTED] < 0.5:
-        own = min(lasted, (fleet.now - fleet.status["excused_at"][vertex]) / 60)
-        return f"internet/{key}" if own > max(LASTING_FOR_ALL, fleet[Pings].memory["interval"][vertex]) else None
-    return f"congestion/{key}" if lasted >= LASTING else None
+        return f"counts/{key}" * (minutes >= LASTING_TOGETHER)
+    if vertex == fleet.graph.root or fleet.beliefs.state[vertex, Cause.BLIND] > 0.5:
+        return f"prober/{key}" * bool(line[BLIND] > 0.5 or minutes >= LASTING)
+    if fleet.watch.pings.dark_since(vertex):
+        return f"internet/{key}" * bool(minutes > max(LASTING_FOR_ALL, fleet.watch.pings.memory["interval"][vertex]))
+    return f"congestion/{key}" * (minutes >= LASTING)
 
 
 def _fields_about_all(words: Wording, topic: str, vertex: int) -> dict[str, Any]:
     network, fleet = words.network, words.network.fleet
-    head, since = network.node_of(vertex), words.time(fleet.status["symptom_since"][vertex])
+    head, below = network.node_of(vertex), fleet.seen["since"][fleet.status["blame"] == vertex]
+    since = words.time(fleet.seen["since"][vertex] or below[below > 0].min(initial=words.now))
     where = "" if head is None else f" in {network.site_names[head]}"
     lost = (
-        "every target has been dark"
-        if fleet.beliefs.line[vertex, BLIND] > 0.5
+        f"every target{where} has been dark"
+        if fleet.seen["depth"][vertex] == DARK
         else "targets everywhere have lost packets"
     )
-    reason = {
-        "prober": f"{lost} since {since}: check the prober's link; no truck unless people ring",
-        "internet": f"the Internet ping{where} has had no answer since {since}; no truck, as no node "
-        "explains it: check the upstream link",
-        "congestion": f"packets have been lost{where} since {since}, as in congestion; no truck unless it lasts "
-        "for hours, or many ring",
-        "counts": f"the counts of subscribers{where} fell all at once at {since}: check their source; no truck "
-        "unless pings or callers agree",
-    }[topic]
-    tops = [head] if head is not None else list(network.topology.children(-1))
-    return {"reason": reason, "subscribers": round(float(fleet.graph.behind[vertex])), **naming(network, tops)}
+    return {
+        "reason": _ABOUT_ALL[topic].format(lost=lost, where=where, since=since),
+        "severity": "info" if topic == "congestion" else "warning",
+        "subscribers": round(float(fleet.graph.behind[vertex])),
+        **naming(network, [head] if head is not None else list(network.topology.children(-1))),
+    }
 
 
 @kernel
-def _culprits(
+def _troubled(
+    seen: Records,
+    signs: Records,
     status: Records,
-    parent: Indices,
-    is_cpe: np.ndarray,
+    marks: Records,
     mains: Records,
     pings: Records,
-    behind: np.ndarray,
-    large: float,
+    tree: Tree,
     now: float,
-    nodes: int,
-) -> Indices:
-    """The vertices that explain the symptoms which may be worth a notice by now, and the sites that have lost mains."""
-    marked = np.zeros(len(status), np.bool_)
-    for v in range(len(status)):
-        if is_cpe[v]:
+) -> tuple[Indices, Singles]:
+    """The vertices that have a notice or may need one, and for how many minutes the trouble that each accounts for has
+    lasted. That is 0 for one that only has to keep its notice, and negative if its trouble is over."""
+    minutes = np.full(len(seen), -1, np.float32)
+    following: Flags = np.zeros(len(seen), np.bool_)
+    for v in tree.order[::-1]:
+        me = seen[v]
+        if tree.detached[v]:
             continue
-        marked[v] |= mains[v].lost_since > 0
-        if status[v].symptom_for:
-            culprit = status[v].blame
-            # Once results have stopped the beliefs fade, but what was last seen dark still explains those below it.
-            while (
-                parent[culprit] >= 0
-                and status[parent[culprit]].dark
-                and not status[parent[culprit]].heard
-                and not status[culprit].heard
-            ):
-                culprit = parent[culprit]
-            # Loss from above comes and goes, so a node that only loses packets is given longer.
-            if (
-                not status[culprit].dark
-                and culprit < nodes
-                and now - status[culprit].excused_at < 60 * LASTING_TOGETHER
-            ):
-                continue
-            if status[culprit].blame == culprit and now - status[culprit].excused_at < _settling(
-                max(status[culprit].interval, pings[culprit].interval)
-            ):
-                continue
-            marked[culprit] |= status[v].symptom_for >= LASTING_TOGETHER or culprit >= nodes or behind[culprit] >= large
-    return np.flatnonzero(marked).astype(np.int32)
+        if me.depth and (me.began or me.owner != v) and not (v >= tree.sites and me.depth == DARK):
+            culprit = status[me.owner].blame if me.depth != WEAK or me.owner != v else v
+            minutes[culprit] = max(minutes[culprit], me.watched_for, (now - me.since) / 60)
+        if mains[v].lost_since and status[v].no_mains > _MAINS_FORGOTTEN:
+            minutes[v] = max(minutes[v], (now - mains[v].lost_since) / 60)
+        if pings[v].lost_since and not pings[v].answered and me.owner == v and v < tree.sites:
+            minutes[v] = max(minutes[v], (now - pings[v].lost_since) / 60)
+        # Those below it may need some minutes to follow it back, and have no notice of their own meanwhile.
+        following[v] |= signs[v].cover == FOLLOWING
+        if tree.parent[v] >= 0:
+            following[tree.parent[v]] |= following[v]
+        if marks[v].notice and (following[v] or (me.began and (v < tree.sites or me.depth != DARK))):
+            minutes[v] = max(minutes[v], 0)
+    vertices, count = np.empty(len(seen), np.int32), 0
+    for v in range(len(seen)):
+        if minutes[v] >= 0 or marks[v].notice:
+            vertices[count], minutes[count], count = v, minutes[v], count + 1
+    return vertices[:count], minutes[:count]

@@ -1,4 +1,4 @@
-"""The events that come in bulk: how each kind becomes arrays, and which sensor takes those."""
+"""The events that come in bulk: how each kind becomes arrays, and which detector takes those."""
 
 from collections.abc import Callable, Sequence
 from datetime import datetime
@@ -13,7 +13,6 @@ from truckroll.engine.gate import COUNTED, LATE_SECONDS, REPEAT_SECONDS, Columns
 from truckroll.engine.network import LiveNetwork
 from truckroll.events import Level, Ping, Presence, Reading, Session
 from truckroll_models.arrays import Floats, Indices
-from truckroll_models.fleet.sensors import levels, pings, presence
 
 _INTERNET, _NOT_YET = 1, 255
 _CAUSES = {None: sessions.OFF, "signal": sessions.NO_SIGNAL, "power": sessions.GASPED, "user": sessions.LEFT}
@@ -46,7 +45,7 @@ def _ping_figures(run: list[Ping]) -> tuple[list[int], list[float], list[int]]:
 def _deliver_pings(network: LiveNetwork, run: Admitted) -> None:
     vertices = np.where(run.series & np.uint64(_INTERNET), network.fleet.graph.region[run.nodes], run.nodes)
     sent, lost = run.values
-    aside = network.fleet[pings.Pings].hear(vertices, run.time, sent, lost, run.series >> np.uint64(8))
+    aside = network.fleet.watch.pings.hear(vertices, run.time, sent, lost, run.series >> np.uint64(8))
     if aside.any():
         network.facts.hear_dead_series(run.events(aside), run.time[aside].tolist())
 
@@ -60,11 +59,11 @@ KINDS: dict[type, Kind] = {
     Ping: Kind(_ping_figures, _deliver_pings),
     Presence: Kind(
         lambda run: ([one.online for one in run], [-1 if one.unpowered is None else one.unpowered for one in run], []),
-        lambda network, run: network.fleet[presence.Presence].hear(run.nodes, run.time, *run.values),
+        lambda network, run: network.fleet.watch.counts.hear(run.nodes, run.time, *run.values),
     ),
     Level: Kind(
         lambda run: ([one.dbm for one in run], [0] * len(run), []),
-        lambda network, run: network.fleet[levels.Levels].hear(run.nodes, run.time, run.values[0]),
+        lambda network, run: network.fleet.watch.levels.hear(run.nodes, run.time, run.values[0]),
     ),
     Session: Kind(
         _session_figures,
@@ -104,7 +103,7 @@ class Run:
             latest[places] = KINDS[kind].latest
 
     def deliver(self, network: LiveNetwork, nodes: Indices, start: int, stop: int, accepted: dict[str, int]) -> None:
-        """Hands those of these that the gate has admitted to their sensors."""
+        """Hands those of these that the gate has admitted to their detectors."""
         columns = self.columns
         counted = columns.verdict[start:stop] == COUNTED
         for kind in self._kinds:

@@ -6,13 +6,14 @@ from zoneinfo import ZoneInfo
 
 from truckroll.engine.holds import Hold, Report
 from truckroll.engine.network import LiveNetwork
-from truckroll_models.fleet.states import DARK, DEGRADED
+from truckroll_models.fleet.detectors.base import DARK, DROP_OUTS, PART
 
 FINDINGS = {
     "repaired": "repaired it",
     "no_fault": "found no fault",
     "power": "found a power cut",
     "upstream": "found the fault to be upstream",
+    "generator_placed": "placed a generator",
 }
 
 
@@ -44,60 +45,69 @@ def title(site_name: str) -> str:
     return "the span from " + site_name.replace("\n", " to ") if "\n" in site_name else site_name
 
 
+def sentences(*parts: str) -> str:
+    """Names keep their case, so only the later ones begin with a capital."""
+    first, *rest = filter(None, parts)
+    return ". ".join([first, *(part[0].upper() + part[1:] for part in rest)]) + "."
+
+
 class Wording:
-    """A notice stays up for hours, so it says since when. A dispatch says for how long, as of when it was sent."""
+    """A reason says what is out, since when and for how many, and then why a truck goes or does not."""
 
-    count, duration = staticmethod(count), staticmethod(duration)
+    count = staticmethod(count)
 
-    def __init__(self, network: LiveNetwork, now: float, lasting: bool = False) -> None:
-        self.network, self.now, self.lasting = network, now, lasting
+    def __init__(self, network: LiveNetwork, now: float) -> None:
+        self.network, self.now = network, now
 
     def time(self, moment: float) -> str:
         return clock_time(moment, self.now, self.network.zone)
 
-    def lasted(self, since: float, until: float) -> str:
-        return f"since {self.time(since)}" if self.lasting else f"for {duration(until - since)}"
-
     def symptoms(self, site: int, calls_since: float | None = None) -> str:
-        """For example: hub-1 dark for 14 min."""
+        """For example: hub-1 dark since 14:02 UTC."""
         fleet, name = self.network.fleet, title(self.network.site_names[site])
-        status, seen = fleet.status[site], [words for sensor in fleet.awake if (words := sensor.symptom(site, self))]
-        if status["witnesses"]:
-            line, since = fleet.beliefs.line[site], float(status["symptom_since"])
-            how = "dark" if line[DARK] > 0.5 else "losing packets" if line[DEGRADED] > 0.5 else "in trouble"
-            seen.insert(
-                0, f"has had {count(status['witnesses'], 'node')} below it {how} {self.lasted(since, self.now)}"
+        seen, shown = fleet.seen[site], [words for each in fleet.watch.awake if (words := each.symptom(site, self))]
+        if seen["sources"] & DROP_OUTS:
+            shown.insert(0, f"has dropped out {seen['drop_outs']:.0f} times since {self.time(seen['first_drop_out'])}")
+        if seen["witnesses"] and not seen["unanswered_since"] and not fleet.watch.pings.symptom(site, self):
+            how = "dark" if seen["depth"] == DARK else "losing packets"
+            shown.insert(
+                0, f"has had {count(seen['witnesses'], 'node')} below it {how} since {self.time(seen['since'])}"
             )
-        if not seen:
-            return (
-                name
-                if calls_since is None or not self.network.callers_since(calls_since, site)
-                else f"{name} has had callers {self.lasted(calls_since, self.now)}"
-            )
-        return f"{name}{':' if seen[0].startswith('its') or seen[0][0].isdigit() else ''} {', '.join(seen)}"
+        if not shown and calls_since is not None and self.network.callers_since(calls_since, site):
+            shown = [f"has had callers since {self.time(calls_since)}"]
+        if not shown:
+            return name
+        return f"{name}{':' if shown[0].startswith('its') or shown[0][0].isdigit() else ''} {', '.join(shown)}"
 
     def size(self, site: int) -> str:
-        topology, graph = self.network.topology, self.network.fleet.graph
+        topology, graph, seen = self.network.topology, self.network.fleet.graph, self.network.fleet.seen[site]
         size = count(graph.behind[site], "subscriber")
         if site >= graph.nodes:
             return f"{size} cut off" if graph.behind[site] else "the ring still serves everyone"
+        if seen["offline"] > 0 and (topology.is_leaf[site] or seen["depth"] == PART):  # the symptom has said how many
+            return ""
         nodes = topology.end[site] - site - 1 if graph.behind[site] == topology.behind[site] else 0
         return f"{count(nodes, 'node')} and {size} behind it" if nodes else size
 
-    def fault(self, site: int, since: float, report: Report | None) -> str:
-        """For example: hub-1 dark for 14 min, 15 nodes and 2,310 subscribers behind it, no maintenance scheduled."""
-        network, callers = self.network, len(self.network.callers_since(since, site))
-        counted = network.fleet.status["offline"][site] > 0 and network.topology.is_leaf[site]
-        parts = [self.symptoms(site, since), "" if counted else self.size(site), *self._circumstances(site, since)]
-        if callers or (network.facts.callers.last > since and site < len(network.topology)):
+    def one(self, site: int, calls_since: float | None = None) -> str:
+        """For example: hub-1 dark since 14:02 UTC, 15 nodes and 2,310 subscribers behind it."""
+        return ", ".join(filter(None, (self.symptoms(site, calls_since), self.size(site))))
+
+    def several(self, sites: Sequence[int], how: str, since: float, subscribers: float) -> str:
+        """For example: 4 nodes out since 14:02 UTC (a, b, c and 1 more), 200 subscribers."""
+        names = some([title(self.network.site_names[site]) for site in sites[:3]], total=len(sites))
+        return f"{len(sites):,} nodes {how} since {self.time(since)} ({names}), {count(subscribers, 'subscriber')}"
+
+    def circumstances(self, sites: Sequence[int], since: float, report: Report | None) -> str:
+        """For example: no maintenance scheduled, storm warning in force, 9 callers."""
+        network, parts = self.network, self._windows(sites[0], since)
+        callers = sum(len(network.callers_since(since, site)) for site in sites)
+        if callers or (network.facts.callers.last > since and sites[0] < len(network.topology)):
             parts.append(count(callers, "caller") if callers else "no callers")
         if report:
-            parts.append(
-                f"after a crew {FINDINGS[report.result]} at {self.time(report.time)}".replace(
-                    "repaired it", "reported a repair"
-                )
-            )
-        return ", ".join(filter(None, parts))
+            found = "reported a repair" if report.result == "repaired" else FINDINGS[report.result]
+            parts.append(f"after a crew {found} at {self.time(report.time)}")
+        return ", ".join(parts)
 
     def hold(self, hold: Hold, report: Report | None) -> str:
         until = self.time(hold.until)
@@ -111,7 +121,7 @@ class Wording:
             else "its trouble has not yet lasted long enough"
         )
 
-    def _circumstances(self, site: int, since: float) -> list[str]:
+    def _windows(self, site: int, since: float) -> list[str]:
         covers = self.network.windows_over(site, since, self.now + 1)
         work_ends = max((cover.end for cover in covers if cover.kind == "schedule"), default=None)
         if work_ends is None:

@@ -13,34 +13,24 @@ from truckroll.engine.clock import HALF_HOUR
 from truckroll.engine.core import Engine
 from truckroll.engine.network import LiveNetwork, is_stale
 from truckroll.engine.reasons import Wording
-from truckroll.engine.trace import row_so_far, unpacked
+from truckroll.engine.trace import unpacked
 from truckroll.events import utc
-from truckroll_models.fleet.explaining import Episode
-from truckroll_models.fleet.filtering import COLUMNS, WIDTH, Look
-from truckroll_models.fleet.sensors.calls import Calls
-from truckroll_models.fleet.sensors.pings import Pings
-from truckroll_models.fleet.states import (
-    CLEAR,
-    CONDITION_OF,
-    DAMAGE_OF,
-    DARK,
-    IN_OUTAGE,
-    INPUTS,
-    PASSING,
-    Damage,
-    Outage,
-)
+from truckroll_models.arrays import Singles
+from truckroll_models.fleet import outlook
+from truckroll_models.fleet.explaining import Episode, own_likelihood
+from truckroll_models.fleet.signs import SIGNS
+from truckroll_models.fleet.states import BRANCH, CLEAR, CONDITION_OF, CUTS, DARK, IN_OUTAGE, OWN_DARK, among
+from truckroll_models.fleet.states import Cause as State
 
 _EPISODE_GAP_SECONDS = 2 * 3600
 _LONGEST_EPISODE_STEPS = 2880
-_QUIET_PINGS = (1, 0.4, 0.4, 0, 1, 1)  # what a step that left no row in the trace said, by pattern
 _WORTH_NAMING = 0.005
 _NEGLIGIBLE_ODDS = 1e-3  # the ratio of two that are smaller is noise
 _SUREST = 1e-6  # odds are cut off here, so that their ratios stay finite
 _DAMAGES = (
-    ("cut", [Damage.CUT], "damage that has cut it off"),
-    ("degraded", [Damage.DEGRADED, Damage.WEAK], "damage that loses packets"),
-    ("silent", [Damage.SILENT], "damage that pings do not show"),
+    ("cut", CUTS, "damage that has cut it off"),
+    ("degraded", among(State.DEGRADED, State.INTERMITTENT), "damage that loses packets"),
+    ("silent", BRANCH, "damage that pings do not show"),
 )
 
 
@@ -84,23 +74,23 @@ class Explanation(Struct):
 class _Question(NamedTuple):
     site: int
     now: float
-    look: Look
+    belief: Singles
     found: Candidate
 
     @classmethod
     def about(cls, engine: Engine, name: str) -> "_Question":
         network, site, now = engine.network, engine.network.site_index[name], engine.now or 0
-        look = network.fleet.peek(site, network.step_at(now + 1))
-        return cls(site, now, look, candidates.from_look(network, look, now))
+        belief = network.fleet.with_callers_so_far(site)
+        return cls(site, now, belief, candidates.for_site(network, site, belief))
 
 
 def node_report(engine: Engine, name: str) -> NodeReport:
-    """Counts the evidence of the step that is under way. Raises KeyError."""
+    """As of the last step, and the calls since. Raises KeyError."""
     network, asked = engine.network, _Question.about(engine, name)
-    node, belief, dispatch = asked.site, asked.look.beliefs.state[0], open_dispatch(engine, name)
+    node, belief, dispatch = asked.site, asked.belief, open_dispatch(engine, name)
     calls, mutes = _expected_calls(network, asked), network.facts.muted_until
     muted_until = max(mutes.get(above, 0) for above in network.names_above(node))
-    inherited = asked.look.beliefs.line[0, DARK] - belief @ (CONDITION_OF == DARK)
+    inherited = network.fleet.beliefs.line[node, DARK] - belief @ OWN_DARK
     return NodeReport(
         node=name,
         parent=engine.topology.nodes[node].parent,
@@ -110,16 +100,21 @@ def node_report(engine: Engine, name: str) -> NodeReport:
         call_probability=float(-np.expm1(-calls)),
         expected_calls=calls,
         threshold=asked.found.threshold,
-        usual_loss=float(network.fleet[Pings].usual_loss(node)),
-        stale=bool(is_stale(network.fleet.status[node], network.fleet.now)),
+        usual_loss=float(network.fleet.watch.pings.memory["usual"][node]),
+        stale=bool(is_stale(network.fleet.seen[node], network.fleet.now)),
         muted_until=utc(muted_until) if muted_until > asked.now else None,
         dispatch=dispatch,
-        verdict=f"A truck was sent: {dispatch.reason}." if dispatch else f"No truck: {_why_not(engine, asked)}.",
+        verdict=f"A truck was sent: {dispatch.reason.removesuffix('.')}."
+        if dispatch
+        else f"No truck: {_why_not(engine, asked)}.",
     )
 
 
 def open_dispatch(engine: Engine, name: str) -> Dispatch | None:
-    dispatch = engine.deciders.ledger.open.get(f"dispatch/{name}")
+    """Its own, or the one that it shares with others."""
+    shared = (subject for subject, job in engine.deciders.dispatcher.jobs.items() if name in job.members)
+    decisions = engine.deciders.ledger.open
+    dispatch = decisions.get(f"dispatch/{name}") or decisions.get(next(shared, ""))
     return dispatch if isinstance(dispatch, Dispatch) else None
 
 
@@ -131,7 +126,7 @@ def why_no_truck(engine: Engine, name: str) -> tuple[Candidate, str]:
 
 def explain(engine: Engine, name: str) -> Explanation:
     """Raises KeyError."""
-    asked, dynamics = _Question.about(engine, name), engine.network.fleet.dynamics
+    asked, parameters = _Question.about(engine, name), engine.network.fleet.parameters
     (found, culprit), episode = _causes(engine, asked), _latest_episode(engine, asked)
     since = None
     if found[0].node and culprit:
@@ -140,7 +135,7 @@ def explain(engine: Engine, name: str) -> Explanation:
     elif found[0].kind not in ("none", "congestion", "prober"):
         since = _since(engine, asked, episode)
     # The episode is retold from a coarser record than the live belief saw, so only its ratios are used.
-    odds = {kind: _odds(probability) for kind, probability in episode.damage_without(dynamics).items()}
+    odds = {kind: _odds(probability) for kind, probability in episode.damage_without(parameters).items()}
     whole, live = odds.pop("all"), _odds(asked.found.probability)
     error = max(whole, _NEGLIGIBLE_ODDS) / max(live, _NEGLIGIBLE_ODDS)
     influences = [Influence(kind, 1 / (1 + error / without), whole / without) for kind, without in odds.items()]
@@ -149,86 +144,84 @@ def explain(engine: Engine, name: str) -> Explanation:
 
 
 def _since(engine: Engine, asked: _Question, episode: Episode) -> datetime:
-    """For a site that is in trouble. If that began before the episode's record, its spell has to do."""
-    fleet, step = engine.network.fleet, engine.policy.step_seconds
-    steps = episode.steps_in_trouble(fleet.dynamics) or len(episode.inputs)
-    since = asked.now - asked.now % step - (steps - 1) * step
-    return utc(min(since, float(fleet.status["onset"][asked.site]) or since) if steps == len(episode.inputs) else since)
+    """For a site that is in trouble: when it was first seen or, if it is only believed, most likely began."""
+    fleet = engine.network.fleet
+    steps = episode.steps_in_trouble(fleet.parameters) or len(episode.signs)
+    believed = fleet.now - steps * 60 * fleet.parameters.minutes
+    return utc(float(fleet.seen["out_since"][asked.site] or fleet.seen["began"][asked.site] or believed))
 
 
 def _why_not(engine: Engine, asked: _Question) -> str:
-    network, site, beliefs, found = engine.network, asked.site, asked.look.beliefs, asked.found
-    status, (likeliest, culprit) = network.fleet.status[site], _causes(engine, asked)
-    if beliefs.state[0, 0] > 0.95 and beliefs.line[0, CLEAR] > 0.95 and not status["symptom_for"]:
-        if is_stale(status, network.fleet.now):
+    network, fleet, site = engine.network, engine.network.fleet, asked.site
+    seen, (likeliest, culprit) = fleet.seen[site], _causes(engine, asked)
+    is_quiet = not (seen["depth"] or fleet.watch.pings.dark_since(site) or seen["no_mains_since"])
+    if is_quiet and asked.belief[State.NONE] > 0.95 and fleet.beliefs.line[site, CLEAR] > 0.95:
+        if is_stale(seen, fleet.now):
             return "its pings have stopped, and silence is no evidence"
-        heard = status["heard_at"] or network.fleet[Pings].evidence["sent"][site]
+        heard = seen["heard_at"] or fleet.watch.pings.memory["sent"][site]
         return "it looks healthy" if heard else "no ping results have come from it, and nothing points to a fault"
-    if culprit and (likeliest[0].node or candidates.is_hidden(asked.look)):
+    if culprit and (likeliest[0].node or fleet.status["hidden"][site]):
         sent = "and a truck has been sent there" if open_dispatch(engine, culprit) else "so any truck would go there"
         return f"the trouble is above it, at {reasons.title(culprit)}, {sent}"
     if likeliest[0].kind in ("congestion", "prober"):
         return f"it is more likely {likeliest[0].words}"
-    words = Wording(network, asked.now)
-    return causes.why_no_truck(words, engine.deciders.dispatcher, site, beliefs.state[0], found.threshold)[0]
+    return causes.why_no_truck(Wording(network, asked.now), engine.deciders.dispatcher, site, asked.belief).why
 
 
 def _causes(engine: Engine, asked: _Question) -> tuple[list[Cause], str | None]:
-    """They exclude each other, and damage counts whatever else is going on. Also the likeliest culprit above."""
-    (state, line, _, _), look, network = asked.look.beliefs, asked.look, engine.network
-    belief, clear = state[0], float(min(state[0, Outage.NONE], line[0, CLEAR]))
+    """They exclude each other. Also the likeliest culprit above."""
+    network, (state, line, _, _), belief = engine.network, engine.network.fleet.beliefs, asked.belief
+    above, clear = (
+        network.fleet.graph.tree.path_to(asked.site)[:0:-1],
+        float(min(belief[State.NONE], line[asked.site, CLEAR])),
+    )
     found = [Cause("none", "nothing wrong", clear)]
-    found += [Cause(kind, words, float(belief @ np.isin(DAMAGE_OF, kinds))) for kind, kinds, words in _DAMAGES]
-    for kind, states, words, _ in causes.HARMLESS:
-        if states == PASSING and belief[list(PASSING)].sum() > 0.5:
-            minutes = getattr(engine.model.durations, max(PASSING, key=belief.__getitem__).name.lower())
-            words += f", typically in another {reasons.duration(60 * minutes)}"
-        found.append(Cause(kind, words, float(belief[list(states)].sum())))
-    inherited, culprit, most = float(belief[Outage.NONE]) - clear, None, 0.5
-    found.append(Cause("prober", "the prober's link", blind := min(inherited, float(state[-1, Outage.BLIND]))))
-    for place in reversed(range(1, look.tree.sites)):  # from the top, since trouble there hides any below
-        site, handed = int(look.vertices[place]), float(state[place] @ (CONDITION_OF != CLEAR))
-        name, share = network.site_names[site], min(inherited - blind, handed)
+    found += [Cause(kind, words, float(belief @ states)) for kind, states, words, *_ in (*_DAMAGES, *causes.HARMLESS)]
+    inherited, culprit = float(belief[State.NONE]) - clear, None
+    found.append(Cause("prober", "the prober's link", blind := min(inherited, float(state[-1, State.BLIND]))))
+    for site in (
+        vertex for vertex in above if vertex < network.fleet.graph.sites
+    ):  # trouble at the top hides any below
+        name, handed = network.site_names[site], float(state[site] @ (CONDITION_OF != CLEAR))
+        share = min(inherited - blind, handed)
         found.append(Cause("upstream", f"trouble at {reasons.title(name)}", share, name.partition("\n")[0]))
-        inherited -= share
-        if handed > most:
-            culprit, most = name, 1
+        inherited, culprit = inherited - share, culprit or (name if handed > 0.5 else None)
     found.append(Cause("congestion", "congestion in its region", inherited - blind))
-    return sorted(
-        (cause for cause in found if cause.probability >= _WORTH_NAMING), key=lambda c: -c.probability
-    ), culprit
+    return sorted((each for each in found if each.probability >= _WORTH_NAMING), key=lambda c: -c.probability), culprit
 
 
 def _expected_calls(network: LiveNetwork, asked: _Question) -> float:
-    look, step, audience = asked.look, network.policy.step_seconds, network.audience
-    starts = np.arange(asked.now, asked.now + HALF_HOUR, step)
-    ahead = network.slots_ahead(starts, step, network.windows_over(asked.site, asked.now, asked.now + HALF_HOUR))
-    storm = network.fleet.storm_at(look.vertices)
-    faults = audience.rates_ahead(look.vertices, look.beliefs.state, storm, *ahead, 1)[0].sum(axis=1)
+    fleet, audience = network.fleet, network.audience
+    step, path = 60 * fleet.parameters.minutes, np.array(fleet.graph.tree.path_to(asked.site))
+    starts, beliefs = (
+        np.arange(asked.now, asked.now + HALF_HOUR, step),
+        np.vstack([asked.belief, fleet.beliefs.state[path[1:]]]),
+    )
+    ahead = network.windows_ahead(starts, step, network.windows_over(asked.site, asked.now, asked.now + HALF_HOUR))
+    faults = audience.rates_ahead(path, beliefs, fleet.storm_at(path), *ahead, step / 60)[0].sum(axis=1)
     hours = np.array([network.rhythm(start) for start in starts.tolist()]) * step / 3600
-    rates = audience.usual_rate + np.minimum(faults, audience.rates[DARK])
+    rates = audience.usual_rate + np.minimum(faults, audience.rates[outlook.DARK])
     return float(max(1, network.topology.behind[asked.site]) * rates @ hours)
 
 
 def _latest_episode(engine: Engine, asked: _Question) -> Episode:
-    """From the end of the last long calm, up to and with the step that is under way."""
-    network, fleet, step = engine.network, engine.network.fleet, engine.policy.step_seconds
-    step_end = (asked.now // step + 1) * step
-    rows = np.concatenate(
-        [engine.trace.rows_of(network.name_hash[asked.site]), row_so_far(network, step_end, asked.look)]
-    )
-    rows = rows[np.flatnonzero(np.diff(rows["time"]) > _EPISODE_GAP_SECONDS).max(initial=-1) + 1 :]
-    times = np.arange(step_end, rows["time"][0] - 1, -step)[:_LONGEST_EPISODE_STEPS][::-1]
-    rows = rows[np.searchsorted(rows["time"], times)]
-    quiet, quiet_fits = (rows["time"] - times >= step)[:, None], np.ones(WIDTH)
-    listening = network.rhythm(asked.now) * step / 3600 * fleet[Calls].alive
-    quiet_fits[COLUMNS[Pings.NAME]] = _QUIET_PINGS
-    quiet_fits[COLUMNS[Calls.NAME]] = np.exp(-fleet[Calls].by_pattern * fleet.graph.behind[asked.site] * listening)
-    quiet_message = np.prod([quiet_fits[COLUMNS[s.NAME]][s.PATTERN[CLEAR]] for s in (Pings, Calls)], axis=0)
-    inputs = np.ascontiguousarray(rows["inputs"]).view(INPUTS)
-    inputs["plant"] = fleet.inputs["plant"][asked.site]
-    fits, message = np.where(quiet, quiet_fits, unpacked(rows["fits"])), unpacked(rows["message"])
-    return Episode(inputs, rows["storm"] > 0.5, fits, np.where(quiet, quiet_message, message))
+    """From the end of the last long calm up to the last step. A step that left no row was as quiet as can be."""
+    network, fleet = engine.network, engine.network.fleet
+    step, rows = 60 * fleet.parameters.minutes, engine.trace.rows_of(network.name_hash[asked.site])
+    rows = rows[np.flatnonzero(np.diff(rows["time"], append=fleet.now) > _EPISODE_GAP_SECONDS).max(initial=-1) + 1 :]
+    times = np.arange(fleet.now, rows["time"].min(initial=fleet.now) - 1, -step)[:_LONGEST_EPISODE_STEPS][::-1]
+    signs, sources, storm = np.zeros(len(times), SIGNS), np.zeros(len(times), np.uint8), np.zeros(len(times), bool)
+    for name in ("tier", "plant", "exposure", "packets", "loss", "callers"):
+        signs[name] = (
+            min(fleet.signs[name][asked.site], 1) if name in ("loss", "callers") else fleet.signs[name][asked.site]
+        )
+    signs["last_loss"] = signs["loss"]
+    message, rows = own_likelihood(fleet.parameters, signs), rows[rows["time"] >= times[0]]
+    places = np.searchsorted(times, rows["time"]).clip(max=len(times) - 1)
+    signs[places], sources[places] = np.ascontiguousarray(rows["signs"]).view(SIGNS)[:, 0], rows["sources"]
+    storm[places], message[places] = rows["storm"] > 0.5, unpacked(rows["message"])
+    signs["plant"] = fleet.signs["plant"][asked.site]
+    return Episode(signs, sources, storm, message)
 
 
 def _odds(probability: float) -> float:

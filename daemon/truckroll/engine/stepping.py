@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+import numpy as np
 from msgspec import Struct, field
 
 from truckroll.engine import blind_spots
@@ -9,11 +10,11 @@ from truckroll.engine.dispatch import Dispatcher
 from truckroll.engine.ledger import Ledger
 from truckroll.engine.network import LiveNetwork
 from truckroll.engine.notices import Notices
+from truckroll.engine.outages import Outages
 from truckroll.engine.staffing import CallDesk
 from truckroll.engine.trace import Trace
 from truckroll.events import Acknowledge, Call, Event, Feed, Link, Mute, Outcome, Override, Power, Shard, seconds
-from truckroll_models.fleet.sensors import calls, links, power
-from truckroll_models.fleet.sensors.base import Step
+from truckroll_models.fleet.detectors.base import Step
 
 _SLOW_REVIEW_SECONDS = 300
 
@@ -24,22 +25,25 @@ class Deciders(Struct):
     ledger: Ledger = field(default_factory=Ledger)
     dispatcher: Dispatcher = field(default_factory=Dispatcher)
     notices: Notices = field(default_factory=Notices)
+    outages: Outages = field(default_factory=Outages)
     desk: CallDesk = field(default_factory=CallDesk)
     last_step: float = 0
     next_slow_review: float = 0
 
     def end_step(self, network: LiveNetwork, trace: Trace, step: Step, observer: Callable[[Step], None] | None) -> None:
-        fleet, ledger, self.last_step = network.fleet, self.ledger, step.end
+        fleet, ledger = network.fleet, self.ledger
         ledger.set_time(step.end)
         network.apply_windows(step.end - network.policy.step_seconds)
-        network.sessions.tell(fleet, step.end)
-        fleet.infer(step)
-        if observer:
-            observer(step)
-        notable = trace.begin(network, step.end)
-        fleet.remember(step)
-        trace.complete(self.dispatcher.review(network, ledger, notable, step))
-        self.notices.review(network, ledger, self.dispatcher)
+        if step.minutes >= 1 or step.end // 60 > self.last_step // 60:  # the tables are for a minute at the least
+            network.sessions.tell(fleet, self.last_step, step.end)
+            fleet.step(whole := step._replace(minutes=max(1.0, step.minutes)))
+            self.last_step, told = step.end, len(ledger.unsent)
+            if observer:
+                observer(whole)
+            self.outages.review(network, self.dispatcher.incidents, step.end)
+            trace.complete(self.dispatcher.review(network, ledger, trace.begin(network, step.end)))
+            self.notices.review(network, ledger, self.dispatcher)
+            self.outages.note(network, ledger.unsent[told:])
         if step.end >= self.next_slow_review:
             self.next_slow_review = step.end - step.end % _SLOW_REVIEW_SECONDS + _SLOW_REVIEW_SECONDS
             blind_spots.review(network, ledger)
@@ -47,14 +51,15 @@ class Deciders(Struct):
 
     def hear(self, network: LiveNetwork, node: int | None, event: Event, moment: float) -> str | None:
         """An event that is neither a reading nor a window. It takes effect at once. Returns why it does not, if so."""
-        ledger, fleet, dispatcher = self.ledger, network.fleet, self.dispatcher
+        ledger, watch, dispatcher, told = self.ledger, network.fleet.watch, self.dispatcher, len(self.ledger.unsent)
         match event:
             case Call():
                 self.desk.calls.hear(placed=node is not None)  # somebody must answer it, wherever it is from
+                network.facts.callers.in_trouble += node is not None and network.is_upset(node)
                 if node is None:
-                    fleet[calls.Calls].hear(None)
+                    watch.calls.hear(None)
                 elif network.facts.callers.add(network.site_names[node], event.caller, moment, ledger.now):
-                    fleet[calls.Calls].hear(node)
+                    watch.calls.hear(node)
                     dispatcher.reconsider(network, ledger, node)
             case Acknowledge():
                 if (subject := ledger.acknowledge(event.decision)) is None:
@@ -65,22 +70,30 @@ class Deciders(Struct):
             case Shard():
                 self.desk.shards.hear(event, moment)
             case Outcome() if node is not None:
-                dispatcher.hear_outcome(network, ledger, node, event, moment)
+                for site in dispatcher.hear_outcome(network, ledger, node, event, moment):
+                    self.outages.hear_finding(network.site_names[site], event.result, moment)
+            case Override(action="retire") if node is not None:
+                self.retire(network, np.arange(len(network.topology))[network.topology.below(node)])
             case Override() if node is not None:
                 dispatcher.hear_override(network, ledger, node, event)
             case Power() if node is not None:
-                fleet[power.Power].hear(node, moment, event.mains, event.battery_minutes)
-                self.notices.hear_mains(network, ledger, dispatcher, node)
+                watch.mains.hear(node, moment, event.mains, event.battery_minutes)
             case Link() if node is not None:
                 other = network.topology.index.get(event.to)
                 if other is None or (site := network.link_site(node, other)) is None:
                     return "unknown_node" if other is None else "unknown_link"
-                fleet[links.Links].hear(site, moment, event.up)
+                watch.links.hear(site, moment, event.up)
             case Mute() if node is not None:
                 network.facts.muted_until[event.node] = seconds(event.until)
+        self.outages.note(network, ledger.unsent[told:])
         return None
+
+    def retire(self, network: LiveNetwork, nodes: np.ndarray) -> None:
+        self.dispatcher.retire(network, self.ledger, nodes)
+        network.retire(nodes)
 
     def rename(self, network: LiveNetwork, names: dict[str, str]) -> None:
         if names:
             network.facts.rename(names)
             self.dispatcher.rename(self.ledger, names)
+            self.outages.rename(names)

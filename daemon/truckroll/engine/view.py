@@ -8,12 +8,13 @@ from collections.abc import Hashable, Sequence
 from enum import IntEnum
 from typing import Literal, NamedTuple
 
+import msgspec
 import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
 from truckroll.decisions import Decision, Dispatch
-from truckroll.engine import candidates, crews, reports
+from truckroll.engine import candidates, causes, crews, reports
 from truckroll.engine.core import Engine
 from truckroll.engine.network import is_stale
 from truckroll.engine.reasons import duration
@@ -22,8 +23,7 @@ from truckroll.engine.staffing import Outlook, outlook
 from truckroll.engine.trace import PLOTTED
 from truckroll.settings.policy import Policy
 from truckroll.topology import Topology
-from truckroll_models.fleet.sensors.power import Power
-from truckroll_models.fleet.states import BLIND, CONGESTED, DARK, DEGRADED, Sched
+from truckroll_models.fleet.detectors.base import DARK, LOSSY, PART, UNANSWERED
 
 __all__ = [
     "Beliefs",
@@ -48,7 +48,6 @@ Floats = NDArray[np.float64]
 Marks = NDArray[np.bool_]
 
 SUSPECT_FROM = 0.1  # P(Damage)
-_SENSOR_OF = {"ping": "pings", "presence": "counts", "level": "levels", "power": "power", "link": "links"}
 
 
 class State(IntEnum):
@@ -166,22 +165,26 @@ class View:
     def beliefs(self) -> Beliefs:
         fleet, topology = self._engine.network.fleet, self.topology
         nodes = slice(len(topology))
-        status, inputs, line = fleet.status[nodes], fleet.inputs[nodes], fleet.beliefs.line[nodes]
-        damage, stale = status["damage"].astype(float), is_stale(status, fleet.now)
-        suspect, unreached = damage >= SUSPECT_FROM, line[:, DARK] + line[:, BLIND] > 0.5
+        status, signs, seen = fleet.status[nodes], fleet.signs[nodes], fleet.seen[nodes]
+        damage, stale, depth = status["damage"].astype(float), is_stale(seen, fleet.now), seen["depth"]
+        suspect, below_dark = damage >= SUSPECT_FROM, (fleet.seen["depth"][seen["owner"]] == DARK) & ~seen["bypassed"]
         state = np.full(len(topology), State.HEALTHY, np.uint8)
-        state[status["heard_at"] == 0] = State.UNWATCHED
-        state[suspect] = State.SUSPECT
-        state[line[:, CONGESTED] + line[:, DEGRADED] > 0.5] = State.LOSSY
-        state[status["offline"] > 0] = State.PARTLY_DARK
-        state[unreached] = State.DARK
-        state[stale] = np.where(status["dark"] | (status["own_dark"] > 0.5), State.LAST_SEEN_DARK, State.STALE)[stale]
-        own = (suspect | (status["onset"] > 0) | (state == State.LAST_SEEN_DARK)) & (state != State.STALE)
-        own &= ~(stale & (topology.parent >= 0) & (state[topology.parent] == State.LAST_SEEN_DARK))
-        alert = (inputs["warned"] | fleet.inputs["warned"][fleet.graph.region[nodes]]) > 0
-        no_mains = fleet[Power].memory["lost_since"][nodes] > 0
-        flags = {"maintenance": inputs["sched"] != Sched.NONE, "alert": alert, "no_mains": no_mains}
-        dark = np.where(state >= State.LAST_SEEN_DARK, topology.subscribers, np.maximum(0, status["offline"]))
+        state[seen["heard_at"] == 0] = State.UNWATCHED
+        state[suspect | (depth == UNANSWERED)] = State.SUSPECT
+        state[depth == LOSSY] = State.LOSSY
+        state[depth == PART] = State.PARTLY_DARK
+        state[below_dark] = State.DARK
+        state[stale] = np.where(below_dark, State.LAST_SEEN_DARK, State.STALE)[stale]
+        own = (suspect | ((seen["began"] > 0) & (status["blame"] == np.arange(len(topology))) & (depth >= LOSSY))) & (
+            state != State.STALE
+        )
+        alert = (signs["warned"] | fleet.signs["warned"][fleet.graph.region[nodes]]) > 0
+        flags = {
+            "maintenance": signs["window"] > 0,
+            "alert": alert,
+            "no_mains": fleet.watch.mains.memory["lost_since"][nodes] > 0,
+        }
+        dark = np.where(state >= State.LAST_SEEN_DARK, topology.subscribers, np.maximum(0, seen["offline"]))
         return Beliefs(damage, state, own, dark, flags)
 
     def stakes(self, dispatches: Sequence[Dispatch]) -> list[tuple[float, float]]:
@@ -189,12 +192,15 @@ class View:
         network, fleet = self._engine.network, self._engine.network.fleet
         names = (f"{each.node}\n{each.to}" if each.to else each.node for each in dispatches)
         sites = np.array([network.site_index.get(name, 0) for name in names], np.int32)
-        costs = candidates.stakes(network, sites, fleet.beliefs.state[sites], fleet.slots[sites], 1).cost_per_hour
+        costs = candidates.stakes(network, sites, fleet.beliefs.state[sites]).cost_per_hour
         chances = fleet.status["damage"][sites].tolist()
         # A call can send a truck in mid-step, before the stored belief has heard of it.
         return [
             (each.probability, each.cost_per_hour)
-            if each.job == "generator" or each.node not in network.site_index or each.time.timestamp() >= fleet.now
+            if each.job == "generator"
+            or each.nodes
+            or each.node not in network.site_index
+            or each.time.timestamp() > fleet.now
             else (chance, chance * cost)
             for each, chance, cost in zip(dispatches, chances, costs.tolist(), strict=True)
         ]
@@ -211,17 +217,16 @@ class View:
 
     def distrusted(self, node: int) -> dict[str, str]:
         """The node's sources that seem not to work, by type of event, each with the reason in words."""
-        sensors = self._engine.network.fleet.by_name
-        return {kind: doubt for kind, name in _SENSOR_OF.items() if (doubt := sensors[name].distrust(node))}
+        doubt = causes.distrust(self._engine.network, node)
+        return {"ping": doubt} if doubt else {}
 
     def readings(self, node: int) -> dict[str, Reading]:
         """The last of those that the node reports of `online`, `dbm` and `mains`."""
-        sensors = self._engine.network.fleet.by_name
-        found = {}
-        for name, sensor in (("online", "counts"), ("dbm", "levels")):
-            if (memory := sensors[sensor].memory[node])["heard_at"]:
+        watch, found = self._engine.network.fleet.watch, {}
+        for name, detector in (("online", watch.counts), ("dbm", watch.levels)):
+            if (memory := detector.memory[node])["heard_at"]:
                 found[name] = Reading(float(memory["newest"]), float(memory[name]), float(memory["usual"]))
-        if (power := sensors["power"].memory[node])["newest"]:
+        if (power := watch.mains.memory[node])["newest"]:
             found["mains"] = Reading(float(power["newest"]), float(power["lost_since"] == 0), 1)
         return found
 
@@ -229,7 +234,7 @@ class View:
         network, trace = self._engine.network, self._engine.trace
         rows = trace.rows_of(network.name_hash[node])
         status, first_row = network.fleet.status, float(rows["time"].min(initial=np.inf))
-        watched_since = min(first_row, (self.last_step or 0) - 60 * float(status["healthy_for"].max()))
+        watched_since = min(first_row, (self.last_step or 0) - 60 * float(network.fleet.seen["watched_for"].max()))
         # The spell's first steps may be missing although the ring never filled, as after an upgrade.
         cut_short = 0 < status["onset"][node] < first_row - 600
         known_since = max(first_row if cut_short else watched_since, trace.complete_since() or 0)
@@ -269,17 +274,26 @@ class View:
     def heard(self) -> dict[str, Heard]:
         """By type of event, for the types that are evidence and have come at all."""
         network, ledger, found = self._engine.network, self._engine.deciders.ledger, {}
-        status = network.fleet.status[: len(self.topology)]
-        seen_dark = status["dark"] & ~is_stale(status, network.fleet.now)  # these have no counts or levels to give
-        for kind, name in _SENSOR_OF.items():
-            if (sensor := network.fleet.by_name[name]).awake:
-                memory = sensor.memory[: len(self.topology)]
-                sending, last = memory["newest"] > 0, float(sensor.memory["newest"].max())
-                stopped = is_stale(memory, network.fleet.now) if sensor.RESULTS else np.zeros(len(memory), bool)
+        seen, watch = network.fleet.seen[: len(self.topology)], network.fleet.watch
+        seen_dark = (seen["depth"] == DARK) & ~is_stale(
+            seen, network.fleet.now
+        )  # these have no counts or levels to give
+        detectors = {
+            "ping": watch.pings,
+            "presence": watch.counts,
+            "level": watch.levels,
+            "power": watch.mains,
+            "link": watch.links,
+        }
+        for kind, detector in detectors.items():
+            if detector.awake:
+                memory = detector.memory[: len(self.topology)]
+                sending, last = memory["newest"] > 0, float(detector.memory["newest"].max())
+                stopped = is_stale(memory, network.fleet.now) if detector.RESULTS else np.zeros(len(memory), bool)
                 stale = np.count_nonzero(stopped if kind == "ping" else stopped & ~seen_dark)
-                found[kind] = Heard(last, int(sending.sum()), int(stale), bool(ledger.keys(f"no_{name}")))
+                found[kind] = Heard(last, int(sending.sum()), int(stale), bool(ledger.keys(f"no_{detector.NAME}")))
         if self.accepted["session"] and "presence" in found:  # sessions end up as counts
-            found["session"] = found["presence"]
+            found["session"] = msgspec.structs.replace(found["presence"], last=network.sessions.last())
         if last := network.facts.callers.last:
             found["call"] = Heard(last, stopped=bool(ledger.keys("no_calls")))
         return found
@@ -291,7 +305,7 @@ class View:
 
     def spans(self) -> list[Span]:
         network, graph = self._engine.network, self._engine.network.fleet.graph
-        down, names = network.fleet.status["dark"][graph.nodes : graph.sites].tolist(), self.topology.names
+        down, names = (network.fleet.seen["depth"][graph.nodes : graph.sites] == DARK).tolist(), self.topology.names
         return [
             Span(names[one], names[other], is_down) for (one, other), is_down in zip(graph.spans, down, strict=True)
         ]

@@ -9,11 +9,11 @@ from msgspec import Struct
 from truckroll.engine.gate import REPEAT_SECONDS
 from truckroll.events import Alert, Window, seconds
 from truckroll.topology import Topology
-from truckroll_models.arrays import Records
 from truckroll_models.fleet.graph import Graph
-from truckroll_models.fleet.states import Sched
+from truckroll_models.fleet.signs import Window as Work
 
 MAX_WINDOWS = 500_000
+EARLY_SECONDS = 900  # by which a crew may start before its window
 
 Kind = Literal["alert", "schedule"]
 
@@ -39,7 +39,6 @@ class Windows(Struct, dict=True):
 
     versions: dict[str, _Version] = {}
     next_change: float = 0  # no window begins or ends before this
-    rewritten: bool = False  # maintenance has been entered, moved or cancelled for a time that has begun
 
     def __post_init__(self) -> None:
         self._by_node: dict[str, dict[str, Cover]]
@@ -51,8 +50,8 @@ class Windows(Struct, dict=True):
             if version.span:
                 self._by_node.setdefault(version.span.node, {})[key] = version.span
 
-    def put(self, event: Window, issued: float, now: float, early: float) -> str | None:
-        """Returns why the event changes nothing, if so. Work may begin `early` seconds before its window."""
+    def put(self, event: Window, issued: float, now: float) -> str | None:
+        """Returns why the event changes nothing, if so."""
         kind: Kind = "alert" if isinstance(event, Alert) else "schedule"
         cover = None
         if event.node is not None and event.start is not None and event.end is not None:
@@ -73,8 +72,7 @@ class Windows(Struct, dict=True):
         if cover:
             self._by_node.setdefault(cover.node, {})[key] = cover
         for changed in filter(None, (cover, old.span if old else None)):
-            self.next_change = min(self.next_change, changed.start - early)
-            self.rewritten |= kind == "schedule" and changed.start - early <= now
+            self.next_change = min(self.next_change, changed.start - EARLY_SECONDS)
         return None
 
     def rename(self, names: dict[str, str]) -> None:
@@ -92,29 +90,31 @@ class Windows(Struct, dict=True):
         covers = (cover for name in names if name in self._by_node for cover in self._by_node[name].values())
         return sorted((c for c in covers if c.start < end and c.end > start), key=lambda c: (c.start, c.end, c.node))
 
-    def in_force(self, start: float, end: float, early: float) -> list[Cover]:
+    def in_force(self, start: float, end: float) -> list[Cover]:
         """Those of the step from `start` to `end`. Also forgets old ones, and notes when to ask again."""
         for key in [key for key, version in self.versions.items() if version.keep_until <= start]:
             if cover := self.versions.pop(key).span:
                 del self._by_node[cover.node][key]
-        ahead = [(cover.start - early * (cover.kind == "schedule"), cover) for cover in self.between(start, np.inf)]
+        ahead = [
+            (cover.start - EARLY_SECONDS * (cover.kind == "schedule"), cover) for cover in self.between(start, np.inf)
+        ]
         changes = (cover.end if begins < end else begins for begins, cover in ahead)
         self.next_change = min(changes, default=start + REPEAT_SECONDS)
         return [cover for begins, cover in ahead if begins < end]
 
 
-def lay(covers: Iterable[Cover], topology: Topology, graph: Graph, inputs: Records) -> None:
-    """Sets `warned` and `sched` as these windows have them."""
-    alert, sched = np.zeros((2, graph.vertices), np.uint8)
+def lay(covers: Iterable[Cover], topology: Topology, graph: Graph) -> np.ndarray:
+    """The signs `window` and `warned`, as these windows have them."""
+    sched, alert = signs = np.zeros((2, graph.vertices), np.uint8)
     for node, kind in {(topology.index.get(cover.node), cover.kind) for cover in covers}:
         if node is not None and kind == "alert":
             alert[topology.below(node)] = 1
         elif node is not None:
-            sched[topology.below(node)] = np.maximum(sched[topology.below(node)], Sched.ABOVE)
-            sched[node] = Sched.HERE
+            sched[topology.below(node)] = np.maximum(sched[topology.below(node)], Work.ABOVE)
+            sched[node] = Work.HERE
     if graph.spans:
         for marks in (alert, sched):
             marks[graph.nodes : graph.sites] = marks[graph.spans].any(axis=1)
     alert[graph.sites : graph.root - 1] = alert[graph.heads]
     alert[: graph.sites] &= ~alert[graph.region[: graph.sites]]  # there the region's weather has heard of it
-    inputs["warned"], inputs["sched"] = alert, sched
+    return signs

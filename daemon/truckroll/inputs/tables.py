@@ -34,6 +34,8 @@ _TITLES = {
     "circuits": ("circuits", "circuit"),
     "backup": ("backup", "backup node", "backup parent"),
     "hourly_cost": ("hourly cost", "cost per hour"),
+    "shares": ("shares",),
+    "max_wait_minutes": ("max wait minutes",),
 }
 _WHOLE_NUMBER = re.compile(r"(\d+|[1-9]\d{0,2}(?:(?:,\d\d)*[,.\s'\u2019_]\d{3})+)(?:[.,]00?)?")
 _SCIENTIFIC = re.compile(r"\d(\.\d+)?[Ee]\+?0?\d")
@@ -98,7 +100,7 @@ def _rows(sheet: Sheet, columns: ColumnSettings, warn: Warn) -> tuple[list[Node]
     nodes: list[Node] = []
     lines, unnamed = [], []
     for line, cells in sheet.rows(*_TITLES, *(f"details: {title}" for title in columns.details)):
-        name, parent, subscribers, plant, role, hosts, zones, circuits, backup, cost, *details = cells
+        name, parent, subscribers, plant, role, hosts, zones, circuits, backup, cost, shares, wait, *details = cells
         role, plant, parent = _filled(role).casefold(), intern(_filled(plant).casefold()), intern(parent)
         if not name:  # an inventory lists patch panels and blanking plates too
             unnamed.append(line)
@@ -110,13 +112,15 @@ def _rows(sheet: Sheet, columns: ColumnSettings, warn: Warn) -> tuple[list[Node]
                 raise ValueError(f"the role {shown(role)} is neither `region` nor `cpe`; see `roles` under [columns]")
             if len(nodes) == MAX_NODES:
                 raise ValueError(f"there are more than {MAX_NODES:,} nodes, which is the limit")
-            count, hourly_cost = _count(subscribers), _amount(cost) if cost else None
+            count, hourly_cost = _count(subscribers), _amount(cost, "hourly_cost") if cost else None
+            longest_wait = _amount(wait, "max_wait_minutes") if wait else None
         except ValueError as error:
             raise sheet.error(line, str(error)) from None
         passed_on = tuple(pair for pair in zip(columns.details, details, strict=True) if pair[1]) if details else ()
         listed = _names(hosts), _names(zones), _names(circuits)
         role = roles.get(role, "")
-        nodes.append(Node(name, parent or None, count, plant, role, *listed, passed_on, backup or None, hourly_cost))
+        of_jobs = backup or None, hourly_cost, _names(shares.casefold()), longest_wait
+        nodes.append(Node(name, parent or None, count, plant, role, *listed, passed_on, *of_jobs))
         lines.append(line)
     for line in unnamed[:_LINES_SHOWN]:
         warn(f"{sheet.path}, line {line}: the row has no node name, so it is left out")
@@ -154,7 +158,7 @@ def _count(cell: str) -> int | None:
     return count
 
 
-def _amount(cell: str) -> float | None:
+def _amount(cell: str, column: str) -> float | None:
     """Money has at most two decimals, so here too a mark before three digits separates thousands."""
     if not _filled(cell):
         return None
@@ -164,9 +168,9 @@ def _amount(cell: str) -> float | None:
     if _WHOLE_NUMBER.fullmatch(text) and not re.search(r"[.,]00?$", text):
         text = re.sub(r"\D", "", text)
     if not (match := _AMOUNT.fullmatch(text)):
-        raise ValueError(f"`hourly_cost` is {shown(cell)}, which is not an amount of 0 or more")
+        raise ValueError(f"`{column}` is {shown(cell)}, which is not an amount of 0 or more")
     if (amount := float(re.sub(r"\D", "", match[1]) + f".{match[3] or 0}")) > MAX_HOURLY_COST:
-        raise ValueError(f"`hourly_cost` is {shown(cell)}, and the limit is {MAX_HOURLY_COST:,.0f}")
+        raise ValueError(f"`{column}` is {shown(cell)}, and the limit is {MAX_HOURLY_COST:,.0f}")
     return amount
 
 

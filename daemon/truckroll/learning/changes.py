@@ -1,61 +1,41 @@
-"""What a training changed, in plain words."""
+"""How a trained model differs from the defaults, in plain words."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
-from truckroll.engine.reasons import duration
 from truckroll_models.fleet import Model
-from truckroll_models.fleet.dynamics import DAMAGE_KINDS, onset_tags
-from truckroll_models.fleet.model import Risks, risk
-from truckroll_models.fleet.states import Tier
+from truckroll_models.fleet.factors import factor
 
-_DAMAGE = [kind.name.lower() for kind in DAMAGE_KINDS]
-_DARK_OUTAGES = ["brief", "medium", "long"]
+_KINDS = {
+    "damage": "damage",
+    "passing": "an outage that clears by itself",
+    "mains": "a power cut",
+    "work": "an outage for maintenance",
+    "busy": "a busy link",
+    "congestion": "congestion in a region",
+    "rain": "a fade in rain",
+    "source": "a fault of the monitoring",
+}
+_WORTH_TELLING = 1.25  # times the default, or its inverse
 _NOISY = 0.02
 
 
-def _onsets(risks: Risks, kinds: list[str], cause: str, plant: str = "") -> list[float]:
-    return [risk(risks, {cause, kind, *onset_tags(plant, Tier.LEAF)}) for kind in kinds]
-
-
 def weather_factor(model: Model, plant: str) -> float:
-    """How many times as likely damage is in bad weather."""
-    wear, weather = (sum(_onsets(model.damage_risks, _DAMAGE, cause, plant)) for cause in ("wear", "weather"))
-    return 1 + weather / wear
+    """How many times as much a storm raises the risk of damage as it does by default."""
+    holds = {"damage", f"plant={plant}"}
+    return factor(model.onsets, holds | {"storm"}) / factor(model.onsets, holds)
 
 
-def _outage_minutes(model: Model) -> float:
-    onsets = _onsets(model.outage_risks, _DARK_OUTAGES, "wear")
-    minutes = (onset * getattr(model.durations, kind) for onset, kind in zip(onsets, _DARK_OUTAGES, strict=True))
-    return sum(minutes) / sum(onsets)
-
-
-def changes(old: Model, new: Model, plants: Sequence[str]) -> list[str]:
-    def line(text: str, figure: Callable[[Model], str]) -> str:
-        return f"{text.format(figure(new))} ({'as before' if figure(old) == figure(new) else f'was {figure(old)}'})"
-
-    def days_between(risks: Risks, kinds: list[str]) -> str:
-        days = 1 / sum(_onsets(risks, kinds, "wear"))
-        return f"{days:.0f} days" if days >= 10 else f"{days:.1f} days"
-
-    lines = [
-        line("a node is damaged once in {} of fair weather", lambda m: days_between(m.damage_risks, _DAMAGE)),
-        line("damage lasts {}", lambda m: duration(60 * m.durations.damage)),
-    ]
-    for plant in sorted({plant for plant in plants if f"wear & plant={plant}" in new.damage_risks}) or [""]:
-        factor, before = weather_factor(new, plant), weather_factor(old, plant)
-        subject = f"{plant} plant: " if plant else ""
-        lines.append(f"{subject}damage {factor:.0f} times as likely in bad weather (was {before:.0f})")
-    lines += [
-        line("an outage that clears by itself comes once in {}", lambda m: days_between(m.outage_risks, _DARK_OUTAGES)),
-        line("such an outage lasts {} on average", lambda m: f"{_outage_minutes(m):.1f} min"),
-        line("maintenance keeps a node dark for {}", lambda m: duration(60 * m.durations.work)),
-        line("a job leaves damage {} of the time", lambda m: f"{sum(_onsets(m.damage_risks, _DAMAGE, 'work')):.1%}"),
-        line("a degraded line loses {} of its packets", lambda m: f"{m.loss.own:.0%}"),
-        line("1,000 subscribers bring {} callers on a healthy day", lambda m: f"{24_000 * m.calls.usual:.1f}"),
-        line("and {} in each hour without service", lambda m: f"{1000 * m.calls.dark:.0f}"),
-    ]
-    noisy = sum(loss >= _NOISY for loss in new.usual_loss.values())
+def changes(model: Model, plants: Sequence[str]) -> list[str]:
+    found = []
+    for kind, subject in _KINDS.items():
+        found.append((f"{subject} comes {{}} times as often as by default", factor(model.onsets, {kind})))
+        found.append((f"{subject} lasts {{}} times as long as by default", 1 / factor(model.endings, {kind})))
+    lines = [text.format(f"{times:.2g}") for text, times in found if max(times, 1 / times) >= _WORTH_TELLING]
+    for plant in sorted(set(plants) - {""}):
+        if max(times := weather_factor(model, plant), 1 / times) >= _WORTH_TELLING:
+            lines.append(f"{plant} plant: a storm does {times:.2g} times the default harm")
+    noisy = sum(loss >= _NOISY for loss in model.usual_loss.values())
     return [
         *lines,
-        f"{noisy:,} of {len(new.usual_loss):,} nodes lose {_NOISY:.0%} or more of their packets when healthy",
+        f"{noisy:,} of {len(model.usual_loss):,} nodes lose {_NOISY:.0%} or more of their packets when healthy",
     ]

@@ -21,9 +21,8 @@ from truckroll_models.demand import tracker, week
 from truckroll_models.demand.parameters import HALF_HOURS_A_WEEK, Demand
 from truckroll_models.demand.rhythm import fit_rhythm
 from truckroll_models.fleet import Model
-from truckroll_models.fleet.outlook import call_rates, rates_by_age
-from truckroll_models.fleet.sensors.base import Step
-from truckroll_models.fleet.states import CLEAR, DARK
+from truckroll_models.fleet.detectors.base import Step
+from truckroll_models.fleet.outlook import CLEAR, DARK, call_rates, rates_by_age
 
 _SPAN_SECONDS = 300
 _MOST_SPANS = 12 * 7 * 288  # older ones say little about today's callers
@@ -39,14 +38,15 @@ class _History:
 
     def __init__(self, spans: list[Floats], zone: ZoneInfo) -> None:
         table = np.array(spans)
-        starts, self.minutes, self.span_calls = np.ascontiguousarray(table[:, :3].T)
-        self.in_trouble = table[:, 3:] / self.minutes[:, None]
+        starts, self.minutes, self.span_calls, upset = np.ascontiguousarray(table[:, :4].T)
+        self.in_trouble = table[:, 4:] / self.minutes[:, None]
         halves, self._firsts = np.unique(starts // HALF_HOUR, return_index=True)
         middles = (starts + 30 * self.minutes).tolist()
         self._span = np.array([week.span_of_week(middle, zone) for middle in middles])
         self.starts = halves * HALF_HOUR
         self.slot = np.array([half_hour_of_week(start, zone) for start in self.starts.tolist()])
         self.calls, self.hours = self.by_half_hour(self.span_calls), self.by_half_hour(self.minutes) / 60
+        self.upset = self.by_half_hour(upset)  # the calls that came from nodes in trouble
 
     def by_half_hour(self, by_span: Floats) -> Floats:
         return np.add.reduceat(by_span, self._firsts)
@@ -94,9 +94,10 @@ class DemandLearner:
 
     def __init__(self, policy: Policy) -> None:
         self._zone = ZoneInfo(policy.timezone)
-        # Each is its start, its minutes, its calls, and then the minutes of each kind of subscriber in trouble.
+        # Each is its start, its minutes, its calls, those of them from nodes in trouble, and then the minutes of each kind of subscriber in trouble.
         self._spans: deque[Floats] = deque(maxlen=_MOST_SPANS)
         self._in_trouble: Floats | float = 0.0
+        self._upset = 0
         self._calls, self._span_end, self._subscribers, self._share = 0, 0.0, 1.0, 1.0
 
     def observe(self, engine: Engine, step: Step) -> None:
@@ -105,12 +106,14 @@ class DemandLearner:
         in_trouble = audience.in_trouble()
         if start >= self._span_end:
             self._span_end = start - start % _SPAN_SECONDS + _SPAN_SECONDS
-            self._spans.append(np.append(start, np.zeros(2 + len(in_trouble))))
+            self._spans.append(np.append(start, np.zeros(3 + len(in_trouble))))
         span = self._spans[-1]
         span[1] += seconds / 60
         span[2] += calls.total - self._calls
+        span[3] += (upset := engine.network.facts.callers.in_trouble) - self._upset
+        self._upset = upset
         # The beliefs from before this step's calls, or the calls would seem to predict themselves.
-        span[3:] += self._in_trouble * (seconds / 60)
+        span[4:] += self._in_trouble * (seconds / 60)
         self._in_trouble, self._calls, self._subscribers = in_trouble, calls.total, audience.subscribers
 
     def fit(self, model: Model, until: float, share: float) -> Model:
@@ -127,9 +130,12 @@ class DemandLearner:
             for _ in range(2):
                 usual = level * history.hours * rhythm[history.slot]
                 from_faults = history.from_faults(rhythm, rates, demand)
-                calls, weights = _robust(history, usual, from_faults)
-                due = history.by_slot(weights * (usual + from_faults)) / rhythm
-                rhythm = fit_rhythm(history.by_slot(weights * calls), due, default)
+                # The rhythm is that of ordinary calls. Only the faults' calls that name no node cannot be left out.
+                unplaced = from_faults * max(0.0, 1 - history.upset.sum() / (from_faults.sum() + 1e-9))
+                ordinary, weights = _robust(history, history.calls - history.upset, usual, unplaced)
+                due = history.by_slot(weights * (usual + unplaced)) / rhythm
+                rhythm = fit_rhythm(history.by_slot(weights * ordinary), due, default)
+                calls, weights = _robust(history, history.calls, usual, from_faults)
                 level, rates, demand = _fit_rates(history, calls, weights, rhythm, level, prior)
             demand = _fit_spreads(history, rhythm, level, rates, demand)
         # What seemed usual includes the calls about faults at the nodes outside the sample.
@@ -175,9 +181,9 @@ def _rounded(value: float) -> float:
     return float(f"{value:.4g}")
 
 
-def _robust(history: _History, usual: Floats, from_faults: Floats) -> tuple[Floats, Floats]:
+def _robust(history: _History, calls: Floats, usual: Floats, from_faults: Floats) -> tuple[Floats, Floats]:
     """The calls with surges cut down to size, and weights that make them as noisy as Poisson counts."""
-    calls, heard, expected = history.calls, history.heard, usual + from_faults
+    heard, expected = history.heard, usual + from_faults
     # The rhythm is still rough, so each half hour is also set beside the same one in other weeks, or days.
     ratio, typical = (calls + 0.5) / (expected + 0.5), np.ones(len(calls))
     for slot in (history.slot % 48, history.slot):

@@ -1,28 +1,35 @@
 """From a history of events to a candidate model, and its score on the days that it has not seen."""
 
+from collections import deque
 from collections.abc import Callable, Collection, Iterable
 from typing import NamedTuple
-from zoneinfo import ZoneInfo
 
+import msgspec
+import numpy as np
+import zstandard
 from msgspec.structs import replace
 
+from truckroll.decisions import Decision, Dispatch, Forecast, Outage
 from truckroll.engine import Engine
-from truckroll.engine.network import layout_of, step_ending
-from truckroll.events import Call, Event, Outcome, Reading
+from truckroll.engine.network import layout_of
+from truckroll.events import Call, Event, Outcome, Reading, seconds
+from truckroll.learning.bill import bill
 from truckroll.learning.changes import changes
 from truckroll.learning.demand import DemandLearner
 from truckroll.learning.sample import SAMPLE_NODES, watched_nodes
 from truckroll.settings.policy import Policy
+from truckroll.store import snapshot
 from truckroll.topology import Node, Topology
 from truckroll_models.fleet import Model, training
-from truckroll_models.fleet.sensors.base import Step
-from truckroll_models.fleet.training import rehearsal
-from truckroll_models.fleet.training.tape import Label
+from truckroll_models.fleet.detectors.base import Step
+from truckroll_models.fleet.parameters import Parameters
 
 HELD_OUT = 0.15  # of the history, at its end
 STAGES = training.ROUNDS + 1
-_BILL_TOLERANCE, _TRUCKS_TOLERANCE = 1.3, 4
+_BILL_TOLERANCE, _TRUCKS_TOLERANCE = 1.15, 3
 _LEAST_SECONDS = 86_400
+_PART_SECONDS, _LONGEST_BATCH = 6 * 3600, 20_000
+_KNOWN_FROM_PACKETS = 500  # a node's usual loss
 
 
 class Training(NamedTuple):
@@ -30,27 +37,50 @@ class Training(NamedTuple):
     better: bool
     score: float  # the held-out log-likelihood a day; NaN if there was too little history
     current_score: float
-    changes: list[str]
+    changes: list[str]  # the last of them says whether the model is to be used, and why
+
+
+class _Part(NamedTuple):
+    """Some hours of the history, so that the engine can go through them again with another model."""
+
+    start: float
+    engine: bytes
+    batches: list[bytes]
 
 
 class History:
     """Runs the engine over events, for a sample of the nodes, and keeps what the learners need."""
 
     def __init__(self, topology: Topology, policy: Policy, current: Model) -> None:
-        self._all, self._watched, self._zone = topology, watched_nodes(topology), ZoneInfo(policy.timezone)
+        self._all, self._watched = topology, watched_nodes(topology)
         sample = topology if self._watched is None else _part(topology, self._watched)
         self._share = sample.subscribers.sum() / topology.subscribers.sum() if topology.subscribers.any() else 1.0
         policy = policy.model_copy(update={"max_learned_nodes": min(SAMPLE_NODES, policy.max_learned_nodes)})
         self.engine, self._demand = Engine(sample, policy, current), DemandLearner(policy)
-        self.tape = training.Tape(layout_of(sample), policy.step_seconds / 60)
-        self._rehearsed: list[tuple[Model, rehearsal.Rehearsal]] = []
-        self.engine.on_step, self.engine.on_outcome = self._on_step, self._on_outcome
+        self.tape = training.Tape(layout_of(sample), self.engine.network.fleet.parameters.minutes)
+        self._parts, self._trucks = deque[_Part](), list[Dispatch]()
+        self._outages, self._repairs = dict[str, Outage](), list[tuple[str, float]]()
+        self.engine.on_step = self._on_step
 
     def read(self, batches: Iterable[list[Event]]) -> None:
-        for events in batches:
-            self.engine.feed(events if self._watched is None else self._sampled(events, self._watched))
-        self.engine.finish()
-        self.tape.layout = layout_of(self.engine.topology)
+        engine, parts, compressor = self.engine, self._parts, zstandard.ZstdCompressor(1)
+        for batch in batches:
+            for start in range(0, len(batch), _LONGEST_BATCH):
+                events = batch[start : start + _LONGEST_BATCH]
+                events = events if self._watched is None else self._sampled(events, self._watched)
+                if not parts or (engine.now or 0) >= parts[-1].start + _PART_SECONDS:
+                    parts.append(_Part(engine.now or 0, snapshot.encode(engine), []))
+                    while len(parts) > 1 and parts[1].start <= self.held_out_since:
+                        parts.popleft()
+                parts[-1].batches.append(compressor.compress(msgspec.msgpack.encode(events)))
+                self._trucks += _trucks_in(engine.feed(events))
+                self._outages |= {record.id: record for record in engine.take_outages()}
+                if Outcome in map(type, events):
+                    repairs = (event for event in events if isinstance(event, Outcome) and event.result == "repaired")
+                    self._repairs += [(it.node, seconds(it.time or engine.now or 0)) for it in repairs]
+        self._trucks += _trucks_in(engine.finish())
+        self._outages |= {record.id: record for record in engine.take_outages(and_open=True)}
+        self.tape.layout = layout_of(engine.topology)
 
     @property
     def held_out_since(self) -> float:
@@ -60,58 +90,56 @@ class History:
     def learn(
         self, learners: Collection[training.Learner] = training.LEARNERS, progress: Callable[[], None] = lambda: None
     ) -> Model:
-        until = self.held_out_since
-        model = self._demand.fit(self.engine.model, until, float(self._share))
-        if self.engine.topology:
-            model = training.learn(self.tape, model, self._clock, until, learners, progress)
-        return self._demand.fit(model, until, float(self._share))
+        model = self._demand.fit(self.engine.model, self.held_out_since, float(self._share))
+        if not self.engine.topology:
+            return model
+        pings, names = self.engine.network.fleet.watch.pings.memory, self.engine.topology.names
+        known = np.flatnonzero(pings["usual_packets"][: len(names)] > _KNOWN_FROM_PACKETS).tolist()
+        model = model.replace(
+            usual_loss={names[node]: float(f"{max(1e-5, pings['usual'][node]):.3g}") for node in known}
+        )
+        return training.learn(self.tape, model, self.held_out_since, learners, progress)
 
     def with_latest_calls(self, model: Model) -> Model:
         """The held-out days are the ones that say most about next week's calls, so once scored they count too."""
         return self._demand.fit(model, float("inf"), float(self._share))
 
     def score(self, model: Model) -> float:
-        """The log-likelihood a day of the held-out pings, callers and call volumes."""
+        """The log-likelihood a day of the held-out symbols and call volumes."""
         since = self.held_out_since
         total = self._demand.log_likelihood(model, since)
         if self.engine.topology:
-            total += self._rehearse(model).log_likelihood
+            total += self.tape.log_likelihood(Parameters(model, self.tape.minutes), since)
         return total * 86_400 / (self.tape.span[1] - since)
 
     def bill(self, model: Model) -> float:
-        """For its trucks on the held-out days. The troubles are those that the model in use saw, for all alike."""
-        if not self.engine.topology:
-            return 0
-        trucks, troubles = self._rehearse(model).trucks, self._rehearse(self.engine.model).troubles
-        return rehearsal.bill(
-            trucks, troubles, self.tape.labels, self.tape.span[1], self.engine.policy.dispatch.truck_cost
+        """For the trucks that the engine sends with it on the held-out days. The faults are the same for all models."""
+        trucks, engine, since = self._trucks, self.engine, self.held_out_since
+        if model is not engine.model:
+            again, decompressor = snapshot.decode(self._parts[0].engine), zstandard.ZstdDecompressor()
+            trucks = [truck for truck in trucks if truck.time.timestamp() <= self._parts[0].start]
+            again.reconfigure(engine.topology if self._all else self._all, engine.policy, model)
+            for batch in (batch for part in self._parts for batch in part.batches):
+                trucks += _trucks_in(
+                    again.feed(msgspec.msgpack.decode(decompressor.decompress(batch), type=list[Event]))
+                )
+        return bill(
+            trucks, list(self._outages.values()), self._repairs, (since, self.tape.span[1]), engine.policy.dispatch
         )
 
     def changes(self, model: Model) -> list[str]:
         current = self.engine.model
         faults = (
-            changes(current, model, self.tape.layout.plants)
+            changes(model, self.tape.layout.plants)
             if self.engine.accepted.keys() & {"ping", "presence", "session"}
             else []
         )
         return faults + self._demand.changes(current, model)
 
-    def _rehearse(self, model: Model) -> rehearsal.Rehearsal:
-        if (done := next((result for known, result in self._rehearsed if known is model), None)) is None:
-            costs = self.engine.network.own_worth[: len(self.engine.topology)], self.engine.policy.dispatch.truck_cost
-            done = rehearsal.rehearse(self.tape, model, self._clock, self.held_out_since, *costs)
-            self._rehearsed.append((model, done))
-        return done
-
-    def _clock(self, model: Model, end: float, seconds: float) -> Step:
-        return step_ending(end, seconds, model, self._zone)
-
     def _on_step(self, step: Step) -> None:
-        self.tape.record(self.engine.network.fleet, step)
+        fleet = self.engine.network.fleet
+        self.tape.record(fleet.signs, fleet.graph, step.end, step.minutes)
         self._demand.observe(self.engine, step)
-
-    def _on_outcome(self, node: int, outcome: Outcome, moment: float) -> None:
-        self.tape.labels.append(Label(moment, node, damaged=outcome.result == "repaired"))
 
     def _sampled(self, events: list[Event], watched: frozenset[str]) -> list[Event]:
         kept: list[Event] = []
@@ -124,6 +152,10 @@ class History:
             elif isinstance(event, Call):  # it still counts towards the call volume
                 kept.append(replace(event, node=None, caller=f"{node}\n{event.caller}"))
         return kept
+
+
+def _trucks_in(decisions: list[Decision | Forecast]) -> list[Dispatch]:
+    return [each for each in decisions if isinstance(each, Dispatch) and each.status == "open" and each.job == "repair"]
 
 
 def _part(topology: Topology, names: frozenset[str]) -> Topology:
@@ -151,17 +183,20 @@ def train(
     if last - first < _LEAST_SECONDS:
         return Training(current, False, float("nan"), float("nan"), ["less than a day of history: nothing was learned"])
     model = recorded.learn(progress=progress)
-    if recorded.score(model) <= recorded.score(current):
-        # One evening's congestion is in so many pings that it can outweigh all else that was learned.
-        model = max(model, replace(model, loss=current.loss), key=recorded.score)
-    score, current_score, bill, current_bill = (
-        judge(each) for judge in (recorded.score, recorded.bill) for each in (model, current)
-    )
-    # Two days hold few faults, so the bill can only show that a model is plainly worse.
-    harmless = bill <= _BILL_TOLERANCE * current_bill + _TRUCKS_TOLERANCE * policy.dispatch.truck_cost
-    verdict = f"its trucks and waits on the held-out days would have cost {bill:,.0f}, against {current_bill:,.0f}"
-    if not (better := harmless and score > current_score):  # the call forecast sends no truck, so that much is kept
-        model, verdict = current, f"{verdict}; it is no better, so only the call forecast is new"
-    model = recorded.with_latest_calls(model)
+    score, current_score = recorded.score(model), recorded.score(current)
+    if not (better := score > current_score):
+        verdict = "The new fault model is not used: it predicts the held-out last days no better than the present one."
+    else:
+        # A few days hold few faults, so the bill can only show that a model is plainly worse.
+        new, present = recorded.bill(model), recorded.bill(current)
+        better = new <= _BILL_TOLERANCE * present + _TRUCKS_TOLERANCE * policy.dispatch.truck_cost
+        costs = f"its trucks and waits there would have cost {new:,.0f}, against {present:,.0f}"
+        verdict = f"The new fault model is used: it predicts the held-out last days better, and {costs}."
+        verdict = (
+            verdict
+            if better
+            else f"The new fault model is not used: it predicts the held-out last days better, but {costs}."
+        )
+    model = recorded.with_latest_calls(model if better else current)  # the call forecast sends no truck, so it is kept
     progress()
     return Training(model, better, score, current_score, [*recorded.changes(model), verdict])

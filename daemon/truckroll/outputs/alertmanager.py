@@ -23,7 +23,6 @@ REPEAT_RESOLVED_FOR = timedelta(minutes=5)
 ALERTS_PER_POST = 200
 FEWEST_GATHERED, MOST_GATHERED = 5, 100
 MAX_LINES = 20
-_SEVERITY = {"dispatch": "critical", "staffing": "warning", "notice": "info"}
 _OWN_LABELS = {"alertname", "kind", "incident", "node", "region", "topic"}
 
 
@@ -105,11 +104,10 @@ class AlertmanagerChannel(HttpChannel):
     def _alert(self, decisions: Sequence[Decision], announced: Sequence[Decision]) -> Alert:
         """Its text is that of the decisions as they are, and its labels those of when they were announced."""
         first, still_open = announced[0], Page(decisions).open
-        labels = _identity(first) | {"severity": _SEVERITY[first.kind]} | self._labels
+        gravest = max(map(wording.severity, Page(announced).open or announced), key=wording.SEVERITIES.index)
+        labels = _identity(first) | {"severity": gravest} | self._labels
         if isinstance(first, Staffing) and first.status == "updated":
             labels["raised"] = first.time.isoformat(timespec="seconds")
-        if (waiting := Page(announced).open) and all(map(wording.is_scheduled, waiting)):
-            labels["severity"] = "warning"
         return Alert(
             labels={key: value for key, value in labels.items() if value},
             annotations=_annotations(still_open or decisions, self._zone),

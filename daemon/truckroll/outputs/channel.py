@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 import msgspec
 
-from truckroll.decisions import Decision, Staffing
+from truckroll.decisions import Decision, Notice, Severity, Staffing
+from truckroll.outputs.wording import SEVERITIES, severity
 
 
 class Page(NamedTuple):
@@ -47,6 +48,8 @@ class Channel(ABC):
     give_up_hours = 24.0
     kinds: tuple[str, ...] | None = None
     regions: tuple[str, ...] | None = None
+    topics: tuple[str, ...] | None = None
+    least_severity: Severity = "info"
 
     def __init__(self, name: str, queue: str) -> None:
         self.name = name
@@ -55,6 +58,10 @@ class Channel(ABC):
     def wants(self, decision: Decision) -> bool:
         if self.kinds is not None and decision.kind not in self.kinds:
             return False
+        if isinstance(decision, Notice):
+            is_mild = SEVERITIES.index(severity(decision)) < SEVERITIES.index(self.least_severity)
+            if is_mild or (self.topics is not None and decision.topic not in self.topics):
+                return False
         if self.regions is None or isinstance(decision, Staffing) or not (decision.node or decision.regions):
             return True
         return any(region in self.regions for region in decision.regions)

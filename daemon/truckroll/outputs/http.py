@@ -28,6 +28,7 @@ class HttpChannel(Channel):
     def __init__(self, name: str, receiver: Receiver, zone: tzinfo) -> None:
         super().__init__(name, queue=f"{receiver.kind}:{name}")
         self.kind, self.kinds, self.regions = receiver.kind, receiver.kinds, receiver.regions
+        self.topics, self.least_severity = receiver.topics, receiver.least_severity
         self.give_up_hours = receiver.give_up_hours
         self._receiver = receiver
         self._zone = zone  # for the times that people read

@@ -6,10 +6,15 @@ from operator import attrgetter
 
 from msgspec.structs import replace
 
-from truckroll.decisions import Decision, Status
+from truckroll.decisions import Decision, Notice, Status
 from truckroll.outputs.channel import Channel
 from truckroll.outputs.pages import Pages
 from truckroll.outputs.queue import Draft
+
+
+def _may_be_news(decision: Decision) -> bool:
+    """A notice that has grown graver may now pass a receiver's filter."""
+    return decision.status == "open" or (decision.status == "updated" and isinstance(decision, Notice))
 
 
 class Router:
@@ -24,7 +29,10 @@ class Router:
         """A receiver that has heard a decision open hears the rest of it, whatever the filters and the hold say."""
         for _, moment in groupby(decisions, attrgetter("time")):
             together = list(moment)
-            self._put(together, self._subjects_for([] if hold else (d for d in together if d.status == "open")))
+            subjects = self._subjects_for([] if hold else filter(_may_be_news, together))
+            opening = {each.id for each in together if each.status == "open"}
+            late = {each.id: each for each in reversed(together) if each.id in subjects and each.id not in opening}
+            self._put([replace(d, status="open") if late.get(d.id) is d else d for d in together], subjects)
 
     def introduce(self, decisions: Sequence[Decision]) -> None:
         """Tells the receiver of those open decisions that are new to it."""

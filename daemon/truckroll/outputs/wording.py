@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 from datetime import datetime, tzinfo
+from typing import get_args
 
-from truckroll.decisions import Decision, Dispatch, Notice, Staffing
+from truckroll.decisions import Decision, Dispatch, Notice, Severity, Staffing
 
+SEVERITIES = get_args(Severity)  # from the mildest
 MAX_LINE_LENGTH = 1000
 AGENTS_GROWTH = 1.25
 
@@ -18,11 +20,19 @@ def is_scheduled(decision: Decision) -> bool:
     return isinstance(decision, Dispatch) and decision.urgency == "scheduled"
 
 
+def severity(decision: Decision) -> Severity:
+    if isinstance(decision, Notice):
+        return decision.severity or "info"
+    return "critical" if isinstance(decision, Dispatch) and not is_scheduled(decision) else "warning"
+
+
 def calls_anew(now: Decision, then: Decision) -> bool:
     """Whether an update asks for something that nobody has been asked for yet."""
     if isinstance(now, Staffing) and isinstance(then, Staffing):
         grown = now.agents >= max(then.agents * AGENTS_GROWTH, then.agents + 2)
         return grown or (then.acknowledged and not now.acknowledged)
+    if isinstance(now, Notice) and isinstance(then, Notice):
+        return SEVERITIES.index(severity(now)) > SEVERITIES.index(severity(then))
     return is_scheduled(then) and not is_scheduled(now) and not now.acknowledged
 
 
@@ -65,7 +75,8 @@ def line(decision: Decision, zone: tzinfo) -> str:
     text, facts = decision.reason, []
     match decision:
         case Dispatch():
-            text += f". Latest: {decision.latest}" if decision.latest and decision.status != "resolved" else ""
+            if decision.latest and decision.status != "resolved":
+                text = f"{text.removesuffix('.')}. Latest: {decision.latest}"
             text = text if decision.node in text else f"{decision.node}: {text}"
             facts += [f"damage {decision.probability:.0%}"] if decision.job != "generator" else []
             if decision.start and is_scheduled(decision):

@@ -7,6 +7,7 @@ from truckroll.engine.view import View
 from truckroll.inputs.parsed import Parsed
 from truckroll.settings.daemon import Settings
 from truckroll.store.decisions import DecisionLog
+from truckroll.store.outages import OutageLog
 from truckroll.web.backend import Unmatched, Vitals
 
 if TYPE_CHECKING:
@@ -28,6 +29,10 @@ class ServiceBackend:
     @property
     def decisions(self) -> DecisionLog:
         return self._service.store.decisions
+
+    @property
+    def outages(self) -> OutageLog:
+        return self._service.store.outages
 
     def obstacles(self) -> list[str]:
         return self._service.obstacles()

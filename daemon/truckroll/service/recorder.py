@@ -230,6 +230,7 @@ class Recorder:
             with self._store.transaction():
                 yield
                 self._store.decisions.add(decisions)
+                self._store.outages.put(self.engine.take_outages())
                 held = self.hold()
                 self._outbox.add(decisions, hold=held)
             self._held = held

@@ -35,6 +35,8 @@ class ColumnSettings(Section):
     circuits: str | None = None
     backup: str | None = None
     hourly_cost: str | None = None
+    shares: str | None = None
+    max_wait_minutes: str | None = None
     roles: dict[str, Role] = Field(default_factory=dict)  # the inventory's words for `region` and `cpe`
     details: tuple[str, ...] = ()  # columns to pass on in decisions
 

@@ -15,6 +15,7 @@ from truckroll.store.decisions import DecisionLog
 from truckroll.store.files import DATABASE, KEY, LOCK, WITNESS, source_files, write_whole
 from truckroll.store.journal import Journal
 from truckroll.store.models import ModelShelf
+from truckroll.store.outages import OutageLog
 from truckroll.store.room import Room
 from truckroll.store.witness import Witness
 
@@ -66,7 +67,7 @@ class Store:
                 raise DamagedState(folder, error) from None
             self.close = opened.pop_all().close
         self.journal = Journal(self.db)
-        self.decisions = DecisionLog(self.db)
+        self.decisions, self.outages = DecisionLog(self.db), OutageLog(self.db)
         self.models = ModelShelf(self.db)
         self.room = Room(self.db, self._file)
 

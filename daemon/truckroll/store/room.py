@@ -17,6 +17,7 @@ from truckroll.settings.daemon import RetentionSettings
 from truckroll.store.decisions import DecisionLog
 from truckroll.store.journal import Journal
 from truckroll.store.models import ModelShelf
+from truckroll.store.outages import OutageLog
 
 log = structlog.get_logger()
 
@@ -59,6 +60,7 @@ class Room:
         journal.prune(reached - keep.journal_hours * 3600)
         journal.prune_history(reached - keep.history_days * _DAY)
         DecisionLog(self._db).prune(reached - keep.decision_days * _DAY)
+        OutageLog(self._db).prune(reached - keep.decision_days * _DAY)
         ModelShelf(self._db).prune(keep.models)
         if self.crowded and not self._warned:
             log.warning("the disk is nearly full, so the oldest of the journal, and then of the history, goes early")

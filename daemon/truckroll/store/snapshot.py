@@ -14,7 +14,7 @@ from truckroll.store.formats import snapshot
 from truckroll.topology import Node, Topology
 from truckroll_models.arrays import Records, Singles
 from truckroll_models.fleet import Model
-from truckroll_models.fleet.states import PAIRS, STATE_OF, STATES, Damage, Outage
+from truckroll_models.fleet.states import STATES, Cause
 
 log = structlog.get_logger()
 
@@ -41,15 +41,13 @@ def decode_setup(blob: bytes) -> tuple[Topology, Policy, Model]:
 
 def _named(belief: Singles) -> Records:
     """With a field for each state, so that the model may add and reorder them."""
-    names = [f"{damage.name} {outage.name}".lower() for damage, outage in PAIRS]
-    return np.ascontiguousarray(belief).view([(name, belief.dtype) for name in names])[:, 0]
+    return np.ascontiguousarray(belief).view([(cause.name.lower(), belief.dtype) for cause in Cause])[:, 0]
 
 
 def _unnamed(stored: Records) -> Singles:
     belief = np.zeros((len(stored), STATES), np.float32)
     for name in stored.dtype.names or ():
-        damage, outage = name.upper().split()
-        belief[:, STATE_OF[Damage[damage], Outage[outage]]] += stored[name]
+        belief[:, Cause[name.upper()]] = stored[name]
     return belief
 
 

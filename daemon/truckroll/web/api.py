@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 import msgspec
 from aiohttp import web
 
+from truckroll.events import YEAR_1990, YEAR_2200, Moment, seconds
 from truckroll.inputs.mqtt import TOO_LARGE
 from truckroll.inputs.parsed import Parsed, shown
 from truckroll.inputs.payload import MAX_MESSAGE_BYTES
@@ -79,3 +80,26 @@ async def get_decisions(request: web.Request) -> web.Response:
 async def get_decision(request: web.Request) -> web.Response:
     timeline = request.app[BACKEND].decisions.timeline(request.match_info["id"])
     return reply(timeline) if timeline else refuse(404, f"there is no decision {shown(request.match_info['id'])}")
+
+
+class _OutageQuery(msgspec.Struct, forbid_unknown_fields=True):
+    node: str | None = None
+    since: Moment = YEAR_1990
+    until: Moment = YEAR_2200
+    before: str | None = None
+    limit: Annotated[int, msgspec.Meta(ge=1, le=10_000)] = 1000
+
+
+@routes.get("/api/outages")
+async def get_outages(request: web.Request) -> web.Response:
+    """A node's outages include those from above it."""
+    try:
+        query = msgspec.convert(dict(request.query), _OutageQuery, strict=False)
+    except msgspec.ValidationError as error:
+        return refuse(400, in_plain_words(error))
+    backend, nodes = request.app[BACKEND], [query.node] if query.node else []
+    if query.node in (topology := backend.view().topology).index:
+        nodes = [topology.names[node] for node in topology.lineage(topology.index[query.node])]
+    page = backend.outages.page(nodes, seconds(query.since), seconds(query.until), query.before, query.limit)
+    more = {"Link": f'<{request.rel_url.update_query(before=page.before)}>; rel="next"'} if page.before else None
+    return reply(page.outages, headers=more)

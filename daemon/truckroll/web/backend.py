@@ -12,6 +12,7 @@ from truckroll.outputs.courier import Health
 from truckroll.settings.daemon import Settings
 from truckroll.store.decisions import DecisionLog
 from truckroll.store.models import ModelVersion, TrainingRun
+from truckroll.store.outages import OutageLog
 
 
 class Unmatched(NamedTuple):
@@ -56,6 +57,9 @@ class Backend(Protocol):
 
     @property
     def decisions(self) -> DecisionLog: ...
+
+    @property
+    def outages(self) -> OutageLog: ...
 
     def obstacles(self) -> list[str]:
         """Why the daemon is not ready."""

@@ -5,6 +5,8 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 HALF_HOURS_A_WEEK = 336
+# First-time callers per subscriber and hour, by line condition, until `Demand.rates` are learned.
+FIRST_CALLS = (0.004 / 24, 0.002, 0.013, 0.008, 0.04)
 
 Rate = Annotated[float, Meta(ge=0, le=1e9)]
 Fraction = Annotated[float, Meta(ge=0, le=1)]

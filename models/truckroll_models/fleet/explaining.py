@@ -6,63 +6,90 @@ import numpy as np
 
 from truckroll_models import hmm
 from truckroll_models.arrays import Flags, Floats, Records
-from truckroll_models.fleet.dynamics import Dynamics
-from truckroll_models.fleet.filtering import COLUMNS
-from truckroll_models.fleet.sensors import SENSORS
-from truckroll_models.fleet.states import CLEAR, DAMAGE_OF, DAMAGED, STATES, Damage, Outage
+from truckroll_models.fleet.detectors.base import Source
+from truckroll_models.fleet.filtering import by_weather
+from truckroll_models.fleet.likelihoods import LOOKS, NUMBER
+from truckroll_models.fleet.parameters import Parameters
+from truckroll_models.fleet.signs import as_bytes
+from truckroll_models.fleet.states import CLEAR, DAMAGED, STATES
 
 _HEALTHY = np.eye(STATES)[0]
 _SMALLEST = 1e-30
-_INPUT_OF = {"maintenance": "sched", "power": "mains", "outcomes": "crew", "weather": "warned"}
+
+_OF_COMPANY = (
+    "company",
+    "kin",
+    "fate",
+    "stragglers",
+    "their_callers",
+    "joined",
+    "joined_kin",
+    "joined_among",
+    "relief",
+)
+# For each kind of evidence: its signs, and the sources of symptoms that it stands for.
+_EVIDENCE = {
+    "pings": (("loss",), Source.PINGS | Source.DROP_OUTS),
+    "counts": (("count", "flutter", "gasps"), Source.COUNTS),
+    "levels": (("level", "wobble"), Source.LEVELS),
+    "links": (("link",), Source.LINKS),
+    "power": (("mains", "power"), 0),
+    "calls": (("callers", "their_callers"), 0),
+    "outcomes": (("finding", "mended"), 0),
+    "maintenance": (("window",), 0),
+    "weather": (("warned",), 0),
+    "other nodes": ((*_OF_COMPANY, "wet", "murk"), Source.CHILDREN),
+}
+# What is known only because a symptom was seen.
+_OF_SYMPTOMS = ("follows", "stage", "trouble", "age", "drop_outs", "aftermath", *_OF_COMPANY)
 
 
 class Episode(NamedTuple):
     """One site's recent steps, from a time when it was healthy."""
 
-    inputs: Records
+    signs: Records
+    sources: np.ndarray  # those that showed a symptom
     storm: Flags
-    fits: Floats  # [step, column]: its own sensors' likelihoods
-    message: Floats  # [step, state]: those, and the word of the vertices above and below
+    message: Floats  # [step, state]: its own symbols' likelihood, and the word of the vertices above and below
 
-    def steps_in_trouble(self, dynamics: Dynamics) -> int:
+    def steps_in_trouble(self, parameters: Parameters) -> int:
         """How long the site has been in trouble, on the likeliest path."""
-        path = hmm.viterbi(*self._chain(dynamics, self.message, self.inputs, self.storm)).path
+        path = hmm.viterbi(*_chain(parameters, self.signs, self.storm, self.message)).path
         return len(path) - 1 - int(np.flatnonzero(path == 0).max(initial=-1))
 
-    def damage_without(self, dynamics: Dynamics) -> dict[str, float]:
-        """P(Damage) now, on `all` the evidence, and with each kind of it left out.
+    def damage_without(self, parameters: Parameters) -> dict[str, float]:
+        """P(Damage) now, on `all` the evidence, and with each kind of it left out."""
 
-        A kind that the nodes below report is left out there too, or a hub's children would say the same in its stead.
-        """
-        own = {s.NAME: self.fits[:, COLUMNS[s.NAME]][:, s.PATTERN[CLEAR]] + _SMALLEST for s in SENSORS}
-        neighbours, message = own.pop("neighbours"), self.message + _SMALLEST
-        alone = np.prod(list(own.values()), axis=0)
-        # Pings cannot tell silent damage from none, so where they are answered that ratio is the work of calls below.
-        silent, lit = DAMAGE_OF == Damage.SILENT, message[:, Outage.NONE] > 0.01 * message[:, Outage.BRIEF]
-        first, below = int(silent.argmax()), np.ones_like(message)
-        below[np.ix_(lit, silent)] = (message[:, first] / message[:, 0] * alone[:, 0] / alone[:, first])[lit, None]
+        def damage(signs: Records, storm: Flags, others: Floats | float) -> float:
+            chain = _chain(parameters, signs, storm, own_likelihood(parameters, signs) * others)
+            return float(hmm.smooth(*chain)[-1] @ DAMAGED)
 
-        likelihoods = {
-            name: message / fit for name, fit in own.items() if np.ptp(fit, axis=1).any() or name in _INPUT_OF
-        }
-        likelihoods["calls"] = message / own["calls"] / below
-        likelihoods["pings"] = (
-            np.prod([fit for name, fit in own.items() if name != "pings"], axis=0) * below * neighbours
-        )
-        likelihoods |= {"other nodes": alone, "weather": message, "all": message}
-        found = {}
-        for name, likelihood in likelihoods.items():
-            inputs = self.inputs.copy()
-            if name in _INPUT_OF:
-                inputs[_INPUT_OF[name]] = 0
-            chain = self._chain(dynamics, likelihood, inputs, self.storm & (name != "weather"))
-            found[name] = float(hmm.smooth(*chain)[-1] @ DAMAGED)
+        others = (self.message + _SMALLEST) / (own_likelihood(parameters, self.signs) + _SMALLEST)
+        found = {"all": damage(self.signs, self.storm, others)}
+        for kind, (names, sources) in _EVIDENCE.items():
+            if kind in ("weather", "other nodes") or any(self.signs[name].any() for name in names):
+                signs, unseen = self.signs.copy(), (self.sources > 0) & (self.sources & ~np.uint8(sources) == 0)
+                for name in names:
+                    signs[name] = 0
+                for name in _OF_SYMPTOMS:
+                    signs[name][unseen] = 0
+                found[kind] = damage(signs, self.storm & (kind != "weather"), 1 if kind == "other nodes" else others)
         return found
 
-    @staticmethod
-    def _chain(
-        dynamics: Dynamics, fit: Floats, inputs: Records, storm: Flags
-    ) -> tuple[Floats, Floats, Floats, np.ndarray]:
-        picks = (2 * dynamics.slots(inputs) + storm).astype(np.int32)
-        square = dynamics.square
-        return _HEALTHY @ square[picks[0]], square, fit / (fit.max(axis=1, keepdims=True) + 1e-300) + _SMALLEST, picks
+
+def own_likelihood(parameters: Parameters, signs: Records) -> Floats:
+    """[record, state]: P(its symbols | state), below a healthy parent."""
+    slots, found = parameters.symbols.slots(as_bytes(signs)), np.ones((len(signs), STATES))
+    for name, table in NUMBER.items():
+        found *= parameters.symbols.chances[
+            slots[:, table, None], LOOKS[table, CLEAR], signs[name][:, None].clip(1) - 1
+        ]
+    return found
+
+
+def _chain(
+    parameters: Parameters, signs: Records, storm: Flags, fit: Floats
+) -> tuple[Floats, Floats, Floats, np.ndarray]:
+    used, picks = np.unique(parameters.moves.slots(as_bytes(signs))[:, 0], return_inverse=True)
+    moves, picks = by_weather(parameters.moves.chances[used]).reshape(-1, STATES, STATES), 2 * picks + storm
+    return _HEALTHY @ moves[picks[0]], moves, fit / (fit.max(axis=1, keepdims=True) + 1e-300) + _SMALLEST, picks

@@ -1,159 +1,153 @@
 """The live beliefs about a whole network, one step at a time."""
 
-from collections.abc import Mapping
-from itertools import accumulate, pairwise
-from typing import Any, NamedTuple, TypeVar, cast
-
 import numpy as np
 
 from truckroll_models.arrays import Floats, Indices, Records, Singles
-from truckroll_models.fleet import spells, tree
-from truckroll_models.fleet.dynamics import Dynamics
+from truckroll_models.compiling import kernel
+from truckroll_models.fleet import tree
+from truckroll_models.fleet.detectors.base import DARK as SEEN_DARK
+from truckroll_models.fleet.detectors.base import Step
 from truckroll_models.fleet.graph import Graph, Layout
-from truckroll_models.fleet.model import Model
-from truckroll_models.fleet.sensors import SENSORS
-from truckroll_models.fleet.sensors.base import Sensor, Step
-from truckroll_models.fleet.states import CLEAR, CONDITIONS, INPUTS, PEAK_FROM_HOUR, STATES, Tier
+from truckroll_models.fleet.likelihoods import LOOKS, NUMBER
+from truckroll_models.fleet.parameters import Parameters
+from truckroll_models.fleet.signs import as_bytes
+from truckroll_models.fleet.states import (
+    BLIND,
+    CLEAR,
+    CONDITIONS,
+    DAMAGED,
+    DARK,
+    NO_MAINS,
+    OWN_DARK,
+    STATES,
+    TROUBLED,
+    Cause,
+)
 from truckroll_models.fleet.tree import Likelihoods, Posterior, Tree
+from truckroll_models.fleet.watch import Watch
 
-S = TypeVar("S", bound=Sensor[Any])
+# The beliefs, summed up.
+STATUS = np.dtype(
+    [
+        ("onset", "f8"),  # since when it has probably had trouble of its own, seen or not; 0 if it has none
+        ("storm", "f8"),  # in its region
+        ("damage", "f4"),
+        ("trouble", "f4"),  # P(anything of its own is wrong)
+        ("own_dark", "f4"),
+        ("no_mains", "f4"),
+        ("blame", "i4"),  # the vertex that best explains how it looks
+        ("hidden", "?"),  # by a dark vertex above it
+    ],
+    align=True,
+)
 
-# Where each sensor's patterns are among the columns of `fits`.
-_EDGES = list(pairwise(accumulate((int(sensor.PATTERN.max()) + 1 for sensor in SENSORS), initial=0)))
-COLUMNS = {sensor.NAME: slice(*edges) for sensor, edges in zip(SENSORS, _EDGES, strict=True)}
-WIDTH = _EDGES[-1][1]
+
+class Beliefs:
+    """The filter. It knows the network only through each step's signs."""
+
+    def __init__(self, graph: Graph, parameters: Parameters) -> None:
+        self.graph, self.parameters = graph, parameters
+        state, line, message = (np.zeros((graph.vertices, n), np.float32) for n in (STATES, CONDITIONS, STATES))
+        state[:, Cause.NONE] = line[:, CLEAR] = 1
+        self.posterior = Posterior(state, line, np.zeros(graph.vertices - graph.sites), message)
+
+    def step(self, signs: Records, joined: Tree, steps: int = 1) -> float:
+        """Returns the log-likelihood of the symbols. A step may be several long if nothing was heard in it."""
+        parameters, columns, storm = self.parameters, as_bytes(signs), self.posterior.storm
+        slots, said = parameters.moves.slots(columns, forget=True)[:, 0], parameters.symbols.slots(columns, forget=True)
+        moves, weather = parameters.moves.chances, parameters.weather
+        if steps > 1:
+            (moves, slots), weather = over(moves, slots, steps), np.linalg.matrix_power(weather, steps)
+        begins, stays = weather[signs["warned"][joined.sites :], :, 1].T
+        storm[:] = begins + (stays - begins) * storm
+        likelihoods = Likelihoods(parameters.symbols.chances, said, columns, LOOKS)
+        return tree.step(joined, moves.reshape(-1, STATES, 2 * STATES), slots, likelihoods, self.posterior)
 
 
-class Look(NamedTuple):
-    """A site (first) and the vertices above it, on the evidence so far."""
+def over(moves: Singles, slots: Indices, steps: int) -> tuple[Singles, Indices]:
+    """The moves of these slots over several steps, and their new slots."""
+    used, picks = np.unique(slots, return_inverse=True)
+    square = by_weather(moves[used])
+    powers = np.linalg.matrix_power(square / square.sum(axis=3, keepdims=True), steps).transpose(0, 2, 1, 3)
+    return np.ascontiguousarray(powers, np.float32).reshape(-1, 2 * STATES, STATES), picks.astype(np.int32)
 
-    vertices: Indices
-    tree: Tree
-    beliefs: Posterior
-    slots: Indices
-    fits: Singles
+
+def by_weather(moves: Singles) -> Floats:
+    """[slot, weather, before, after]"""
+    return moves.reshape(-1, STATES, 2, STATES).transpose(0, 2, 1, 3).astype(float)
 
 
 class Fleet:
-    """Tell the sensors what has been heard, set the windows in `inputs`, and call `step`."""
+    """What is seen of a network, and what is believed of it."""
 
-    def __init__(self, layout: Layout, model: Model, minutes: float, dynamics: Dynamics | None = None) -> None:
-        self.graph = graph = Graph(layout)
-        self.model, self.dynamics = model, dynamics or Dynamics(model, minutes)
-        self.inputs: Records = np.zeros(graph.vertices, INPUTS)
-        known = {plant: i for i, plant in enumerate(self.dynamics.plants)}
-        self.inputs["plant"][: graph.nodes] = [known.get(label, 0) for label in layout.plants]
-        self.inputs["plant"][graph.nodes : graph.sites] = self.inputs["plant"][[far for _, far in graph.spans]]
-        self.inputs["tier"] = _tiers_until_pinged(graph)
-        self.status: Records = np.zeros(graph.vertices, spells.STATUS)
-        self.status["blame"], self.status["offline"] = np.arange(graph.vertices), -1
+    def __init__(self, layout: Layout, parameters: Parameters) -> None:
+        self.graph, self.parameters, self.model = Graph(layout), parameters, parameters.model
+        self.watch, self._filter = Watch(self.graph, parameters.plants), Beliefs(self.graph, parameters)
+        self.seen, self.signs, self.beliefs = self.watch.seen, self.watch.signs, self._filter.posterior
+        self.status: Records = np.zeros(self.graph.vertices, STATUS)
+        self.status["blame"], self.now = np.arange(self.graph.vertices), 0.0
+        if usual_loss := self.model.usual_loss:
+            usual = np.array([usual_loss.get(name, 0) for name in layout.names], float)
+            self.watch.pings.trust(np.flatnonzero(usual), usual[usual > 0])
 
-        state, line, message = (np.zeros((graph.vertices, n), np.float32) for n in (STATES, CONDITIONS, STATES))
-        state[:, 0] = line[:, CLEAR] = 1
-        self.beliefs = Posterior(state, line, np.zeros(graph.vertices - graph.sites), message)
-        self.now, self.slots = 0.0, self.dynamics.slots(self.inputs)
-        self.fits = np.ones((graph.vertices, WIDTH), np.float32)  # of the last step
-        self.by_name: dict[str, Sensor[Any]] = {sensor.NAME: sensor(self) for sensor in SENSORS}
-        self._everyone = np.arange(graph.vertices, dtype=np.int32)
-        self._tables: dict[tuple[str, ...], tuple[Indices, Indices]] = {}
-
-    def __getitem__(self, sensor: type[S]) -> S:
-        return cast(S, self.by_name[sensor.NAME])
-
-    @property
-    def awake(self) -> list[Sensor[Any]]:
-        return [sensor for sensor in self.by_name.values() if sensor.awake]
-
-    def infer(self, step: Step) -> float:
-        """The first half of a step, after which the beliefs are new and the evidence is still there.
-
-        Returns the log-likelihood of that evidence. A step may be several long if nothing was heard in it.
-        """
-        self.inputs["peak"] = step.hour >= PEAK_FROM_HOUR
-        for sensor in self.by_name.values():
-            sensor.prepare(step)
-        self.now, self.slots = step.end, self.dynamics.slots(self.inputs)
-        self.fits.fill(1)
-        fit = self._infer(self.graph.tree, self._everyone, self.slots, self.beliefs, self.fits, step)
-        spells.follow(self.status, self.graph.tree, self.beliefs, step.end, step.minutes, 60 * self.dynamics.minutes)
+    def step(self, step: Step) -> float:
+        self.watch.look(step)
+        self.now, steps = step.end, max(1, round(step.minutes / self.parameters.minutes))
+        fit = self._filter.step(self.signs, self.graph.tree, steps)
+        _sum_up(self.status, self.seen, self.graph.tree, self.beliefs, step.end - 60 * self.parameters.minutes)
         return fit
 
-    def remember(self, step: Step) -> None:
-        """The second half."""
-        for sensor in self.awake:
-            sensor.remember(step)
-        spells.settle(self.status, self.graph.tree, self.beliefs, step.end, self.dynamics.minutes)
-        self._rewire()
-
-    def peek(self, site: int, step: Step) -> Look:
-        """What the step would give on the way from the site to the root, were it to end now. It changes nothing."""
-        (vertices, path), (state, line, storm, message) = self.graph.tree.path_to(site), self.beliefs
-        regions = vertices[path.sites :] - self.graph.sites
-        beliefs = Posterior(state[vertices], line[vertices], storm[regions], message[vertices])
-        slots, fits = self.dynamics.slots(self.inputs[vertices]), np.ones((len(vertices), WIDTH), np.float32)
-        self._infer(path, vertices, slots, beliefs, fits, step._replace(over=False))
-        return Look(vertices, path, beliefs, slots, fits)
+    def with_callers_so_far(self, site: int) -> Singles:
+        """The site's belief, given also the callers of the step that is under way. It changes nothing."""
+        belief, signs = self.beliefs.state[site], self.signs[site : site + 1].copy()
+        signs["callers"] = self.watch.calls.symbol_so_far(site)
+        if signs["callers"] == 1 or self.seen["owner"][site] != site or not self.watch.calls.audience[site]:
+            return np.asarray(belief)
+        table, symbols = NUMBER["callers"], self.parameters.symbols
+        slot = symbols.slots(as_bytes(signs))[0, table]
+        joint = belief * symbols.chances[slot, LOOKS[table, CLEAR], signs["callers"][0] - 1]
+        return np.asarray(joint / joint.sum())
 
     def storm_at(self, vertices: int | slice | np.ndarray) -> Floats:
         return np.asarray(self.beliefs.storm[self.graph.region[vertices] - self.graph.sites])
 
     def arrays(self) -> dict[str, np.ndarray]:
-        """All that it has to store. Each has a row for each vertex."""
-        arrays = {"belief": self.beliefs.state, "line": self.beliefs.line, "inputs": self.inputs, "status": self.status}
-        for sensor in self.awake:
-            arrays[f"{sensor.NAME}.memory"] = sensor.memory
-            if sensor.EVIDENCE.names:
-                arrays[f"{sensor.NAME}.evidence"] = sensor.evidence
-        return arrays
+        """All that it has to store by vertex."""
+        arrays = {"belief": self.beliefs.state, "line": self.beliefs.line, "status": self.status}
+        arrays |= {"seen": self.seen, "signs": self.signs, "company": self.watch.company}
+        return arrays | {f"{detector.NAME}.memory": detector.memory for detector in self.watch.awake}
 
-    def take(self, arrays: Mapping[str, np.ndarray], rows: np.ndarray | slice, to: np.ndarray | slice) -> None:
-        """Copies rows of another fleet's `arrays`, field by field. What follows from the table and the model stays."""
-        for name in arrays:
-            if sensor := self.by_name.get(name.partition(".")[0]):
-                sensor.awake = True
-        for name, target in self.arrays().items():
-            if (source := arrays.get(name)) is None:
-                continue
-            if target.dtype.names is None:
-                target[to] = source[rows]
-            for field in set(target.dtype.names or ()) & set(source.dtype.names or ()) - {"plant", "tier"}:
-                target[field][to] = source[field][rows]
+    def totals(self) -> dict[str, np.ndarray]:
+        """And all that it has to store of the network as a whole."""
+        return {"habits": self.watch.habits, "call_feed": self.watch.calls.feed}
+
+    def restored(self) -> None:
+        """Its `arrays` have been filled from elsewhere."""
         self.beliefs.storm[:] = self.status["storm"][self.graph.sites :]
-        self.graph.tree.leak[self.status["bypassed"]] = spells.BYPASSED_LEAK
-        if not isinstance(to, slice):
-            self.status["blame"][to] = to
-        for sensor in self.awake:
-            sensor.restored()
-        self.slots = self.dynamics.slots(self.inputs)
-        self._rewire()
-
-    def _rewire(self) -> None:
-        if len(members := self.graph.ring_members):
-            status = self.status[members]
-            failed = status["dark"] | ((status["own_dark"] > 0.5) & (status["onset"] > 0))
-            since = np.where(status["dark"], status["symptom_since"], status["onset"])
-            self.graph.rewire(dict(zip(members[failed].tolist(), since[failed].tolist(), strict=True)))
-
-    def _infer(
-        self, joined: Tree, rows: Indices, slots: Indices, beliefs: Posterior, fits: Singles, step: Step
-    ) -> float:
-        awake = self.awake
-        if (names := tuple(sensor.NAME for sensor in awake)) not in self._tables:
-            columns = np.array([COLUMNS[sensor.NAME].start + sensor.PATTERN for sensor in awake], np.int32)
-            self._tables[names] = columns, np.array([(COLUMNS[n].start, COLUMNS[n].stop) for n in names], np.int32)
-        left_out = sum(sensor.weigh(rows, step, fits[:, COLUMNS[sensor.NAME]]) for sensor in awake)
-        transitions, weather = self.dynamics.over(round(step.minutes / self.dynamics.minutes))
-        begins, stays = weather[self.inputs["warned"][rows[joined.sites :]], :, 1].T
-        beliefs.storm[:] = begins + (stays - begins) * beliefs.storm
-        return left_out + tree.step(joined, transitions, slots, Likelihoods(fits, *self._tables[names]), beliefs)
+        self.watch.rewire()
 
 
-def _tiers_until_pinged(graph: Graph) -> np.ndarray:
-    """Until a node has answered a ping, a trunk may be a mere grouping, and a leaf may have no equipment at all."""
-    layout, tiers = graph.layout, np.full(graph.vertices, Tier.PASSIVE)
-    children = np.bincount(layout.parent[(layout.parent >= 0) & ~layout.is_cpe], minlength=graph.nodes)
-    tiers[: graph.nodes] = np.select(
-        [layout.is_cpe, children > 1, children == 1], [Tier.CPE, Tier.UNWATCHED, Tier.LONE], Tier.PASSIVE
-    )
-    tiers[graph.sites :], tiers[graph.root] = Tier.REGION, Tier.ROOT
-    return tiers
+@kernel
+def _sum_up(status: Records, seen: Records, tree: Tree, beliefs: Posterior, step_start: float) -> None:
+    state, line = beliefs.state, beliefs.line
+    for v in tree.order:
+        me, above = status[v], tree.parent[v]
+        damage = trouble = dark = no_mains = 0.0
+        for s in range(1, STATES):
+            belief = state[v, s]
+            damage, trouble = damage + belief * DAMAGED[s], trouble + belief * TROUBLED[s]
+            dark, no_mains = dark + belief * OWN_DARK[s], no_mains + belief * NO_MAINS[s]
+        me.damage, me.trouble, me.own_dark, me.no_mains = min(1.0, damage), trouble, dark, no_mains
+        me.storm = beliefs.storm[v - tree.sites] if v >= tree.sites else status[above].storm
+        me.hidden, me.blame = False, v
+        if above >= 0:
+            me.hidden = line[above, DARK] + line[above, BLIND] > 0.5
+            is_covered = seen[v].owner != v and seen[seen[v].owner].depth == SEEN_DARK and not seen[v].began
+            if (me.hidden and not seen[v].bypassed) or (trouble < 0.5 and line[above, CLEAR] < 0.5):
+                me.blame = status[above].blame
+            elif is_covered and trouble < 0.5:
+                me.blame = status[seen[v].owner].blame
+        if trouble < 0.1:
+            me.onset = 0
+        elif trouble > 0.5 and not me.onset:
+            me.onset = seen[v].began or step_start

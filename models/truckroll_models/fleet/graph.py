@@ -8,7 +8,7 @@ import numpy as np
 from truckroll_models.arrays import Flags, Floats, Indices
 from truckroll_models.compiling import kernel
 from truckroll_models.fleet.rings import TOP, find_rings
-from truckroll_models.fleet.tree import LEAK, Tree
+from truckroll_models.fleet.tree import Tree
 
 
 class Layout(NamedTuple):
@@ -21,6 +21,7 @@ class Layout(NamedTuple):
     is_cpe: Flags
     subscribers: Floats
     plants: Sequence[str]
+    shares: Mapping[str, Sequence[int]] = {}  # the nodes that have each card, cable or duct in common
 
 
 class Graph:
@@ -32,6 +33,7 @@ class Graph:
         self.sites, self.heads = self.nodes + len(self.spans), np.flatnonzero(layout.is_region)
         self.root = self.sites + len(self.heads) + 1
         self.vertices = self.root + 1
+        self.sharing = {name: nodes for name, nodes in layout.shares.items() if len(nodes) > 1}
         self.ring_members = np.array([member for ring in self.rings for member in ring.members], np.intp)
         self.subscribers, self.is_cpe = self.padded(layout.subscribers), self.padded(layout.is_cpe)
 
@@ -47,7 +49,7 @@ class Graph:
         while (climbing := self.region < self.sites).any():
             self.region[climbing] = parent[self.region[climbing]]
         # A subscriber's device speaks for its parent through the count of those online, and not through the tree.
-        self.tree = Tree(parent, parent, self.sites, np.where(self.is_cpe, 1, LEAK).astype(np.float32))
+        self.tree = Tree(parent, parent, self.sites, self.is_cpe)
         self._failed: list[dict[int, float] | None] = [None] * len(self.rings)
         self.rewire({}, always=True)
         self.behind_when_whole = self.behind

@@ -7,26 +7,19 @@ from typing import NamedTuple
 import numpy as np
 
 from truckroll_models import hmm
-from truckroll_models.arrays import Floats, Indices, Records, Singles
+from truckroll_models.arrays import Floats, Records, Singles
 from truckroll_models.compiling import kernel
 from truckroll_models.demand import tracker
-from truckroll_models.fleet.filtering import Fleet
+from truckroll_models.demand.parameters import FIRST_CALLS
+from truckroll_models.fleet.filtering import Fleet, over
 from truckroll_models.fleet.model import Model
-from truckroll_models.fleet.states import (
-    CLEAR,
-    CONGESTED,
-    DAMAGED,
-    DARK,
-    SERVICE,
-    SILENT,
-    STATES,
-    WITHOUT_MAINS,
-    Outage,
-    outage_is,
-)
+from truckroll_models.fleet.signs import MOMENTARY, as_bytes
+from truckroll_models.fleet.states import BRANCH, NO_MAINS, OWN_DARK, OWN_LOSS, STATES, Cause, among
 from truckroll_models.fleet.tree import Tree
 
-KINDS = DARK + 1  # of service, each with its own rate of calls
+# The kinds of service, each with its own rate of calls.
+CLEAR, CONGESTED, SILENT, DEGRADED, DARK = range(KINDS := 5)
+_RINGING_WITHOUT_MAINS = 0.15  # people without power know why they are offline
 # Faults are counted by their age, in bins that double in length every other one. These are the bins' middles.
 AGE_MINUTES = 60 * (2 ** (np.arange(0.5, 12) / 2) - 1) * (np.arange(12) > 0)
 
@@ -37,9 +30,8 @@ _QUIET = 0.98  # sites that are this sure to be healthy are projected in groups
 
 def call_rates(model: Model) -> Floats:
     """All calls per subscriber and hour, at an average hour: the usual, then what each kind of service adds."""
-    calls = model.calls
-    first_calls = np.array([calls.usual, calls.congested, calls.silent, calls.degraded, calls.dark])
-    return np.array(model.demand.rates) if model.demand.rates else first_calls / (1 - min(0.9, model.demand.repeats))
+    demand = model.demand
+    return np.array(demand.rates) if demand.rates else np.array(FIRST_CALLS) / (1 - min(0.9, demand.repeats))
 
 
 def rates_by_age(rates: Floats, fade_minutes: float) -> Floats:
@@ -57,36 +49,37 @@ class Audience:
     """Who would ring about what."""
 
     def __init__(self, fleet: Fleet) -> None:
-        self.fleet, self.demand, calls = fleet, fleet.model.demand, fleet.model.calls
+        self.fleet, self.demand = fleet, fleet.model.demand
         self.subscribers = max(1.0, float(fleet.graph.subscribers.sum()))
         self.rates, self.params = call_rates(fleet.model), tracker.parameters(self.demand)
         self.usual_rate, self.rhythm = float(self.rates[CLEAR]), np.array(fleet.model.rhythm)
         self._by_age = rates_by_age(self.rates, self.demand.fade_minutes)
         # [whether it is a region, state, kind]: the share of subscribers who have each reason to ring.
-        self._kinds = np.array([np.eye(KINDS)[SERVICE[CLEAR]]] * 2)
-        self._kinds[0, outage_is(*WITHOUT_MAINS)] = np.eye(KINDS)[DARK] * min(1, calls.unpowered / calls.dark)
-        self._kinds[1, [Outage.DEAF, Outage.TRANSIT]] = np.eye(KINDS)[[DARK, CONGESTED]]
+        causes = [OWN_DARK, among(Cause.DEGRADED, Cause.INTERMITTENT), BRANCH, OWN_LOSS]
+        self._kinds = np.array([np.eye(KINDS)[np.select(causes, [DARK, DEGRADED, SILENT, CONGESTED])]] * 2)
+        self._kinds[0, NO_MAINS] = np.eye(KINDS)[DARK] * _RINGING_WITHOUT_MAINS
+        self._kinds[1, [Cause.DEAF, Cause.TRANSIT]] = np.eye(KINDS)[[DARK, CONGESTED]]
         self._kinds[..., CLEAR] = 0
-        self._over: dict[tuple[int, int], tuple[Floats, Floats]] = {}
 
     def in_trouble(self) -> Floats:
         """The subscribers in trouble, by kind and then by the fault's age."""
         fleet, out = self.fleet, np.zeros((KINDS, _AGES))
-        _count(fleet.beliefs.state, fleet.status, fleet.graph.tree, fleet.graph.behind, self._kinds, fleet.now, out)
+        known = (fleet.beliefs.state, fleet.status, fleet.seen, fleet.graph.tree, fleet.graph.behind)
+        _count(*known, self._kinds, fleet.now, out)
         return out.ravel()
 
     def upset(self) -> float:
         """The calls an hour that faults add, at an average hour."""
         return float(self.in_trouble().dot(self._by_age))
 
-    def project(self, slots: Sequence[Indices], in_force: Sequence[int], steps: int) -> Projection:
-        """For spans of `steps` steps each. In span `i` the vertices take the transitions `slots[in_force[i]]`."""
+    def project(self, windows: Sequence[np.ndarray], in_force: Sequence[int], minutes: float) -> Projection:
+        """For spans of so many minutes each. In span `i`, `windows[in_force[i]]` are the signs `window` and `warned`."""
         fleet, graph = self.fleet, self.fleet.graph
         state, storm = fleet.beliefs.state, fleet.storm_at(slice(None))
         # Quiet sites with the same future are pooled, so that a long look at a large network stays quick.
         key = np.rint(2 * np.log2(storm + 1e-3)).astype(np.int64)
-        for each in slots:  # a hash, which may overflow
-            key = key * 1_000_003 + each + 1009 * each[graph.region]
+        for each in (fleet.signs["tier"], fleet.signs["plant"], *(3 * w + a + 7 * a[graph.region] for w, a in windows)):
+            key = key * 1_000_003 + each  # a hash, which may overflow
         troubled = (state[:, 0] < _QUIET) & ~graph.is_cpe & ~fleet.status["hidden"]
         apart = np.where(troubled, np.arange(1, graph.vertices + 1), 0)
         if len(many := np.flatnonzero(troubled)) > _MOST_APART:  # the small ones go by their state and their age
@@ -98,8 +91,8 @@ class Audience:
         _, chosen, group = np.unique(key, return_index=True, return_inverse=True)
         belief, weight, square = _pool(state, fleet.status, graph.tree, graph.behind, group, len(chosen))
 
-        mean, second = self.rates_ahead(chosen, belief, storm[chosen], slots, in_force, steps)
-        ahead = (np.arange(len(in_force)) + 0.5)[:, None] * steps * fleet.dynamics.minutes
+        mean, second = self.rates_ahead(chosen, belief, storm[chosen], windows, in_force, minutes)
+        ahead = (np.arange(len(in_force)) + 0.5)[:, None] * minutes
         onset = fleet.status["onset"][chosen]
         fade = np.exp(-np.where(onset > 0, (fleet.now - onset) / 60 + ahead, ahead / 2) / self.demand.fade_minutes)
         upset, named = weight * mean * fade, troubled[chosen] & (chosen < graph.sites)
@@ -115,22 +108,26 @@ class Audience:
         vertices: np.ndarray,
         belief: np.ndarray,
         storm: Floats,
-        slots: Sequence[Indices],
+        windows: Sequence[np.ndarray],
         in_force: Sequence[int],
-        steps: int,
+        minutes: float,
     ) -> Floats:
         """[mean or mean square, span, vertex] of the calls per subscriber and hour that a fault of its own will add."""
-        dynamics, regions = self.fleet.dynamics, self.fleet.graph.region[vertices]
-        if (key := (steps, len(dynamics.transitions))) not in self._over:
-            over = dynamics.over(steps)
-            self._over[key] = over[0].astype(float), over[1]
-        (transitions, weather), rate = self._over[key], (self._kinds @ self.rates)[1 * (vertices == regions)]
-        warned = np.array([context.warned for context in dynamics.contexts], int)
-        mine, weathers = [each[vertices] for each in slots], [weather[warned[each[regions]], :, 1].T for each in slots]
+        parameters, regions = self.fleet.parameters, self.fleet.graph.region[vertices]
+        steps, rate = max(1, round(minutes / parameters.minutes)), (self._kinds @ self.rates)[1 * (vertices == regions)]
+        signs, weather, plans = self.fleet.signs[vertices], np.linalg.matrix_power(parameters.weather, steps), []
+        for name in MOMENTARY:
+            signs[name] = 0
+        for window, warned in windows:
+            signs["window"], signs["warned"] = window[vertices], warned[vertices]
+            slots = parameters.moves.slots(as_bytes(signs))[:, 0]
+            moves, slots = over(parameters.moves.chances, slots, steps)
+            side_by_side = moves.reshape(-1, STATES, 2 * STATES).astype(float)
+            plans.append((side_by_side, slots, *weather[warned[regions], :, 1].T))
         beliefs = [belief]
         for index in in_force:
-            begins, stays = weathers[index]
-            storm, both = begins + (stays - begins) * storm, hmm.predict(beliefs[-1], transitions, mine[index])
+            moves, slots, begins, stays = plans[index]
+            storm, both = begins + (stays - begins) * storm, hmm.predict(beliefs[-1], moves, slots)
             beliefs.append(both[:, :STATES] + storm[:, None] * (both[:, STATES:] - both[:, :STATES]))
         at_edges = np.einsum("tvs,mvs->mtv", np.array(beliefs), np.array([rate, rate**2]))
         return np.asarray((at_edges[:, 1:] + at_edges[:, :-1]) / 2)
@@ -139,22 +136,23 @@ class Audience:
 @kernel
 def _reached(status: Records, tree: Tree, behind: Floats, v: int) -> float:
     """Whom a fault at the vertex would upset. A device is mostly dark because it is off, and the root is the prober."""
-    return 0.0 if status[v].hidden or tree.leak[v] == 1 or tree.parent[v] < 0 else float(behind[v])
+    return 0.0 if status[v].hidden or tree.detached[v] or tree.parent[v] < 0 else float(behind[v])
 
 
 @kernel
-def _count(state: Singles, status: Records, tree: Tree, behind: Floats, kinds: Floats, now: float, out: Floats) -> None:
+def _count(
+    state: Singles, status: Records, seen: Records, tree: Tree, behind: Floats, kinds: Floats, now: float, out: Floats
+) -> None:
     mass = np.zeros((2, _AGES, STATES))
     for v in range(len(state)):
         me, reached, region = status[v], _reached(status, tree, behind, v), int(v >= tree.sites)
         age = min(_AGES - 1, int(2 * math.log2(1 + max(0.0, now - me.onset) / 3600))) if me.onset else 0
         for s in range(STATES):
             mass[region, age, s] += reached * state[v, s]
-        if me.offline > 0 and reached:  # where a broken branch is counted, those who are offline are the ones who ring
-            for s in range(STATES):
-                if DAMAGED[s] and kinds[0, s, SILENT]:
-                    mass[0, age, s] -= reached * state[v, s]
-                    out[DARK, age] += me.offline * state[v, s]
+        for s in range(STATES if seen[v].offline > 0 and reached else 0):
+            if BRANCH[s]:  # where it is counted, those who are offline are the ones who ring
+                mass[0, age, s] -= reached * state[v, s]
+                out[DARK, age] += seen[v].offline * state[v, s]
     for region in range(2):
         for age in range(_AGES):
             for s in range(1, STATES):

@@ -2,8 +2,11 @@
 
 Waiting a minute more costs `p * c`, where `p` is P(Damage) and `c` what the damage costs subscribers a minute. If
 there is no damage, that minute reveals it with some chance `k`, which saves the truck: `(1 - p) * k * truck`. So the
-truck goes when the odds of damage reach `k * truck / c`. For a dark node `k` is the chance that it comes back by
+truck goes when the odds of damage reach `k * truck / c`. For a dark node `k` is mostly the chance that it comes back by
 itself. That only falls while the odds only rise, so looking one step ahead is the best rule there is.
+
+Further readings can reveal it too. Their part of `k` is the squared Hellinger distance between the next symbol's
+distributions with damage and without.
 """
 
 from typing import NamedTuple
@@ -12,91 +15,134 @@ import numpy as np
 
 from truckroll_models.arrays import Floats, Indices, Records, Singles
 from truckroll_models.compiling import kernel
-from truckroll_models.fleet.filtering import Fleet
-from truckroll_models.fleet.sensors.calls import Calls
-from truckroll_models.fleet.states import CLEAR, DAMAGE_OF, SILENT, STATES, Damage, Outage
+from truckroll_models.fleet.detectors.calls import exposure
+from truckroll_models.fleet.detectors.symptoms import AGES
+from truckroll_models.fleet.filtering import Fleet, over
+from truckroll_models.fleet.likelihoods import LOOKS, NUMBER
+from truckroll_models.fleet.signs import COLUMN, MOMENTARY, as_bytes
+from truckroll_models.fleet.states import BRANCH, CLEAR, CUTS, DAMAGED, STATES, TROUBLED, Cause, among
 
 # No NOC would trust a truck that is less likely to be needed than the first, and the second keeps tiny nodes served.
 LOWEST, HIGHEST = 0.1, 0.995
-# One step ahead is too short a view at night: the morning will bring the calls that settle it.
-SLOWEST_RHYTHM = 0.7
-# The share of subscribers who suffer, by kind of damage, where they are not counted.
-AFFECTED = np.array([0, 0.5, 0.5, 1, 0.5])
+# The share of subscribers who suffer from each damage, where they are not counted.
+_AFFECTED = np.select([CUTS, among(Cause.FAINT)], [1, 0.2], 0.5)
+_LOOK_AHEAD_MINUTES, _LONGEST_WAIT_MINUTES = 5, 720
 
-_HARMLESS, _SILENT, _CUT = len(Outage), int(Damage.SILENT), int(Damage.CUT)
-_BUSY = int(Outage.BUSY)
-_CALLS_OF = Calls.PATTERN[CLEAR].astype(np.int32)
+_INTERMITTENT, _DROPPED = int(Cause.INTERMITTENT), int(Cause.DROPPED)
+_LOSS, _COUNT, _FLUTTER, _LEVEL, _WOBBLE = (NUMBER[name] for name in ("loss", "count", "flutter", "level", "wobble"))
+_CALLERS, _EXPOSURE = NUMBER["callers"], COLUMN["exposure"]
+_EACH_MINUTE = np.array(
+    [name in ("callers", "their_callers", "company", "kin", "fate", "stragglers") for name in NUMBER]
+)
 
 
 class Stakes(NamedTuple):
     """For each of some sites."""
 
-    threshold: Floats  # on P(Damage)
-    cost_per_hour: Floats  # of waiting, if it is damaged
+    saving: Floats  # what an hour's wait saves in trucks, if there is no damage
+    cost_per_hour: Floats  # what it costs, if there is
+
+    @property
+    def threshold(self) -> Floats:
+        """On P(Damage)."""
+        return np.clip(self.saving / (self.saving + self.cost_per_hour + 1e-30), LOWEST, HIGHEST)
 
 
-def stakes(
-    fleet: Fleet, sites: Indices, belief: Singles, slots: Indices, worth: Floats, rhythm: float, truck: float
-) -> Stakes:
-    """`belief` and `slots` have a row for each site. `worth` is what an hour without service costs, by vertex."""
-    calls, hours = fleet[Calls], fleet.dynamics.minutes / 60
-    rates: Floats = calls.by_pattern * (np.arange(len(calls.by_pattern)) != CLEAR)
-    ringing = (max(rhythm, SLOWEST_RHYTHM) * hours, float(calls.alive), calls.rates.shape)
-    known = (fleet.status, fleet.graph.behind, worth, fleet.dynamics.transitions)
-    return Stakes(*_stakes(sites, belief, slots, *known, rates, calls.memory, *ringing, hours, float(truck)))
+def stakes(fleet: Fleet, sites: Indices, belief: Singles, worth: Floats, truck: float) -> Stakes:
+    """`belief` has a row for each site. `worth` is what an hour without service costs, by vertex."""
+    parameters, watch, signs = fleet.parameters, fleet.watch, as_bytes(fleet.signs)[sites]
+    sources = (watch.pings.memory, watch.counts.memory, watch.levels.memory, watch.calls.audience, fleet.graph.behind)
+    paces = _ask_all(signs, sites, *sources, watch.calls.ringing_minutes, parameters.minutes)
+    slots, said = parameters.moves.slots(signs)[:, 0], parameters.symbols.slots(signs)
+    tables = (parameters.moves.chances, slots, parameters.symbols.chances, said, LOOKS, paces)
+    revealed, affected = _stakes(sites, belief, *tables, fleet.seen, fleet.graph.behind, parameters.minutes)
+    return Stakes(60 * truck * revealed, worth[sites] * affected)
+
+
+def minutes_to_wait(fleet: Fleet, site: int, stake: Stakes) -> float | None:
+    """About how long until the site's truck is due, if its symptom lasts and nothing else is learned."""
+    parameters, belief = fleet.parameters, fleet.beliefs.state[site].astype(float)
+    signs, possible = np.repeat(fleet.signs[site : site + 1], len(AGES)), (belief > 1e-4) & TROUBLED
+    signs["age"], signs[list(MOMENTARY)] = 1 + np.arange(len(AGES)), 0
+    slots = parameters.moves.slots(as_bytes(signs))[:, 0]
+    moves, slots = over(parameters.moves.chances, slots, max(1, round(_LOOK_AHEAD_MINUTES / parameters.minutes)))
+    age, hazard = (fleet.now - fleet.seen["began"][site]) / 60, None
+    for waited in range(0, _LONGEST_WAIT_MINUTES if fleet.seen["began"][site] else 0, _LOOK_AHEAD_MINUTES):
+        step, harmless = (
+            moves[slots[np.searchsorted(AGES, age + waited, "right") - 1], ::2],
+            belief * possible * ~DAMAGED,
+        )
+        ending = harmless @ step[:, Cause.NONE] / (harmless.sum() + 1e-30) + 1e-9
+        hazard = hazard or ending
+        if belief @ DAMAGED >= stake._replace(saving=stake.saving * ending / hazard).threshold.item():
+            return waited
+        belief = belief @ step * possible
+        belief /= belief.sum() + 1e-30
+    return None
+
+
+@kernel
+def _ask_all(
+    signs: np.ndarray,
+    sites: Indices,
+    pings: Records,
+    counts: Records,
+    levels: Records,
+    audience: Floats,
+    behind: Floats,
+    ringing_minutes: float,
+    step: float,
+) -> Floats:
+    """Marks the symbols that are due at some time as spoken, and returns the minutes between them, or 0."""
+    paces = np.zeros((len(sites), len(_EACH_MINUTE)))
+    for i, v in enumerate(sites):
+        paces[i, _LOSS] = pings[v].interval * pings[v].answered
+        paces[i, _COUNT] = counts[v].interval
+        paces[i, _FLUTTER] = counts[v].interval * (counts[v].symbol <= 3)
+        paces[i, _LEVEL] = max(5.0, levels[v].interval) * (levels[v].looks > 0)
+        paces[i, _WOBBLE] = paces[i, _LEVEL] * (levels[v].wobble > 0)
+        if ringing_minutes and not audience[v]:  # a trunk's callers are booked to its children
+            signs[i, _CALLERS], signs[i, _EXPOSURE] = 1, exposure(behind[v] * ringing_minutes)
+        for t in range(len(_EACH_MINUTE)):
+            paces[i, t] += step * (_EACH_MINUTE[t] and signs[i, t] > 0)
+            signs[i, t] = paces[i, t] > 0
+    return paces
 
 
 @kernel
 def _stakes(
     sites: Indices,
     belief: Singles,
+    moves: Singles,
     slots: Indices,
-    status: Records,
+    chances: Singles,
+    said: Indices,
+    looks: Indices,
+    paces: Floats,
+    seen: Records,
     behind: Floats,
-    worth: Floats,
-    transitions: Singles,
-    call_rates: Floats,
-    calls: Records,
-    ringing_hours: float,
-    feed_alive: float,
-    shape: float,
-    hours: float,
-    truck: float,
+    minutes: float,
 ) -> tuple[Floats, Floats]:
-    thresholds, costs = np.empty(len(sites)), np.empty(len(sites))
-    for i in range(len(sites)):
-        me, subscribers, matrix = status[sites[i]], max(1.0, behind[sites[i]]), transitions[slots[i]]
-        # With no results to go by, the next look at a node is its next call.
-        gap = max(
-            1.0, me.interval / (60 * hours) if me.heard_at else 1 / (call_rates.max() * subscribers * ringing_hours)
-        )
-        harmless = ending = 1e-300
-        for s in range(_HARMLESS):
-            harmless += belief[i, s]
-            # A symptom with no cause of its own is chance or congestion, and passes as a busy link does.
-            passing = s or _BUSY * (me.symptom_for > 0)
-            ending += belief[i, s] * (1 - (1 - matrix[passing, 0]) ** gap) / gap if passing else 0.0
-        damaged = reveal = suffering = 1e-300
-        for d in range(_HARMLESS, STATES):
-            share = belief[i, d] + 1e-30
-            if share < 1e-6 and DAMAGE_OF[d] != _SILENT:
-                continue
-            # Callers tell two states apart as fast as the roots of their rates differ, until the spell has had its say.
-            rate, telling = call_rates[_CALLS_OF[d]], 0.0
-            for s in range(_HARMLESS):
-                telling += belief[i, s] * (np.sqrt(rate) - np.sqrt(call_rates[_CALLS_OF[s]])) ** 2
-            telling *= subscribers * ringing_hours / harmless
-            if DAMAGE_OF[d] == _CUT:  # they cannot tell a cut from an outage
-                telling = 0.0
-            elif me.symptom_for or _CALLS_OF[d] != SILENT:
-                due, past = subscribers * rate, calls[sites[i]]
-                telling *= feed_alive * np.exp(-due * past.unproven_hours) / (1 + due * past.spell_hours / shape) ** 2
-            affected = AFFECTED[DAMAGE_OF[d]]
-            if DAMAGE_OF[d] == _SILENT and me.offline > 0:
-                affected = min(1.0, me.offline / subscribers)
-            damaged, suffering = damaged + share, suffering + share * affected
-            reveal += share * (1 - np.exp(-telling) * (1 - ending / harmless))
-        costs[i] = worth[sites[i]] * suffering / damaged
-        saving = truck * reveal / damaged
-        thresholds[i] = min(HIGHEST, max(LOWEST, saving / (saving + costs[i] * hours)))
-    return thresholds, costs
+    """For each site: the chance a minute that it shows to be undamaged, and the share that damage would affect."""
+    revealed, affected = np.zeros(len(sites)), np.zeros(len(sites))
+    given = np.empty((2, STATES))  # the belief, given no damage and given damage
+    for i, v in enumerate(sites):
+        for s in range(STATES):
+            given[0, s], given[1, s] = (belief[i, s] + 1e-30) * (not DAMAGED[s]), (belief[i, s] + 1e-30) * DAMAGED[s]
+        given[0] /= given[0].sum()
+        given[1] /= given[1].sum()
+        for s in range(1, STATES):
+            revealed[i] += given[0, s] * moves[slots[i], 2 * s, 0] / minutes
+            is_counted = BRANCH[s] and seen[v].offline > 0
+            affected[i] += given[1, s] * (seen[v].offline / max(1.0, behind[v]) if is_counted else _AFFECTED[s])
+        revealed[i] += (
+            given[1, _INTERMITTENT] * moves[slots[i], 2 * _INTERMITTENT, _DROPPED] / minutes
+        )  # if it stays up
+        for t in range(len(looks)):
+            for y in range(chances.shape[2] if said[i, t] else 0):
+                without = damaged = 0.0
+                for s in range(STATES):
+                    chance = chances[said[i, t], looks[t, CLEAR, s], y]
+                    without, damaged = without + given[0, s] * chance, damaged + given[1, s] * chance
+                revealed[i] += (np.sqrt(damaged) - np.sqrt(without)) ** 2 / paces[i, t]
+    return revealed, np.minimum(affected, 1.0)

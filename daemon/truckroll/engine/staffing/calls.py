@@ -151,7 +151,7 @@ class Calls(Struct, dict=True):
             np.full(len(middles), span / 60),
         )
         covers = list(network.facts.windows.between(now, middles[-1] + span / 2))
-        faults = audience.project(*network.slots_ahead(middles - span / 2, span, covers), span // step)
+        faults = audience.project(*network.windows_ahead(middles - span / 2, span, covers), span / 60)
         worst = None if faults.worst is None else reasons.title(network.site_names[faults.worst])
 
         plans: Sequence[Floats] = [np.zeros(HALF_HOUR // span), np.maximum(-1, (middles - first_hour) // HOUR)]

@@ -13,7 +13,7 @@ from truckroll.engine.staffing.calls import HALF_HOUR, HOUR, Calls, next_hour
 from truckroll.engine.staffing.periods import Period, limit_of, period_of
 from truckroll.engine.staffing.shards import Shards
 from truckroll.events import Shard, utc
-from truckroll_models.fleet.sensors.base import Step
+from truckroll_models.fleet.detectors.base import Step
 
 _SUBJECT, _AHEAD = "staffing/", "staffing_ahead"
 _REVIEW_SECONDS, _STEADY_REVIEW_SECONDS = 300, 900

@@ -137,8 +137,8 @@ def _arrays(old: v1.RawSnapshot, reports: Plain, last_step: float) -> Arrays:
 
     arrays = {
         "belief": belief,
-        "inputs": _records(mains=lost_since > 0, crew=stands_until > 0),  # 1 is "lost", and "the report stands"
-        "status": _records(
+        "inputs": records(mains=lost_since > 0, crew=stands_until > 0),  # 1 is "lost", and "the report stands"
+        "status": records(
             onset=onset,
             damage=damage,
             trouble=1 - belief["none none"],
@@ -152,16 +152,16 @@ def _arrays(old: v1.RawSnapshot, reports: Plain, last_step: float) -> Arrays:
             heard_at=ago(memory["unheard"]),
             **{name: memory[name] for name in ("interval", "bypassed")},
         ),
-        "neighbours.memory": _records(company=company, together=(company > 0) & (trouble_for > 0), stormy=storm),
-        "trace": _records(
+        "neighbours.memory": records(company=company, together=(company > 0) & (trouble_for > 0), stormy=storm),
+        "trace": records(
             **{name: trace[name] for name in ("name_hash", "time", "damage", "outage", "threshold", "storm")}
         ),
         **{name: old.arrays[name] for name in ("pings", "earlier_pings")},
     }
     # A sensor that has arrays is awake, so those that have heard nothing get none.
     if newest.any() or memory["answered"].any():
-        arrays["pings.evidence"] = _records(sent=evidence["sent"], lost=evidence["lost"])
-        arrays["pings.memory"] = _records(
+        arrays["pings.evidence"] = records(sent=evidence["sent"], lost=evidence["lost"])
+        arrays["pings.memory"] = records(
             heard_at=heard_at,
             newest=newest,
             answer_at=np.where(dark_for == 0, heard_at, 0),
@@ -183,18 +183,18 @@ def _arrays(old: v1.RawSnapshot, reports: Plain, last_step: float) -> Arrays:
         )
     if (desk := old.arrays["desk"])["missed"][0] < np.inf:
         kept = {name: desk[name] for name in ("callers", "recent_callers", "recent_usual", "missed")}
-        arrays["call_feed"] = _records(heard=evidence["callers"].sum(keepdims=True), **kept)
-        arrays["calls.evidence"] = _records(callers=evidence["callers"])
-        arrays["calls.memory"] = _records(
+        arrays["call_feed"] = records(heard=evidence["callers"].sum(keepdims=True), **kept)
+        arrays["calls.evidence"] = records(callers=evidence["callers"])
+        arrays["calls.memory"] = records(
             called_at=ago(memory["since_call"]), recent_callers=memory["recent_callers"], put_off=memory["grievance"]
         )
     if facts["mains_reported"]:
         died = by_vertex({name: loss["went_dark"] for name, loss in facts["mains_lost"].items()}) > 0
-        arrays["power.memory"] = _records(newest=by_vertex(facts["mains_reported"]), lost_since=lost_since, died=died)
+        arrays["power.memory"] = records(newest=by_vertex(facts["mains_reported"]), lost_since=lost_since, died=died)
     if evidence["sched"].any():
-        arrays["maintenance.memory"] = _records(sched=evidence["sched"])
+        arrays["maintenance.memory"] = records(sched=evidence["sched"])
     if standing:
-        arrays["outcomes.memory"] = _records(stands_until=stands_until)
+        arrays["outcomes.memory"] = records(stands_until=stands_until)
     return arrays
 
 
@@ -220,5 +220,5 @@ def _with_root(rows: NDArray[Any]) -> NDArray[Any]:
     return np.concatenate([rows, np.zeros(1, rows.dtype)])
 
 
-def _records(**columns: NDArray[Any]) -> NDArray[np.void]:
+def records(**columns: NDArray[Any]) -> NDArray[np.void]:
     return np.asarray(np.rec.fromarrays(list(columns.values()), [(name, it.dtype) for name, it in columns.items()]))

@@ -1,20 +1,20 @@
-"""Learns a model from a tape of evidence.
+"""Learns how one network differs from the default tables, by EM for the filter that runs.
 
-A *survey* filters the tape, and keeps each chain's message from the rest of the tree. Baum-Welch smooths each chain on
-those, and MaxEnt-EM turns its expected onsets into risks. The messages then are stale, so all this is done twice. It is
-approximate, so a `rehearsal` on held-out days has the last word.
+The E step filters a tape of signs, and keeps each chain's episodes with what the rest of the tree said of them.
+Baum-Welch smooths those, and sets how troubles end and what they look like. MaxEnt sets how they begin. What the tree
+said is then stale, so all this is done twice.
 """
 
 from collections import Counter
 from collections.abc import Callable, Collection
 from typing import Literal, get_args
 
-from truckroll_models.fleet.dynamics import Dynamics
-from truckroll_models.fleet.filtering import Fleet
 from truckroll_models.fleet.model import Model
-from truckroll_models.fleet.training import baum_welch, risks
-from truckroll_models.fleet.training.survey import survey
-from truckroll_models.fleet.training.tape import Clock, Tape
+from truckroll_models.fleet.parameters import Parameters
+from truckroll_models.fleet.signs import MOST_PLANTS, PLANTS
+from truckroll_models.fleet.training import baum_welch, onsets
+from truckroll_models.fleet.training.e_step import expect, find_episodes
+from truckroll_models.fleet.training.tape import Tape
 
 __all__ = ["LEARNERS", "ROUNDS", "Learner", "Tape", "learn"]
 
@@ -22,32 +22,34 @@ Learner = Literal["baum-welch", "maxent"]
 
 LEARNERS: tuple[Learner, ...] = get_args(Learner)
 ROUNDS = 2
-MOST_PLANTS = 12
-_ITERATIONS = 6
+_ITERATIONS = 3
 
 
 def learn(
     tape: Tape,
     model: Model,
-    clock: Clock,
     until: float,
     learners: Collection[Learner] = LEARNERS,
     on_round: Callable[[], None] = lambda: None,
 ) -> Model:
     """Starts from `model`, and learns from the steps up to `until`. Priors are centred on the defaults."""
-    plants = [plant for plant, _ in Counter(filter(None, tape.layout.plants)).most_common(MOST_PLANTS)]
-    model = risks.with_plants(model, plants)
+    commonest = Counter(filter(None, tape.layout.plants)).most_common(MOST_PLANTS - len(PLANTS))
+    kept = {
+        key: value
+        for key, value in model.onsets.items()
+        if "plant=" not in key or key.partition("plant=")[2] in dict(commonest)
+    }
+    model = model.replace(onsets={f"damage & plant={plant}": 1.0 for plant, _ in commonest} | kept)
     for _ in range(ROUNDS):
-        found = survey(tape, fleet := Fleet(tape.layout, model, tape.minutes), clock, until)
+        episodes = find_episodes(tape, parameters := Parameters(model, tape.minutes), until)
         for _ in range(_ITERATIONS):
-            counts = baum_welch.expect(found, dynamics := Dynamics(model, tape.minutes))
+            expected = expect(episodes, Parameters(model, tape.minutes))
             if "maxent" in learners:
-                model = risks.fit(model, counts, plants, tape.minutes)
+                model = model.replace(onsets=onsets.fit(model.onsets, expected, parameters.plants))
             if "baum-welch" in learners:
-                model = model.replace(durations=baum_welch.durations(counts, tape.minutes))
+                model = model.replace(endings=baum_welch.endings(model.endings, expected))
         if "baum-welch" in learners:
-            model = model.replace(regions=baum_welch.regions(found, dynamics, tape.minutes))
-            for sensor in fleet.awake:
-                model = sensor.learned(model)
+            symbols = baum_welch.symbols(episodes, expected, tape.minutes)
+            model = model.replace(symbols=symbols, storms=baum_welch.storms(episodes, parameters))
         on_round()
     return model

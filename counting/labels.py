@@ -1,0 +1,99 @@
+"""The true state of each vertex, put where and when the filter can know it.
+
+Trouble is labelled at the vertex that is seen to have it, and from when it is seen. So a cut that shows at a child two
+minutes before its hub is polled is that child's for two minutes, and the tables learn how the hub then takes it over.
+"""
+
+import numpy as np
+
+from truckroll_models.arrays import Flags, Indices, Records
+from truckroll_models.compiling import kernel
+from truckroll_models.fleet.detectors.base import CHILDREN, DARK, LEVELS, PART, UNANSWERED, WEAK
+from truckroll_models.fleet.detectors.symptoms import BELOW_DARK, FOLLOWING
+from truckroll_models.fleet.states import (
+    BRANCH,
+    CLEAR,
+    CONDITION_OF,
+    DAMAGED,
+    FALSE_SOURCE,
+    LINE,
+    NO_MAINS,
+    OF_REGIONS,
+    OWN_DARK,
+    UNCOUNTED,
+    Cause,
+)
+
+
+def _renaming(**names: Cause) -> np.ndarray:
+    return np.array([names.get(cause.name, cause) for cause in Cause], np.uint8)
+
+
+# A cause as it looks at a vertex below the one that has it, and at the parent of children that all have it.
+_FROM_ABOVE = _renaming(
+    CUT=Cause.SHARED_CUT,
+    BLIND=Cause.DEAF,
+    **dict.fromkeys(("PASSING", "DROPPED", "UNPOWERED", "FLAT", "RAINED_OUT"), Cause.SHARED_PASSING),
+)
+_FROM_BELOW = _renaming(
+    SHARED_CUT=Cause.CUT,
+    SILENT=Cause.CUT,
+    FAINT=Cause.CUT,
+    SHARED_PASSING=Cause.PASSING,
+    BATTERY=Cause.UNPOWERED,
+    DEAF=Cause.BLIND,
+)
+_PLAIN_TO_SEE = OWN_DARK | FALSE_SOURCE | NO_MAINS | BRANCH
+_SEEN_WITHIN_MINUTES, _CHANGED_AFTER_SECONDS = 10, 3600
+_CHANGED, _FADED, _SILENT, _DEAF = map(int, (Cause.CHANGED, Cause.FADED, Cause.SILENT, Cause.DEAF))
+
+
+@kernel
+def label(
+    seen: Records,
+    signs: Records,
+    cause: np.ndarray,
+    struck: np.ndarray,
+    rain: Flags,
+    moved: Flags,
+    parent: Indices,
+    order: Indices,
+    detached: Flags,
+    sites: int,
+    now: float,
+    unseen_for: np.ndarray,
+    labels: np.ndarray,
+    inherited: np.ndarray,
+) -> None:
+    """Writes `labels`, and the condition that each vertex inherits by them."""
+    from_below, is_parent = np.zeros(len(seen), np.uint8), np.zeros(len(seen), np.bool_)
+    for v in order[:0:-1]:
+        is_parent[parent[v]] = True
+        if seen[v].depth == DARK:
+            mine = max(from_below[v], struck[v], cause[v] * _PLAIN_TO_SEE[cause[v]])
+            from_below[parent[v]] = max(from_below[parent[v]], _FROM_BELOW[mine])
+    for v in order:
+        me, own = seen[v], cause[v]
+        inherited[v] = CLEAR if parent[v] < 0 or detached[v] else LINE[inherited[parent[v]], labels[parent[v]]]
+        is_out = me.began > 0 and me.depth >= UNANSWERED
+        unseen_for[v] = unseen_for[v] + 1 if _PLAIN_TO_SEE[own] and not (is_out or me.no_mains_since) else 0
+        if signs[v].cover == BELOW_DARK or signs[v].cover == FOLLOWING:
+            own = 0
+        elif is_out and CONDITION_OF[own] < UNCOUNTED and inherited[v] < UNCOUNTED and v < sites:
+            if me.depth == DARK and me.sources & CHILDREN:
+                own = from_below[v] or own
+            elif struck[v]:
+                own = max(own, _FROM_ABOVE[struck[v]])
+        elif unseen_for[v] and me.heard_at:
+            # What a trunk hands down is its children's, until it is seen at the trunk itself.
+            own *= unseen_for[v] > _SEEN_WITHIN_MINUTES and not (is_parent[v] and CONDITION_OF[own] >= UNCOUNTED)
+            if OWN_DARK[own] and me.pinged:  # it hangs, and only its callers can show that
+                own = _SILENT * DAMAGED[own]
+        if own == 0 and is_out and detached[v]:
+            own = _DEAF
+        elif own == 0 and me.began and inherited[v] == CLEAR and v < sites:
+            if me.depth == WEAK and me.sources & LEVELS:
+                own = _FADED if rain[v] else _CHANGED
+            elif me.depth == PART and (moved[v] or now > me.began + _CHANGED_AFTER_SECONDS):
+                own = _CHANGED
+        labels[v] = own if v < sites or OF_REGIONS[own] else 0

@@ -1,0 +1,155 @@
+"""Runs the detectors over one simulated ISP, and counts each table's symbols and moves beside the true causes."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from counting.isps import DAY, Climate, Dice, draw_isp
+from counting.labels import label
+from counting.readings import Readings
+from counting.troubles import Troubles
+from truckroll_models.arrays import Indices
+from truckroll_models.compiling import kernel
+from truckroll_models.fleet import Model
+from truckroll_models.fleet.detectors.base import Step
+from truckroll_models.fleet.dynamics import MOVES, WEATHER
+from truckroll_models.fleet.likelihoods import LOOKS, TABLES
+from truckroll_models.fleet.signs import as_bytes
+from truckroll_models.fleet.states import STATES
+from truckroll_models.fleet.tables import Keys, total
+from truckroll_models.fleet.watch import Watch
+
+COUNTED = (*TABLES, MOVES, WEATHER)
+# For one table: each case that occurred, as its contexts, its row and symbol, and how often.
+Tally = tuple[np.ndarray, np.ndarray, np.ndarray]
+
+_MONDAY = 1_799_625_600.0
+_KEYS, _ROOM = Keys.of(COUNTED), 1 << 18
+
+
+def tally(seed: int, days: int) -> list[Tally]:
+    """For each of `COUNTED`, at the ISP of this seed."""
+    dice = Dice(seed)
+    climate = Climate.draw(dice)
+    troubles = Troubles(dice, climate, draw_isp(dice, climate), days)
+    readings, graph = Readings(troubles), troubles.isp.graph
+    watch, counted = Watch(graph), np.zeros((len(COUNTED), _ROOM, 3), np.int64)
+    truths = (troubles.cause, readings.struck, troubles.storm, troubles.rain > 0.5, troubles.moved > 0)
+    cause, struck, storm, rain, moved = (array.T.copy() for array in truths)
+    labels, lines, unseen_for = (
+        np.zeros((2, graph.vertices), np.uint8),
+        np.zeros(graph.vertices, np.uint8),
+        np.zeros(graph.vertices),
+    )
+    columns = as_bytes(watch.signs)
+    for minute, now in enumerate(play(readings, watch)):
+        before, after, tree = labels[minute % 2], labels[1 - minute % 2], graph.tree
+        truth = (cause[minute], struck[minute], rain[minute], moved[minute])
+        label(
+            watch.seen,
+            watch.signs,
+            *truth,
+            tree.parent,
+            tree.order,
+            tree.detached,
+            tree.sites,
+            now,
+            unseen_for,
+            after,
+            lines,
+        )
+        _count(
+            columns, _KEYS, LOOKS, before, after, lines, storm[max(0, minute - 1)], storm[minute], tree.sites, counted
+        )
+    return [tuple(cases[cases[:, 2] > 0].T) for cases in counted]
+
+
+def play(readings: Readings, watch: Watch) -> Iterator[float]:
+    """Takes the detectors through each minute, and yields its end."""
+    troubles, rhythm, told = readings.troubles, Model().rhythm, defaultdict[int, list[Any]](list)
+    for minute, node, mains, battery in troubles.mains:
+        told[minute].append((watch.mains.hear, node, mains, battery))
+    for minute, site, finding in troubles.findings:
+        told[minute].append((watch.findings.hear, site, finding))
+    for minute, site, up in readings.links:
+        told[minute].append((watch.links.hear, site, up))
+    window, warned, callers = (array.T.copy() for array in (troubles.window, troubles.warned, readings.callers))
+    rang, signs = callers.sum(axis=1).tolist(), watch.signs
+    windows, alerts, heard, feed = (
+        signs["window"],
+        signs["warned"],
+        watch.calls.memory["heard"],
+        watch.calls.feed["heard"],
+    )
+    sent, series = np.full(len(signs), float(readings.packets)), np.zeros(len(signs), np.uint64)
+    counters = np.unique(readings.counter[troubles.isp.counted]).tolist()
+    counted = [np.where((readings.counter == counter)[:, None], readings.online, np.nan) for counter in counters]
+    gasped = np.nan_to_num(readings.unpowered, nan=-1)
+    sources = zip(
+        _by_minute(readings.lost),
+        _by_minute(readings.dbm),
+        *(_by_minute(each, gasped) for each in counted),
+        strict=True,
+    )
+    for minute, (pings, levels, *counts) in enumerate(sources):
+        if len(pings[0]):
+            watch.pings.hear(pings[0], pings[1], sent, pings[2], series)
+        if len(levels[0]):
+            watch.levels.hear(*levels)
+        for counter, (nodes, times, online, unpowered) in zip(counters, counts, strict=True):
+            watch.counts.hear(nodes, times, online, unpowered, counter)
+        for hear, site, *what in told.get(minute, ()):
+            hear(site, _MONDAY + 60 * minute + 30, *what)
+        if rang[minute]:
+            watch.calls.awake, heard[:], feed[0] = True, callers[minute], rang[minute]
+            np.add.at(heard, watch.graph.listed_parent[watch.graph.is_cpe], callers[minute, watch.graph.is_cpe])
+        windows[:], alerts[:] = window[minute], warned[minute]
+        watch.look(Step(now := _MONDAY + 60 * (minute + 1), 1.0, rhythm[minute % DAY // 30], minute % DAY / 60))
+        yield now
+
+
+def _by_minute(values: np.ndarray, *more: np.ndarray) -> Iterator[tuple[np.ndarray, ...]]:
+    """For each minute: the vertices that have a reading, its time, and their values."""
+    minutes, vertices = np.nonzero(~np.isnan(values.T))
+    columns = (
+        vertices.astype(np.int32),
+        _MONDAY + 60 * minutes + 20,
+        *(a[vertices, minutes].astype(float) for a in (values, *more)),
+    )
+    edges = np.searchsorted(minutes, np.arange(values.shape[1] + 1)).tolist()
+    for start, stop in zip(edges, edges[1:], strict=False):
+        yield tuple(column[start:stop] for column in columns)
+
+
+@kernel
+def _count(
+    signs: np.ndarray,
+    keys: Keys,
+    looks: Indices,
+    before: np.ndarray,
+    after: np.ndarray,
+    inherited: np.ndarray,
+    was_stormy: np.ndarray,
+    stormy: np.ndarray,
+    sites: int,
+    counted: np.ndarray,
+) -> None:
+    """`counted[table]` is a hash table of cases."""
+    for v in range(len(signs)):
+        for t in range(len(looks) + 1 + (v >= sites)):
+            if t == len(looks):
+                row, symbol = 2 * before[v] + stormy[v], int(after[v])
+            elif t > len(looks):
+                row, symbol = int(was_stormy[v]), int(stormy[v])
+            elif signs[v, t]:
+                row, symbol = looks[t, inherited[v], after[v]], signs[v, t] - 1
+            else:
+                continue
+            contexts, cell = total(keys.terms, t, signs, v), row * STATES + symbol
+            place = ((contexts + 7919 * cell) * 0x2545F4914F6CDD1D >> 32) % _ROOM
+            while counted[t, place, 2] and (counted[t, place, 0] != contexts or counted[t, place, 1] != cell):
+                place = (place + 1) % _ROOM
+            counted[t, place, 0], counted[t, place, 1] = contexts, cell
+            counted[t, place, 2] += 1

@@ -1,0 +1,187 @@
+"""The outage records. They hold what was seen, and the beliefs give only their cause."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
+
+from truckroll.decisions import Decision, Forecast, Outage
+from truckroll.engine.incidents import Incidents, name_of
+from truckroll.engine.ledger import short_id
+from truckroll.engine.network import LiveNetwork
+from truckroll.events import utc
+from truckroll_models.arrays import Floats, Indices, Records, Singles
+from truckroll_models.compiling import kernel
+from truckroll_models.fleet.detectors.base import DARK, PART, UNANSWERED
+from truckroll_models.fleet.states import DAMAGED, NO_MAINS, PASSING, RAIN, STATES, Cause, among
+from truckroll_models.fleet.tree import Tree
+
+_CAUSES: tuple[Any, ...] = ("unknown", "damage", "power", "maintenance", "passing")
+_STATES_OF = np.array([np.zeros(STATES, bool), DAMAGED, NO_MAINS, among(Cause.WORK), PASSING | RAIN])
+_SURE = 0.7  # of a cause, before a record names it
+_FOUND = {
+    "repaired": "damage",
+    "power": "power",
+    "generator_placed": "power",
+    "upstream": "passing",
+    "no_fault": "unknown",
+}
+_CORRECTED_SECONDS = 86_400  # for so long after its end, a crew's word still reaches a record
+_CHANGE, _MOST_CHANGES = 0.1, 200  # the share by which the number out must move to join the course, and how often
+
+
+class Outages(Struct):
+    latest: dict[str, Outage] = {}  # by site: its open record, or one that has ended lately
+    changed: dict[str, Outage] = {}  # by id
+    pruned_at: float = 0
+
+    def review(self, network: LiveNetwork, incidents: Incidents, now: float) -> None:
+        fleet, marks = network.fleet, network.marks
+        known = (fleet.graph.tree, fleet.graph.behind, fleet.watch.counts.memory, fleet.beliefs.state)
+        sites, since, out = _changes(marks, fleet.seen, fleet.status, *known, fleet.parameters.minutes)
+        if not len(sites):
+            return
+        was = marks["out_since"][sites]
+        beginning, ending = sites[(since > 0) & (was != since)], sites[(was > 0) & (was != since)]
+        earliest = dict[int, float]()
+        incidents.numbers(network, ending, now)
+        for site in ending.tolist():
+            if (start := self._end(network, site, now)) is not None:
+                owner = int(fleet.seen["owner"][site])
+                earliest[owner] = min(start, earliest.get(owner, start))
+        marks["out_since"][sites], marks["out"][sites], marks["recorded"][sites] = since, out, out
+        marks["subscriber_minutes"][beginning] = 0
+        for site, start, count, is_new in zip(
+            sites.tolist(), since.tolist(), out.tolist(), (was != since).tolist(), strict=True
+        ):
+            if start:
+                self._update(
+                    network, site, min(start, earliest.get(site, start)) if is_new else None, round(count), now
+                )
+        if now > self.pruned_at + 3600:
+            oldest, self.pruned_at = utc(now - _CORRECTED_SECONDS), now
+            for name in [name for name, it in self.latest.items() if it.end is None and name not in network.site_index]:
+                self.changed[self.latest[name].id] = self.latest[name] = replace(self.latest[name], end=utc(now))
+            self.latest = {name: it for name, it in self.latest.items() if it.end is None or it.end > oldest}
+
+    def note(self, network: LiveNetwork, told: Iterable[Decision | Forecast]) -> None:
+        """Adds these decisions to the records of the nodes that they name."""
+        for decision in told:
+            if not isinstance(decision, Forecast) and decision.status != "resolved":
+                node, to = getattr(decision, "node", None), getattr(decision, "to", None)
+                for name in (f"{node}\n{to}" if to else node, *getattr(decision, "nodes", ())):
+                    record = self.latest.get(name or "")
+                    if record and record.end is None and decision.id not in record.decisions:
+                        record.decisions.append(decision.id)
+                        self._refresh(network, name or "", record)
+
+    def hear_finding(self, name: str, result: str, moment: float) -> None:
+        """A crew's word comes before the model's."""
+        if (record := self.latest.get(name)) and record.start.timestamp() <= moment:
+            record.found, record.cause = result, _FOUND[result]  # type: ignore[assignment]
+            self.changed[record.id] = record
+
+    def rename(self, names: dict[str, str]) -> None:
+        self.latest = {names.get(name, name): record for name, record in self.latest.items()}
+
+    def take(self, network: LiveNetwork, and_open: bool) -> list[Outage]:
+        for name, record in self.latest.items() if and_open else ():
+            if record.end is None:
+                self._refresh(network, name, record)
+        taken, self.changed = list(self.changed.values()), {}
+        return taken
+
+    def _update(self, network: LiveNetwork, site: int, start: float | None, out: int, now: float) -> None:
+        name = network.site_names[site]
+        if start is not None or name not in self.latest:
+            node, _, to = name.partition("\n")
+            began, number = utc(start or now), short_id(name, start)
+            self.latest[name] = Outage(
+                id=f"outage-{number}",
+                node=node,
+                to=to or None,
+                start=began,
+                subscribers=out,
+                subscriber_minutes=0,
+                cause="unknown",
+                incident=f"incident-{number}",
+            )
+        record = self.latest[name]
+        record.subscribers = max(record.subscribers, out)
+        if len(record.course) < _MOST_CHANGES and (not record.course or record.course[-1][1] != out):
+            record.course.append((utc(now) if record.course else record.start, out))
+        self._refresh(network, name, record)
+
+    def _end(self, network: LiveNetwork, site: int, now: float) -> float | None:
+        """Returns its start, if it has turned out to be part of an outage above it."""
+        name, seen, marks = network.site_names[site], network.fleet.seen[site], network.marks[site]
+        if (record := self.latest.get(name)) is None:
+            return None
+        start, back_at = record.start.timestamp(), float(seen["back_at"])
+        end = back_at if back_at > max(start, now - 60 * network.fleet.parameters.minutes - 900) else now
+        self._refresh(network, name, record)
+        # The steps have counted from the end of the first to the end of the last.
+        counted = now - (marks["out_since"] // 60 + 1) * 60
+        record.subscriber_minutes = max(
+            0, round(marks["subscriber_minutes"] + marks["out"] * (end - start - counted) / 60)
+        )
+        is_absorbed = seen["owner"] != site and seen["depth"] >= PART
+        record.end, record.withdrawn = utc(end), bool(is_absorbed or seen["depth"] == UNANSWERED or seen["moved"])
+        if record.withdrawn:
+            del self.latest[name]
+        return start if is_absorbed else None
+
+    def _refresh(self, network: LiveNetwork, name: str, record: Outage) -> None:
+        if (site := network.site_index.get(name)) is not None:
+            marks = network.marks[site]
+            record.subscriber_minutes = round(float(marks["subscriber_minutes"]))
+            record.cause = record.cause if record.found else _CAUSES[marks["cause"]]
+            record.incident = name_of(int(marks["incident"])) if marks["incident"] else record.incident
+        self.changed[record.id] = record
+
+
+@kernel
+def _changes(
+    marks: Records,
+    seen: Records,
+    status: Records,
+    tree: Tree,
+    behind: Floats,
+    counts: Records,
+    state: Singles,
+    minutes: float,
+) -> tuple[Indices, Floats, Floats]:
+    """The sites whose outage has begun, ended, or changed in size or cause, each with its start and its size."""
+    sites, since, out, found = np.empty(tree.sites, np.int32), np.empty(tree.sites), np.empty(tree.sites), 0
+    for v in range(tree.sites):
+        me, mark, cause = seen[v], marks[v], 0
+        is_top = me.depth >= PART and me.owner >= tree.sites and tree.parent[v] >= tree.sites  # all are out
+        size = (
+            max(behind[v] - counts[v].online * (me.offline > 0), min(behind[v], 1.0))
+            if me.depth == DARK
+            else me.offline
+        )
+        start = 0.0 if tree.detached[v] or size <= 0 else me.out_since or is_top * me.since
+        start = mark.out_since if start and mark.out_since and me.depth >= PART else start
+        mark.subscriber_minutes += mark.out * minutes
+        if not (start or mark.out_since):
+            if not (me.depth or me.no_mains_since or status[v].onset or mark.notice):
+                mark.incident = 0
+            continue
+        for each in range(len(_STATES_OF) if start else 0):
+            chance = 0.0
+            for s in range(STATES):
+                chance += state[v, s] * _STATES_OF[each, s]
+            cause = each if chance > _SURE else cause
+        # A cause that was named stands until another is, so that the last minute's doubt does not undo it.
+        is_news = (
+            start != mark.out_since or abs(size - mark.recorded) > _CHANGE * mark.recorded or 0 < cause != mark.cause
+        )
+        if start:
+            mark.cause = cause or mark.cause * (start == mark.out_since)
+            mark.out = size if start == mark.out_since else mark.out
+        if is_news:
+            sites[found], since[found], out[found], found = v, start, size * (start > 0), found + 1
+    return sites[:found], since[:found], out[:found]

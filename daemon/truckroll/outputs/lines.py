@@ -1,0 +1,24 @@
+"""Decisions and records as lines of a log, for people."""
+
+from datetime import tzinfo
+
+from truckroll.decisions import Decision, Forecast, Outage
+from truckroll.engine.reasons import count, duration
+from truckroll.outputs import wording
+
+
+def line(item: Decision | Forecast | Outage, zone: tzinfo) -> str:
+    match item:
+        case Forecast():
+            time, text = item.time, f"{count(item.expected_calls, 'call')} expected in the next 30 min"
+        case Outage():
+            lasted = f"for {duration((item.end - item.start).total_seconds())}" if item.end else "and still out"
+            who = count(item.subscribers, "subscriber")
+            time, text = (
+                item.start,
+                wording.one_line(f"Outage at {item.node}: {who} out {lasted} (cause: {item.cause})"),
+            )
+        case _:
+            heading = wording.headline(wording.heading(item, as_update=item.status == "updated"), [item])
+            time, text = item.time, f"{heading}: {wording.line(item, zone)}"
+    return f"{time.astimezone(zone):%Y-%m-%d %H:%M}  {text}"

@@ -1,0 +1,179 @@
+"""The engine of format 2 as that of format 3. Whatever is not named here starts afresh.
+
+Format 2 had pairs of a damage and an outage where format 3 has one cause, and its sensors kept both what they had seen
+and how they had weighed it. The vertices are the same.
+"""
+
+from collections.abc import Callable
+from hashlib import blake2b
+from typing import Any
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from truckroll.store.formats import snapshot
+from truckroll.store.formats.v2_engine import Arrays, Plain, records
+
+_OUTAGES = {
+    **dict.fromkeys(("brief", "medium", "long"), "passing"),
+    **{"upstream": "shared_passing", "crowded": "congested"},
+}
+_DAMAGES = {"silent": "silent", "degraded": "degraded", "weak": "degraded", "cut": "cut"}
+_WEAK, _LOSSY, _PART, _DARK = 1, 2, 4, 5  # depths
+_KEPT = ("pings", "earlier_pings", "sessions")
+_OF_THE_TRACE = ("name_hash", "time", "damage", "outage", "threshold", "storm", "plotted")
+
+
+def upgraded(old: snapshot.Snapshot) -> snapshot.Snapshot:
+    state, deciders = old.state, old.state["deciders"]
+    state["facts"]["windows"].pop("rewritten", None)
+    for group in deciders["dispatcher"]["incidents"]["groups"].values():
+        group.pop("visited_until", None)
+    for told in deciders["notices"]["told"].values():
+        told.pop("due_at", None)
+    arrays = {name: old.arrays[name] for name in _KEPT if name in old.arrays}
+    arrays["trace"] = _some(old.arrays["trace"], *_OF_THE_TRACE)
+    if "call_feed" in old.arrays:
+        arrays["call_feed"] = _some(old.arrays["call_feed"], "heard", "missed")
+    for prefix in ("", "retired."):
+        if f"{prefix}belief" in old.arrays:
+            mine = {name.removeprefix(prefix): rows for name, rows in old.arrays.items() if name.startswith(prefix)}
+            arrays |= {prefix + name: rows for name, rows in _by_vertex(mine).items()}
+    names = [node["name"] for node in msgspec.json.decode(old.setup.nodes)]
+    arrays["marks"] = _marks(deciders, {name: i for i, name in enumerate(names)}, len(arrays["belief"]))
+    return snapshot.Snapshot(old.setup, state, arrays)
+
+
+def _some(rows: NDArray[Any], *names: str, **more: NDArray[Any]) -> NDArray[np.void]:
+    """Those of the fields that the rows have."""
+    present = [name for name in names if name in (rows.dtype.names or ())]
+    found = np.zeros(len(rows), [*((n, rows.dtype[n]) for n in present), *((n, it.dtype) for n, it in more.items())])
+    for name, column in ({name: rows[name] for name in present} | more).items():
+        found[name] = column
+    return found
+
+
+def _reader(old: Arrays, array: str) -> Callable[[str], NDArray[Any]]:
+    """Gives zeros for a field that format 1 had no source for."""
+    rows = old.get(array)
+    known = () if rows is None else rows.dtype.names or ()
+    return lambda field: (
+        rows[field] if rows is not None and field in known else np.zeros(len(old["belief"]), np.float32)
+    )
+
+
+def _by_vertex(old: Arrays) -> Arrays:
+    status, pings, counts, levels = (
+        _reader(old, name) for name in ("status", "pings.memory", "counts.memory", "levels.memory")
+    )
+    is_gone = (counts("missing_since") > 0) & (counts("online") == 0)
+    shown = [
+        (status("dark") > 0) | is_gone,
+        counts("missing_since") > 0,
+        pings("lossy_since") > 0,
+        levels("fallen_since") > 0,
+    ]
+    depth = np.select(shown, [_DARK, _PART, _LOSSY, _WEAK]).astype(np.uint8)
+    began = np.where((depth > 0) & (status("onset") > 0) & (status("hidden") == 0), status("symptom_since"), 0)
+    new = {
+        "belief": _belief(old["belief"]),
+        "status": _some(old["status"], "onset", "storm", "damage", "trouble", "own_dark", "blame", "hidden"),
+        "seen": _some(
+            old["status"],
+            *("heard_at", "interval", "offline", "bypassed"),
+            depth=depth,
+            since=status("symptom_since") * (depth > 0),
+            began=began,
+            out_since=began * (depth >= _PART),
+            last_out=began * (depth >= _PART),
+            watched_for=np.where(depth, status("symptom_for"), status("healthy_for")),
+            pinged=pings("ever_answered") > 0,
+        ),
+    }
+    if "pings.memory" in old:
+        fresh, is_dark = _reader(old, "pings.evidence"), pings("dark_since") > 0
+        usual = pings("usual_lost") / np.maximum(1, pings("usual_sent"))
+        new["pings.memory"] = _some(
+            old["pings.memory"],
+            *("heard_at", "newest", "answer_at", "answer_series", "interval", "lossy_since"),
+            sent=fresh("sent"),
+            lost=fresh("lost"),
+            lost_since=pings("dark_since"),
+            lost_in_a_row=pings("dark_packets"),
+            usual=usual,
+            usual_packets=pings("usual_sent"),
+            recent=np.where(
+                pings("lossy_since") > 0, pings("recent_lost") / np.maximum(1, pings("recent_sent")), usual
+            ),
+            symbol=np.where(is_dark, 6, 1).astype(np.uint8),
+            answered=pings("ever_answered"),
+        )
+    if "counts.memory" in old:
+        fresh, usual = (
+            _reader(old, "counts.evidence"),
+            np.where(counts("missing_since"), counts("online") + counts("missing"), counts("usual")),
+        )
+        new["counts.memory"] = _some(
+            old["counts.memory"],
+            *("heard_at", "newest", "interval", "missing_since", "online", "unpowered", "usual_unpowered"),
+            usual=usual,
+            before=usual,
+            fall=counts("missing"),
+            zero_since=counts("missing_since") * is_gone,
+            readings=3.0 * (counts("heard_at") > 0),
+            counter=np.where(counts("from_sessions"), 2, counts("heard_at") > 0).astype(np.uint8),
+            symbol=np.select([is_gone, counts("missing_since") > 0], [7, 4], 1).astype(np.uint8),
+            fresh=fresh("online"),
+            fresh_unpowered=fresh("unpowered"),
+            is_fresh=fresh("source") > 0,
+        )
+    if "levels.memory" in old:
+        new["levels.memory"] = _some(
+            old["levels.memory"],
+            *("heard_at", "newest", "interval", "fallen_since", "dbm", "usual", "settled"),
+            looked_at=levels("heard_at"),
+            looked_dbm=levels("dbm"),
+            noise=1.13 * np.sqrt(levels("variance")),  # the mean gap between two draws of a normal law
+            looks=np.maximum(levels("readings"), levels("heard_at") > 0),
+            symbol=np.where(levels("fallen_since"), 4, 1).astype(np.uint8),
+        )
+    if "power.memory" in old:
+        mains, kept = old["power.memory"], ("newest", "lost_since", "empty_at", "lasted", "died")
+        new["power.memory"] = _some(mains, *kept, had_said=mains["newest"] > 0, was_lost=mains["lost_since"] > 0)
+    if "links.memory" in old:
+        links = old["links.memory"]
+        new["links.memory"] = _some(
+            links, "newest", "down_since", symbol=np.where(links["down_since"], 2, 1).astype(np.uint8)
+        )
+    if "calls.evidence" in old:
+        new["calls.memory"] = records(heard=old["calls.evidence"]["callers"])
+    return new
+
+
+def _belief(old: NDArray[Any]) -> NDArray[np.void]:
+    """Damage comes before an outage that lies over it, as it is what an open dispatch rests on."""
+    causes: dict[str, NDArray[Any]] = {}
+    for pair in old.dtype.names or ():
+        damage, outage = pair.split()
+        cause = _DAMAGES.get(damage) or _OUTAGES.get(outage, outage)
+        causes[cause] = causes.get(cause, 0) + old[pair]
+    return records(**causes)
+
+
+def _marks(deciders: Plain, index: dict[str, int], vertices: int) -> NDArray[np.void]:
+    """Each node stays in its incident, and in the notice that names it."""
+    incident, notice = np.zeros((2, vertices), np.uint64)
+    for subject, decision in deciders["ledger"]["open"].items():
+        nodes = [index[name] for name in decision.get("nodes") or [decision.get("node")] if name in index]
+        if decision.get("incident") and not decision.get("to") and not subject.startswith("span/"):
+            incident[nodes] = int(decision["incident"].removeprefix("incident-"), 16)
+        if subject in deciders["notices"]["told"] and subject.partition("/")[0] not in (
+            "span",
+            "prober",
+            "internet",
+            "congestion",
+            "counts",
+        ):
+            notice[nodes] = int(blake2b(repr((subject,)).encode(), digest_size=7).hexdigest(), 16)
+    return records(incident=incident, notice=notice)

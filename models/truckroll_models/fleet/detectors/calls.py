@@ -1,0 +1,166 @@
+"""People who ring for the first time in hours. A call is booked to the vertex whose trouble covers the caller's.
+
+So a dark hub is asked once whether its subscribers ring, and not once for each of its children.
+"""
+
+import math
+
+import numpy as np
+
+from truckroll_models.arrays import Floats, Indices, Records
+from truckroll_models.compiling import inlined, kernel
+from truckroll_models.demand.parameters import FIRST_CALLS
+from truckroll_models.fleet.detectors.base import DARK, LOSSY, PART, Detector, Step
+from truckroll_models.fleet.detectors.reports import JUST_BACK
+from truckroll_models.fleet.graph import Graph
+from truckroll_models.fleet.signs import rank
+
+# One record for the whole feed. All but the first two are fading sums.
+FEED = np.dtype(
+    [
+        ("heard", "f8"),  # calls of any kind in this step
+        ("missed", "f8"),  # ordinary calls that were due since the last one came
+        ("ordinary", "f8"),  # callers with no trouble in sight, over days
+        ("ordinary_hours", "f8"),  # the subscriber-hours that they came from, times the rhythm
+        ("lately", "f8"),  # the same two over minutes
+        ("lately_hours", "f8"),
+        ("upset", "f8"),  # and the same for subscribers in the dark
+        ("upset_hours", "f8"),
+    ]
+)
+
+# Calls for each subscriber and hour. They are only the units in which a network's own rates are measured.
+ORDINARY_RATE, OUTAGE_RATE = FIRST_CALLS[0], FIRST_CALLS[-1]
+STOPPED_AFTER = 8  # ordinary calls that were due and did not come
+RANG = (0.3, 1.2, 2.2, 4.0, 8.0, 20.0)
+DUE = (0.4, 1.2, 3.0, 6.0, 11.0)
+ENOUGH = 20  # callers that an outage would have brought; by then it is known whether people ring about it
+_RANG_MINUTES, _LATELY_MINUTES, _USUAL_MINUTES = 120, 20, 14 * 1440
+_LAG_SECONDS, _CALLBACK_SECONDS = 1200, 12 * 3600  # after any outage, and after one that lasted
+_LAGS = (1.0, 660.0, 960.0)  # seconds left of the first
+
+
+class Calls(Detector):
+    NAME = "calls"
+    MEMORY = np.dtype([("upset_until", "f8"), ("callbacks_until", "f8"), ("heard", "f4"), ("out_for", "f4")])
+
+    def __init__(self, graph: Graph) -> None:
+        super().__init__(graph)
+        self.feed = np.zeros(1, FEED)
+        devices = np.bincount(graph.listed_parent[graph.is_cpe], graph.subscribers[graph.is_cpe], graph.vertices)
+        self._subscribers = graph.subscribers + devices
+        self.ringing_minutes = 0.0  # the last step's, times the rhythm; 0 while the feed seems to have stopped
+        self.audience = self._subscribers.copy()  # those whose calls are booked to each vertex
+
+    def hear(self, node: int | None) -> None:
+        """The owner of a device rings about the node above it too. The root has the calls that name no node."""
+        graph, self.awake = self.graph, True
+        vertices = [graph.root] if node is None else [node, graph.listed_parent[node]][: 1 + graph.is_cpe[node]]
+        self.memory["heard"][vertices] += 1
+        self.feed["heard"] += 1
+
+    def symbol_so_far(self, vertex: int) -> int:
+        return int(callers_symbol(float(self.memory["heard"][vertex])))
+
+    def look(self, step: Step, signs: Records, seen: Records) -> None:
+        graph = self.graph
+        tree = (graph.tree.parent, graph.tree.order, graph.is_cpe, graph.sites, self._subscribers, graph.behind)
+        _look(self.memory, self.feed, signs, seen, *tree, self.audience, step.end, step.minutes, step.rhythm)
+        self.ringing_minutes = step.minutes * step.rhythm * (self.feed.item()[1] < STOPPED_AFTER)
+
+
+@kernel
+def callers_symbol(callers: float) -> int:
+    return 1 + rank(callers, (1.0, 2.0, 3.0, 5.0))
+
+
+@inlined
+def exposure(subscriber_minutes: float) -> int:
+    return min(16, max(0, math.frexp(subscriber_minutes)[1]))
+
+
+@kernel
+def _look(
+    memory: Records,
+    feeds: Records,
+    signs: Records,
+    seen: Records,
+    parent: Indices,
+    order: Indices,
+    is_cpe: np.ndarray,
+    sites: int,
+    subscribers: Floats,
+    behind: Floats,
+    audience: Floats,
+    now: float,
+    minutes: float,
+    rhythm: float,
+) -> None:
+    feed, hours, booked = feeds[0], rhythm * minutes / 60, np.empty(len(seen), np.int32)
+    ordinary_rate = (feed.ordinary + 5) / (feed.ordinary_hours + 5 / ORDINARY_RATE)
+    for v in order:
+        me, owner = seen[v], seen[v].owner
+        booked[v], audience[v], me.callers = v, 0, 0
+        if owner != v and not me.bypassed and not me.began and not is_cpe[v]:
+            is_all_dark = seen[owner].depth == DARK and parent[v] < sites
+            booked[v] = owner if owner < sites else booked[parent[v]] if is_all_dark else v
+        audience[booked[v]] += subscribers[v]
+        seen[booked[v]].callers += memory[v].heard * (v < sites)
+    for v in range(sites):  # a call that names no node is about an outage that most subscribers are in
+        if audience[v] > behind[-1] / 2 and seen[v].depth == DARK:
+            seen[v].callers += memory[len(seen) - 1].heard
+
+    usual_calls = rank(ordinary_rate / ORDINARY_RATE, (0.6, 1.3, 2.5))
+    eagerness = (
+        rank(feed.upset / feed.upset_hours / OUTAGE_RATE, (0.0, 0.35, 0.9))
+        if feed.upset_hours * OUTAGE_RATE > 15
+        else 0
+    )
+    overdue, expected = rank(feed.missed, (1.5, 4.0)), feed.lately_hours * ordinary_rate
+    alive, fade = feed.missed < STOPPED_AFTER or feed.heard > 0, math.exp(-minutes / _RANG_MINUTES)
+    quiet_callers = quiet_hours = 0.0
+    for v in range(sites):
+        past, me, sign = memory[v], seen[v], signs[v]
+        if me.callers and not audience[v]:  # some desks book calls to a hub that has no subscribers of its own
+            audience[v] = max(1.0, behind[v])
+        if (me.out_since and me.depth > me.last_depth) or sign.power == JUST_BACK:  # earlier callers had other reasons
+            me.rang = me.due = 0
+        has_said_all = me.due >= ENOUGH and me.out_since > 0
+        sign.callers = callers_symbol(me.callers) if alive and audience[v] and not has_said_all else 0
+        sign.exposure, sign.feed = exposure(audience[v] * rhythm * minutes), overdue
+        sign.rang, sign.due = rank(me.rang, RANG), rank(me.due, DUE)
+        sign.aftermath = rank(past.upset_until - now, _LAGS) or (len(_LAGS) + 1) * (now < past.callbacks_until)
+        sign.usual_calls, sign.eagerness = usual_calls, eagerness
+        others = feed.lately - min(me.rang, feed.lately)
+        sign.surge = rank((others - expected) / math.sqrt(expected + 1), (2.5, 6.0))
+
+        depth = seen[booked[v]].depth
+        if depth >= LOSSY:
+            past.upset_until, past.out_for = now + _LAG_SECONDS, past.out_for + minutes * (depth >= PART)
+            past.callbacks_until = now + _CALLBACK_SECONDS if past.out_for > 15 else past.callbacks_until
+        else:
+            past.out_for = 0
+        if not is_cpe[v] and alive:
+            if depth < LOSSY and not sign.aftermath:
+                quiet_callers += me.callers * (me.rang < RANG[1])
+                quiet_hours += audience[v] * hours
+            elif me.depth == DARK and not me.no_mains_since and 300 < now - me.began < 3600:
+                share = min(1.0, 500 / max(1.0, audience[v]))  # so that one large outage does not decide
+                feed.upset, feed.upset_hours = (
+                    feed.upset + share * me.callers,
+                    feed.upset_hours + share * audience[v] * hours,
+                )
+        slow = fade if audience[v] > 3 else 1 - (1 - fade) / 12  # one household rings once in hours
+        slow = 1.0 if has_said_all else slow
+        if me.last_depth >= PART > me.depth:  # `aftermath` accounts for those who ring late
+            me.rang = me.due = 0
+        me.rang = me.rang * slow + me.callers if me.rang > 0.05 else me.callers
+        me.due = me.due * slow + audience[v] * hours * OUTAGE_RATE * alive if me.rang > RANG[0] or me.began else 0
+        past.heard = 0
+
+    slow, quick = math.exp(-minutes / _USUAL_MINUTES), math.exp(-minutes / _LATELY_MINUTES)
+    feed.ordinary, feed.ordinary_hours = feed.ordinary * slow + quiet_callers, feed.ordinary_hours * slow + quiet_hours
+    feed.lately, feed.lately_hours = feed.lately * quick + quiet_callers, feed.lately_hours * quick + quiet_hours
+    feed.upset, feed.upset_hours = feed.upset * slow, feed.upset_hours * slow
+    feed.missed = 0 if feed.heard else feed.missed + behind[-1] * hours * ordinary_rate
+    feed.heard = memory[len(seen) - 1].heard = 0

@@ -1,0 +1,189 @@
+"""Who went out together with a node, how they are related to it, and what they have shown since.
+
+A node belongs to several *circles*: its siblings, those that share a name with it, its region, and the whole network.
+Its company is in the narrowest circle that holds most of those who went out with it, beyond what chance would bring.
+Each node asks about its companions as one group, so forty of them count once and not forty times.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from truckroll_models.arrays import Flags, Floats, Indices, Records
+from truckroll_models.compiling import inlined, kernel
+from truckroll_models.fleet.detectors.calls import DUE, ENOUGH, RANG, exposure
+from truckroll_models.fleet.graph import Graph
+from truckroll_models.fleet.signs import rank
+from truckroll_models.fleet.tables import place_of
+
+SIBLINGS, REGION, NETWORK, SHARES, WITH_SPAN = range(1, 6)  # the values of the symbol `kin`
+
+MEMORY = np.dtype(
+    [("since", "f8"), ("relieved_at", "f8"), ("company", "u1"), ("kin", "u1"), ("fate", "u1"), ("stragglers", "u1")],
+    align=True,
+)
+_REMEMBERED_SECONDS, _ASKED_SECONDS = 24 * 3600, 20 * 3600
+_STRAGGLING_MINUTES = 15
+_RELIEF_SECONDS = 360  # that a node may take to follow its company back
+_WIDER_BY = 1.5  # a wider circle is the company only if it holds so many times more
+# What is summed over the vertices that went out in one minute and circle.
+_ALL, _BACK, _NO_MAINS, _SPANS, _CALLERS, _RANG, _DUE, _AUDIENCE, _SUMS = range(9)
+
+
+class Circles(NamedTuple):
+    """Vertex `v` is in `circle[first[v]:first[v + 1]]`, from the narrowest to the widest."""
+
+    first: Indices
+    circle: Indices
+    kin: Indices  # by circle, as is the next
+    size: Indices
+
+    @classmethod
+    def of(cls, graph: Graph) -> "Circles":
+        """The circle of a vertex's children has its number, and the names that nodes share come after the vertices."""
+        sites = np.flatnonzero(~graph.is_cpe[: graph.sites])
+        narrow = sites[graph.listed_parent[sites] < graph.sites]
+        shared = np.array([(v, graph.vertices + i) for i, vs in enumerate(graph.sharing.values()) for v in vs], int)
+        parts = [shared.reshape(-1, 2).T, (narrow, graph.listed_parent[narrow]), (sites, graph.region[sites])]
+        vertex, circle = np.concatenate([*parts, (sites, np.full(len(sites), graph.root))], axis=1)
+        counts = (graph.sites, graph.root - graph.sites, 1, len(graph.sharing))
+        kin, first = (
+            np.repeat([SIBLINGS, REGION, NETWORK, SHARES], counts),
+            np.bincount(vertex + 1, None, graph.vertices + 1),
+        )
+        found = first.cumsum(), circle[np.argsort(vertex, kind="stable")], kin, np.bincount(circle, None, len(kin))
+        return cls(*(array.astype(np.int32) for array in found))
+
+    def hold(self, circle: int, vertices: np.ndarray) -> Flags:
+        """Which of the vertices are in the circle."""
+        places, inside = self.first[vertices], np.zeros(len(vertices), bool)
+        while (left := places < self.first[vertices + 1]).any():
+            inside[left] |= self.circle[places[left]] == circle
+            places = places + 1
+        return inside
+
+
+@kernel
+def reach(interval: float, lags: bool) -> int:
+    """The minutes by which two onsets may differ and still be one. Results come in turn, and some counts lag."""
+    return min(8, int(max(1.0, interval) + 0.5) + 2 * lags)
+
+
+@kernel
+def look(
+    memory: Records,
+    signs: Records,
+    seen: Records,
+    circles: Circles,
+    region: Indices,
+    audience: Floats,
+    nodes: int,
+    sites: int,
+    outages_a_minute: float,
+    now: float,
+    ringing_minutes: float,
+) -> None:
+    """`outages_a_minute` is for one node. `ringing_minutes` are the step's, times the rhythm."""
+    entries = 0
+    for v in range(sites):
+        if seen[v].last_out > now - _REMEMBERED_SECONDS or seen[v].no_mains_since:
+            entries += 2 * (circles.first[v + 1] - circles.first[v])
+    size = 16
+    while size < 2 * entries:
+        size *= 2
+    keys, rows, sums = np.zeros(size, np.int64), np.empty(size, np.int32), np.zeros((entries + 1, _SUMS), np.float32)
+    used, mine = 0, np.empty(_SUMS, np.float32)
+    for v in range(sites):
+        me = seen[v]
+        for time in (me.last_out, me.no_mains_since):
+            if time > now - _REMEMBERED_SECONDS:
+                _entry(me, time, audience[v], v >= nodes, mine)
+                for member in range(circles.first[v], circles.first[v + 1]):
+                    key = int(time // 60) * len(circles.kin) + circles.circle[member]
+                    place = place_of(keys, key)
+                    if not keys[place]:
+                        keys[place], rows[place], used = key, used, used + 1
+                    for i in range(_SUMS):
+                        sums[rows[place], i] += mine[i]
+            if me.no_mains_since == me.last_out:
+                break
+
+    theirs, best = np.empty(_SUMS, np.float32), np.empty(_SUMS, np.float32)
+    for v in range(sites):
+        past, me, sign = memory[v], seen[v], signs[v]
+        sign.company = sign.kin = sign.fate = sign.stragglers = sign.their_callers = 0
+        sign.joined = sign.joined_kin = sign.joined_among = sign.relief = 0
+        if me.out_since > now - _ASKED_SECONDS and circles.first[v + 1] > circles.first[v]:
+            minute, me.circle, best[:] = int(me.out_since // 60), -1, 0
+            for member in range(circles.first[v], circles.first[v + 1]):
+                circle = circles.circle[member]
+                minutes = reach(me.interval, not me.pinged and circles.kin[circle] != SIBLINGS)
+                _entry(me, me.out_since, audience[v], v >= nodes, theirs)
+                for i in range(_SUMS):
+                    theirs[i] = -theirs[i]
+                if me.no_mains_since != me.out_since and abs(me.no_mains_since // 60 - minute) <= minutes:
+                    theirs[_NO_MAINS] -= 1
+                for each in range(minute - minutes, minute + minutes + 1):
+                    place = place_of(keys, each * len(circles.kin) + circle)
+                    for i in range(_SUMS if keys[place] else 0):
+                        theirs[i] += sums[rows[place], i]
+                chance = circles.size[circle] * outages_a_minute * (2 * minutes + 1)
+                count = max(theirs[_ALL], theirs[_NO_MAINS])
+                if count > chance + 3 * math.sqrt(chance) and count >= _WIDER_BY * max(best[_ALL], best[_NO_MAINS]):
+                    me.circle = circle
+                    for i in range(_SUMS):
+                        best[i] = theirs[i]
+            kin = 0 if me.circle < 0 else WITH_SPAN if best[_SPANS] or v >= nodes else circles.kin[me.circle]
+            near = -1.0 - best[_ALL]
+            for each in range(minute - _STRAGGLING_MINUTES, minute + _STRAGGLING_MINUTES + 1):
+                place = place_of(keys, each * len(circles.kin) + region[v])
+                near += sums[rows[place], _ALL] if keys[place] else 0
+            chance = circles.size[region[v]] * outages_a_minute * 2 * _STRAGGLING_MINUTES
+            stragglers = rank((near - chance) / math.sqrt(chance + 0.5), (1.0, 2.8, 6.0))
+            _speak(past, sign, me.out_since, best, kin, stragglers, ringing_minutes, now)
+        elif not me.out_since:
+            me.circle = -1
+
+
+@inlined
+def _entry(me: np.record, time: float, audience: float, is_span: bool, out: np.ndarray) -> None:
+    """What a vertex adds to the minute in which it went out, or lost mains."""
+    out[:] = 0
+    out[_NO_MAINS] = me.no_mains_since > 0
+    if time == me.last_out:
+        out[_ALL], out[_BACK], out[_SPANS] = 1, me.out_since == 0, is_span
+        if me.out_since:
+            out[_CALLERS], out[_RANG], out[_DUE], out[_AUDIENCE] = me.callers, me.rang - me.callers, me.due, audience
+
+
+@inlined
+def _speak(
+    past: np.record,
+    sign: np.record,
+    since: float,
+    sums: np.ndarray,
+    kin: int,
+    stragglers: int,
+    ringing_minutes: float,
+    now: float,
+) -> None:
+    company = rank(max(sums[_ALL], sums[_NO_MAINS]), (1.0, 2.0, 4.0, 10.0))
+    if past.since != since:  # the first step, in which its company is a context of its onset
+        past.since, past.company, past.kin, past.fate, past.relieved_at = since, 1 + company, kin, 0, 0
+        sign.joined, sign.joined_kin, sign.joined_among, past.stragglers = company, kin, 1 + stragglers, 1 + stragglers
+        return
+    sign.last_company, sign.last_kin, sign.last_fate = past.company, past.kin, past.fate
+    sign.company = past.company = 1 + company
+    sign.kin = past.kin = kin
+    sign.last_stragglers = past.stragglers
+    sign.stragglers = past.stragglers = 1 + stragglers
+    if company:
+        back = (sums[_BACK] > 0.2 * sums[_ALL]) + (sums[_BACK] > 0.6 * sums[_ALL])
+        past.relieved_at = past.relieved_at or now * (back == 2)
+        sign.relief = back + (back == 2 and now > past.relieved_at + _RELIEF_SECONDS)
+        sign.fate = past.fate = 1 + back + 3 * (sums[_NO_MAINS] > 0)
+        if ringing_minutes and sums[_AUDIENCE] >= 1 and sums[_DUE] < ENOUGH:
+            sign.their_callers = 1 + rank(sums[_CALLERS], (0.5, 1.5, 3.5))
+            sign.their_exposure = exposure(sums[_AUDIENCE] * ringing_minutes)
+            sign.their_rang, sign.their_due = rank(sums[_RANG], RANG), rank(sums[_DUE], DUE)

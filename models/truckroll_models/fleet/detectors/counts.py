@@ -1,0 +1,251 @@
+"""How many of a node's subscribers are online, and how many went with a dying gasp.
+
+The counts come from polls, from sessions, or from the pings of the subscribers' own devices. The usual count follows
+them slowly, through the nightly dip and as customers come and go. During trouble it still follows the
+dip, but never closes the gap: only subscribers who return do that.
+"""
+
+import math
+
+import numpy as np
+
+from truckroll_models.arrays import Floats, Indices, Records
+from truckroll_models.compiling import inlined, kernel
+from truckroll_models.fleet.detectors.base import (
+    COUNTS,
+    DARK,
+    PART,
+    WEAK,
+    Detector,
+    Step,
+    Words,
+    note_result,
+    show,
+    vouch,
+)
+from truckroll_models.fleet.signs import rank
+
+POLLED, SESSIONS, DEVICES = 1, 2, 3
+
+_FIRST_READINGS = 3  # their median is the first usual
+_FOLLOWS, _FOLLOWS_SHARE = 0.1, 0.002  # subscribers a minute by which the usual may move, and the same as a share
+_FEWEST_GONE = 3
+_JUMPS = 2.5  # times its usual jump, before a fall is trouble
+_MOST_DIP = 0.15  # the share by which the night lowers the usual
+_RESTLESS_TURNS = 2.2  # lately, beyond twice the usual, before they are a symptom
+_FIRST_FLUTTER = 100  # readings that the usual number of turns is taken from, whatever they show
+_TURN_MINUTES = 12  # within which a change the other way is flutter
+_RISING_MINUTES = 120
+_RISE_MINUTES = 12  # before a count that has leapt up is the usual
+_MOVE_SECONDS, _MOVED_SHARE = 3 * 3600, 0.7  # within which so many of the missing must turn up at siblings
+_FALSE_ZEROS, _ZEROS_MINUTES = 3, 1440  # so many that came alone in about so long show a poller that times out
+_GASPED_SHARE = 0.2
+
+
+class Counts(Detector):
+    NAME, RESULTS, PLOTTED = "counts", "subscriber counts", ("online", "unpowered")
+    MEMORY = np.dtype(
+        [
+            *(
+                (name, "f8")
+                for name in (
+                    "heard_at",
+                    "newest",
+                    "missing_since",
+                    "zero_since",
+                    "back_at",
+                    "gained_at",
+                    "restless_since",
+                )
+            ),
+            ("fresh", "f4"),  # these two are the step's reading
+            ("fresh_unpowered", "f4"),  # negative where gasps are not reported
+            ("online", "f4"),
+            ("unpowered", "f4"),
+            ("usual", "f4"),
+            ("usual_unpowered", "f4"),
+            ("fall", "f4"),  # how many went missing, when this trouble last changed at a stroke
+            ("before", "f4"),  # the usual when it began
+            ("turn", "f4"),  # the last change, fading
+            ("jump", "f4"),  # the usual size of a change
+            ("jumps", "f4"),  # how many that rests on
+            ("usual_flutter", "f4"),  # the share of readings that turn round
+            ("recent_flutter", "f4"),
+            ("high_for", "f4"),
+            ("gained", "f4"),
+            ("zeros", "f4"),  # in a row
+            ("false_zeros", "f4"),
+            ("readings", "f4"),
+            ("interval", "f4"),
+            ("counter", "u1"),
+            ("is_fresh", "?"),
+            ("symbol", "u1"),
+            ("gasps", "u1"),
+        ],
+        align=True,
+    )
+
+    def hear(self, nodes: Indices, times: Floats, online: Floats, unpowered: Floats, counter: int = POLLED) -> None:
+        self.awake = True
+        _hear(self.memory, nodes, times, online, unpowered, counter)
+
+    def assume(self, nodes: np.ndarray, online: Floats) -> None:
+        """For those that have no count yet: so many were online until now."""
+        new = self.memory["readings"][nodes] == 0
+        for field, values in (("usual", online[new]), ("online", online[new]), ("readings", _FIRST_READINGS)):
+            self.memory[field][nodes[new]] = values
+
+    def accept(self, nodes: int | slice) -> None:
+        """On an operator's word, the present count is the usual."""
+        self.memory["usual"][nodes] = self.memory["online"][nodes]
+        self.memory["missing_since"][nodes] = self.memory["zero_since"][nodes] = 0
+
+    def look(self, step: Step, signs: Records, seen: Records) -> None:
+        _look(self.memory, signs, seen, self.graph.listed_parent, step.end)
+
+    def plotted(self, vertices: Indices, now: float) -> tuple[np.ndarray, ...]:
+        memory = self.memory[vertices]
+        return tuple(np.where((memory["heard_at"] == now) & (memory[n] >= 0), memory[n], np.nan) for n in self.PLOTTED)
+
+    def symptom(self, vertex: int, words: Words) -> str:
+        memory = self.memory[vertex]
+        if not memory["missing_since"]:
+            since = memory["restless_since"]
+            return f"its subscribers have kept dropping off since {words.time(since)}" if since else ""
+        gone, gasps = round(memory["usual"] - memory["online"]), round(memory["unpowered"] - memory["usual_unpowered"])
+        how = f", {min(gone, gasps):,} with a dying gasp" if memory["gasps"] > 1 else ""
+        share = f"{gone:,} of {words.count(memory['usual'], 'subscriber')}"
+        return f"{share} offline since {words.time(memory['missing_since'])}{how}"
+
+
+@kernel
+def _hear(memory: Records, nodes: Indices, times: Floats, online: Floats, unpowered: Floats, counter: int) -> None:
+    for i in range(len(nodes)):
+        past = memory[nodes[i]]
+        # Of two ways to count one node, the more direct stands for as long as it works.
+        outranked = 0 < past.counter < counter and times[i] < past.newest + 180 * max(past.interval, 5.0)
+        if not outranked and (times[i] >= past.newest or counter < past.counter):
+            if past.counter and past.counter != counter and not past.missing_since:
+                past.readings = 0
+            past.newest, past.counter, past.is_fresh = times[i], counter, True
+            past.fresh, past.fresh_unpowered = online[i], unpowered[i]
+
+
+@kernel
+def _look(memory: Records, signs: Records, seen: Records, parent: Indices, now: float) -> None:
+    gained = np.zeros(len(memory), np.float32)  # lately, by the children of each vertex
+    for v in range(len(memory)):
+        past, sign = memory[v], signs[v]
+        sign.count = sign.flutter = sign.gasps = 0
+        if past.counter:
+            sign.last_count, sign.last_gasps, sign.counter = past.symbol, past.gasps, past.counter
+            sign.count_size = rank(past.usual, (12.0, 40.0, 150.0))
+            sign.usual_flutter = rank(past.usual_flutter, (0.015, 0.06, 0.2))
+            sign.recent_flutter = rank(past.recent_flutter - past.usual_flutter, (0.02, 0.055, 0.11))
+            if past.is_fresh:
+                _take(past, sign, note_result(past, now))
+            if past.gained_at > now - _MOVE_SECONDS:
+                gained[parent[v]] += past.gained
+    for v in range(len(memory)):
+        past, me = memory[v], seen[v]
+        if past.readings < _FIRST_READINGS:
+            continue
+        missing = past.usual - past.online
+        if past.missing_since > now - _MOVE_SECONDS and gained[parent[v]] >= _MOVED_SHARE * missing:
+            gained[parent[v]] -= missing
+            past.usual, past.missing_since, past.zero_since, past.symbol, me.moved = past.online, 0, 0, 1, True
+        vouch(me, past.heard_at, past.interval)
+        me.offline, me.back_at = missing if past.missing_since else 0, max(me.back_at, past.back_at)
+        if past.zero_since:
+            show(me, DARK, past.zero_since, COUNTS)
+        elif past.missing_since:
+            show(me, PART, past.missing_since, COUNTS)
+        elif past.restless_since:
+            show(me, WEAK, past.restless_since, COUNTS)
+        if past.online > 0.2 * past.usual and past.counter != SESSIONS:  # a session outlives its line
+            me.served_at = past.newest
+        if past.gasps == 3:
+            me.no_mains_since = min(me.no_mains_since or now, past.missing_since)
+
+
+@inlined
+def _take(past: np.record, sign: np.record, minutes: float) -> None:
+    online, past.is_fresh = past.fresh, False
+    past.false_zeros = past.false_zeros * math.exp(-minutes / _ZEROS_MINUTES) + (online > 0 and 0 < past.zeros < 3)
+    past.zeros = past.zeros + 1 if online == 0 else 0
+    if 0 < past.zeros < 3 and past.false_zeros > _FALSE_ZEROS - 0.5:
+        return
+    change, past.readings = online - past.online, past.readings + 1
+    if past.readings <= _FIRST_READINGS:
+        median = max(min(past.usual, past.online), min(max(past.usual, past.online), online))
+        past.usual = online if past.readings == 1 else past.usual if past.readings == 2 else median
+        past.online, past.unpowered, past.usual_unpowered = online, past.fresh_unpowered, max(0, past.fresh_unpowered)
+        return
+    past.online, past.unpowered = online, past.fresh_unpowered
+    jump = (past.jump * past.jumps + 5 * 0.3 * math.sqrt(past.usual)) / (past.jumps + 5)  # at first a binomial one
+    limit, missing, was_missing = max(_FEWEST_GONE, _JUMPS * jump), past.usual - online, past.missing_since > 0
+    if was_missing:
+        dip = _MOST_DIP * past.usual * (past.fall > past.usual / 2)  # which cannot be followed while most are gone
+        if online > 0 and missing <= min(max(limit / 2, dip), 0.4 * past.fall):
+            past.usual, past.missing_since, past.back_at, missing = min(past.usual, online), 0, past.newest, 0
+        elif abs(change) >= limit:
+            past.fall = max(limit, missing)
+        elif not past.zero_since:
+            _move_usual(past, online + past.fall, minutes)
+            past.usual = min(past.before, max((1 - _MOST_DIP) * past.before, past.usual))
+    elif missing >= limit or (online == 0 and past.usual >= 2):
+        past.missing_since, past.fall, past.before = past.newest, missing, past.usual
+    past.zero_since = (past.zero_since or past.newest) if past.missing_since and online <= 0.02 * past.usual else 0
+
+    past.gasps = 0
+    if past.zero_since:
+        past.symbol = 7
+    elif past.missing_since:
+        share = missing / past.usual
+        past.symbol = 3 if missing < 1.5 * limit and share < 0.5 else 4 + rank(share, (0.45, 0.8))
+    else:
+        past.symbol = 1 + (missing >= limit / 2)
+        _follow(past, change, minutes, limit)
+    if past.missing_since and past.unpowered >= 0:
+        gasped = (past.unpowered - past.usual_unpowered) / max(missing, 1.0)
+        past.gasps = 1 + rank(gasped, (_GASPED_SHARE / 3, _GASPED_SHARE))
+    sign.count, sign.gasps = past.symbol, past.gasps
+    if past.symbol <= 3 and not (was_missing and not past.missing_since):
+        turned = change * past.turn < 0
+        sign.flutter = 1 + turned + (turned and abs(change) > jump)
+        past.turn = (
+            math.copysign(_TURN_MINUTES, change)
+            if change
+            else math.copysign(max(0, abs(past.turn) - minutes), past.turn)
+        )
+        readings = max(12.0, 30 / minutes)
+        past.recent_flutter += (turned - past.recent_flutter) / readings
+        if past.recent_flutter > 2 * past.usual_flutter + _RESTLESS_TURNS / readings:
+            past.restless_since = past.restless_since or past.newest
+        elif past.recent_flutter < 1.5 * past.usual_flutter + 0.5 / readings:
+            past.restless_since = 0
+        if not (past.missing_since or past.restless_since) or past.readings < _FIRST_FLUTTER:
+            past.usual_flutter += (turned - past.usual_flutter) / min(past.readings, 2880 / minutes)
+    if abs(change) > 1 and not was_missing and not past.missing_since:  # changes by one are mostly the slow dip
+        past.jumps = min(past.jumps + 1, 200)
+        past.jump += (min(abs(change), 3 * jump) - past.jump) / past.jumps
+
+
+@inlined
+def _move_usual(past: np.record, towards: float, minutes: float) -> None:
+    """No single reading moves it far."""
+    reach = minutes * (_FOLLOWS + _FOLLOWS_SHARE * past.usual)
+    past.usual += min(reach, max(-reach, towards - past.usual))
+
+
+@inlined
+def _follow(past: np.record, change: float, minutes: float, limit: float) -> None:
+    """It rises more slowly than it falls, so that an hour with many online does not make the next look like a fault."""
+    surplus = past.online - past.usual
+    is_high = surplus >= max(2 * limit, _MOST_DIP * past.usual) and (past.high_for > 0 or change >= surplus / 2)
+    was_high, past.high_for = past.high_for > 0, past.high_for + minutes if is_high else 0
+    if was_high and past.high_for >= _RISE_MINUTES:
+        past.usual, past.gained, past.gained_at, past.high_for = past.online, surplus, past.newest, 0
+    elif not past.high_for:
+        _move_usual(past, past.online - max(0.0, surplus) * math.exp(-minutes / _RISING_MINUTES), minutes)
+    past.usual_unpowered += 0.2 * (max(0, past.unpowered) - past.usual_unpowered)

@@ -1,0 +1,142 @@
+"""Pings into a node, and from a region out to the Internet. Loss is measured against the node's own usual loss."""
+
+import math
+
+import numpy as np
+
+from truckroll_models.arrays import Flags, Floats, Indices, Records
+from truckroll_models.compiling import inlined, kernel
+from truckroll_models.fleet.detectors.base import LOSSY, PINGS, Detector, Step, Words, note_result, show, vouch
+from truckroll_models.fleet.signs import rank
+
+NEARLY_ALL = 0.85
+_DARK_PACKETS = 3  # lost in a row; fewer are ordinary loss
+_MOST_PACKETS = 20  # more in one step add nothing, as loss comes in bursts
+_RECENT_MINUTES, _RECENT_PACKETS = 8, 40  # whichever takes longer
+_LASTING = 5  # times as long
+_FIRST_PACKETS, _USUAL_PACKETS = 200, 20_000  # that the usual loss is taken from at first, and in the end
+_MOST_USUAL = 0.15
+_LOSSY_FROM = 0.06  # more than twice the usual loss
+_OTHER_SERIES_SECONDS = 660
+
+
+class Pings(Detector):
+    NAME, RESULTS, PLOTTED = "pings", "ping results", ("loss",)
+    MEMORY = np.dtype(
+        [
+            *((name, "f8") for name in ("heard_at", "newest", "answer_at", "lost_since", "lossy_since", "back_at")),
+            ("sent", "f4"),  # these two in the step under way
+            ("lost", "f4"),
+            ("share", "f4"),  # lost in the last result
+            ("lost_in_a_row", "f4"),
+            ("usual", "f4"),
+            ("usual_packets", "f4"),
+            ("recent", "f4"),  # fading means of the share that is lost while it is not dark
+            ("lasting", "f4"),
+            ("interval", "f4"),
+            ("answer_series", "u4"),
+            ("symbol", "u1"),
+            ("answered", "?"),  # ever
+        ],
+        align=True,
+    )
+
+    def hear(self, vertices: Indices, times: Floats, sent: Floats, lost: Floats, series: np.ndarray) -> Flags:
+        """Returns which of them it has set aside: all lost, while another series of the same vertex is answered."""
+        self.awake, aside = True, np.zeros(len(vertices), bool)
+        _hear(self.memory, vertices, times, sent, lost, series, aside)
+        return aside
+
+    def trust(self, nodes: np.ndarray, usual_loss: Floats | None = None) -> None:
+        """Their addresses are known to be right, so darkness counts before any answer."""
+        self.memory["answered"][nodes] = True
+        if usual_loss is not None:
+            self.memory["usual"][nodes], self.memory["usual_packets"][nodes] = usual_loss, _USUAL_PACKETS / 10
+
+    def dark_since(self, vertices: int | slice | np.ndarray) -> Floats:
+        """Also for a target that has never answered. 0 if it is not dark."""
+        memory = self.memory[vertices]
+        return np.asarray(memory["lost_since"] * (memory["lost_in_a_row"] >= _DARK_PACKETS))
+
+    def look(self, step: Step, signs: Records, seen: Records) -> None:
+        _look(self.memory, signs, seen, step.end)
+
+    def plotted(self, vertices: Indices, now: float) -> tuple[np.ndarray, ...]:
+        return (np.where(self.memory["heard_at"][vertices] == now, self.memory["share"][vertices], np.nan),)
+
+    def symptom(self, vertex: int, words: Words) -> str:
+        memory = self.memory[vertex]
+        if self.dark_since(vertex):
+            return f"dark since {words.time(memory['lost_since'])}"
+        return f"losing packets since {words.time(memory['lossy_since'])}" if memory["lossy_since"] else ""
+
+
+@kernel
+def _hear(
+    memory: Records, vertices: Indices, times: Floats, sent: Floats, lost: Floats, series: np.ndarray, aside: Flags
+) -> None:
+    for i in range(len(vertices)):
+        past = memory[vertices[i]]
+        if times[i] <= past.newest - 60:  # a newer result has overtaken it
+            continue
+        past.newest = max(past.newest, times[i])
+        if lost[i] < sent[i]:
+            past.answer_at, past.answer_series = times[i], series[i]
+        elif past.answer_series == series[i]:
+            past.answer_at = 0
+        aside[i] = lost[i] == sent[i] and times[i] < past.answer_at + _OTHER_SERIES_SECONDS
+        if not aside[i]:
+            past.sent += sent[i]
+            past.lost += lost[i]
+
+
+@kernel
+def _look(memory: Records, signs: Records, seen: Records, now: float) -> None:
+    for v in range(len(memory)):
+        past, sign, me = memory[v], signs[v], seen[v]
+        sign.loss, sign.last_loss = 0, past.symbol
+        sign.usual_loss = rank(past.usual, (0.006, 0.02, 0.05))
+        sign.recent_loss = rank(past.recent - past.usual, (0.015, 0.04, 0.08, 0.16, 0.3))
+        sign.lasting_loss = rank(past.lasting - past.usual, (0.02, 0.07, 0.18))
+        if past.sent > 0:
+            packets, past.share = min(past.sent, _MOST_PACKETS), past.lost / past.sent
+            past.answered |= past.share < 1
+            _take(past, packets, note_result(past, now))
+            # A target that has never answered says nothing: its address is probably wrong.
+            if past.answered:
+                sign.loss = past.symbol = 1 + rank(past.share, (0.025, 0.125, 0.25, 0.45, NEARLY_ALL))
+                sign.packets = rank(packets, (3.0, 8.0, 15.0))
+            past.sent = past.lost = 0
+        if past.answered:
+            me.pinged, me.back_at = True, max(me.back_at, past.back_at)
+            vouch(me, past.heard_at, past.interval)
+            if past.lost_in_a_row >= _DARK_PACKETS:
+                me.unanswered_since, me.sources = min(me.unanswered_since or now, past.lost_since), me.sources | PINGS
+            elif past.lost_in_a_row == 0:
+                me.answered_at = past.newest
+            if past.lossy_since:
+                show(me, LOSSY, past.lossy_since, PINGS)
+
+
+@inlined
+def _take(past: np.record, packets: float, minutes: float) -> None:
+    if past.share >= NEARLY_ALL:
+        past.lost_since, past.lost_in_a_row = past.lost_since or past.newest, past.lost_in_a_row + packets
+        return
+    lost = past.share * packets
+    if past.lost_in_a_row >= _DARK_PACKETS:
+        past.back_at = past.newest
+    else:
+        packets, lost = packets + past.lost_in_a_row, lost + past.lost_in_a_row
+    past.lost_since = past.lost_in_a_row = 0
+    pace = min(minutes / _RECENT_MINUTES, packets / _RECENT_PACKETS)
+    past.recent += (lost / packets - past.recent) * -math.expm1(-pace)
+    past.lasting += (lost / packets - past.lasting) * -math.expm1(-pace / _LASTING)
+    if not past.lossy_since or past.usual_packets < _FIRST_PACKETS:  # the usual stands still during trouble
+        past.usual_packets = min(_USUAL_PACKETS, past.usual_packets + packets)
+        past.usual = min(_MOST_USUAL, past.usual + (lost - past.usual * packets) / past.usual_packets)
+    limit = _LOSSY_FROM + past.usual
+    if past.recent - past.usual > limit:
+        past.lossy_since = past.lossy_since or past.newest
+    elif past.recent - past.usual < limit / 3:
+        past.lossy_since = 0

@@ -1,0 +1,155 @@
+"""The sources that speak only when something changes: links, mains, and crews. The last word stands."""
+
+import numpy as np
+
+from truckroll_models.arrays import Indices, Records
+from truckroll_models.compiling import kernel
+from truckroll_models.fleet.detectors.base import LINKS, Detector, Step, Words, vouch
+from truckroll_models.fleet.signs import rank
+
+FINDINGS = ("repaired", "no_fault", "power", "upstream")
+
+_UP, _DOWN = 1, 2
+# The values of the sign `power`. The three after these tell how long mains has been lost.
+_NEVER_SAID, _ON, JUST_BACK, _BATTERY_LEFT, _LOST = range(5)
+_LOST_MINUTES = (10.0, 120.0, 720.0)
+_RESTART_SECONDS = 300  # that equipment takes once mains is back
+_BATTERY_MARGIN_SECONDS = 1800  # by which a battery may give out early
+_POLLED_SECONDS = 1800  # a site that says that it has mains after so long a silence has just got it back
+_MENDED_SECONDS = 180
+
+
+class Links(Detector):
+    """A ring's span or a node's uplink, as the equipment at one end sees it."""
+
+    NAME = "links"
+    MEMORY = np.dtype([("newest", "f8"), ("down_since", "f8"), ("back_at", "f8"), ("symbol", "u1")], align=True)
+
+    def hear(self, site: int, time: float, up: bool) -> None:
+        memory, self.awake = self.memory[site], True
+        if time >= memory["newest"]:
+            memory["back_at"] = time if up and memory["down_since"] else memory["back_at"]
+            memory["newest"], memory["down_since"] = time, 0 if up else memory["down_since"] or time
+
+    def look(self, step: Step, signs: Records, seen: Records) -> None:
+        _look_at_links(self.memory, signs, seen, self.graph.nodes, step.end)
+
+    def symptom(self, vertex: int, words: Words) -> str:
+        since, what = self.memory["down_since"][vertex], "its uplink " * (vertex < self.graph.nodes)
+        return f"{what}down since {words.time(since)}" if since else ""
+
+
+@kernel
+def _look_at_links(memory: Records, signs: Records, seen: Records, nodes: int, now: float) -> None:
+    for v in range(len(memory)):
+        past, sign, me = memory[v], signs[v], seen[v]
+        if past.newest:
+            sign.last_link, past.symbol = past.symbol, _DOWN if past.down_since else _UP
+            # A node can be dead behind a port that is up, so only a span is vouched for by its silence.
+            sign.link = past.symbol if v >= nodes or past.symbol != (sign.last_link or _UP) else 0
+            me.back_at = max(me.back_at, past.back_at)
+            if v >= nodes:
+                vouch(me, now, 1.0)
+            if past.down_since:
+                me.unanswered_since, me.sources = min(me.unanswered_since or now, past.down_since), me.sources | LINKS
+
+
+class Mains(Detector):
+    """A site's own word on its mains, from a UPS or a dying gasp, and how long its battery lasts."""
+
+    NAME, PLOTTED = "power", ("mains", "battery_minutes")
+    MEMORY = np.dtype(
+        [
+            ("newest", "f8"),
+            ("lost_since", "f8"),
+            ("back_at", "f8"),
+            ("empty_at", "f8"),  # when the battery will be, by its own report or else by how long it lasted before
+            ("lasted", "f4"),  # minutes on battery, the last time that it ran out
+            ("died", "?"),  # in this power cut
+            ("had_said", "?"),  # these two as of the last step
+            ("was_lost", "?"),
+        ],
+        align=True,
+    )
+
+    def hear(self, node: int, time: float, mains: bool, battery_minutes: float | None = None) -> None:
+        memory, self.awake = self.memory[node], True
+        if time < memory["newest"]:
+            return
+        is_news, memory["newest"] = memory["lost_since"] or time > memory["newest"] + _POLLED_SECONDS, time
+        if mains:
+            memory["back_at"] = time if is_news else memory["back_at"]
+            memory["lost_since"] = memory["empty_at"] = memory["died"] = 0
+            return
+        memory["lost_since"] = memory["lost_since"] or time
+        if battery_minutes is not None:
+            memory["empty_at"] = time + 60 * battery_minutes
+        elif memory["lasted"] and not memory["empty_at"]:
+            memory["empty_at"] = memory["lost_since"] + 60 * float(memory["lasted"])
+
+    def look(self, step: Step, signs: Records, seen: Records) -> None:
+        _look_at_mains(self.memory, signs, seen, self.graph.nodes, step.end)
+
+    def plotted(self, vertices: Indices, now: float) -> tuple[np.ndarray, ...]:
+        memory = self.memory[vertices]
+        left = np.maximum(0, memory["empty_at"] - now) / 60
+        return np.where(memory["newest"], memory["lost_since"] == 0, np.nan), np.where(memory["empty_at"], left, np.nan)
+
+    def symptom(self, vertex: int, words: Words) -> str:
+        memory = self.memory[vertex]
+        ran_out = " and its battery has run out" if memory["died"] and memory["lasted"] else ""
+        return f"without mains since {words.time(memory['lost_since'])}{ran_out}" if memory["lost_since"] else ""
+
+
+@kernel
+def _look_at_mains(memory: Records, signs: Records, seen: Records, nodes: int, now: float) -> None:
+    for v in range(nodes):
+        past, sign, me = memory[v], signs[v], seen[v]
+        if past.lost_since:  # `out_since` is from the step before, so the detectors' order does not matter
+            dark = me.out_since > 0 and signs[v].trouble == 5
+            if past.died and not me.out_since and signs[v].stage == 0:  # it runs again, whatever became of its report
+                past.back_at, past.lost_since, past.empty_at, past.died = now, 0, 0, False
+            elif (
+                dark
+                and not past.died
+                and now > me.began + _RESTART_SECONDS
+                and past.empty_at < now + _BATTERY_MARGIN_SECONDS
+            ):
+                on_battery = (me.began - past.lost_since) / 60
+                past.died, past.lasted = True, on_battery if on_battery > 5 else past.lasted
+        is_lost = past.lost_since > 0
+        sign.mains = 1 + (is_lost and not past.was_lost)
+        if not past.had_said and (is_lost or not past.newest):
+            sign.power = _NEVER_SAID
+        elif not (is_lost and past.was_lost):
+            sign.power = JUST_BACK if now < past.back_at + _RESTART_SECONDS else _ON
+        elif past.empty_at > now + _BATTERY_MARGIN_SECONDS:
+            sign.power = _BATTERY_LEFT
+        else:
+            sign.power = _LOST + rank((now - past.lost_since) / 60, _LOST_MINUTES)
+        past.had_said, past.was_lost = past.newest > 0, is_lost
+        if is_lost:
+            me.no_mains_since = min(me.no_mains_since or now, past.lost_since)
+
+
+class Findings(Detector):
+    """What crews have found. They may be wrong, so a finding is evidence like any other."""
+
+    NAME = "outcomes"
+    MEMORY = np.dtype([("mended_at", "f8"), ("symbol", "u1")], align=True)
+
+    def hear(self, site: int, time: float, finding: str) -> None:
+        self.awake, self.memory[site] = True, (time * (finding == "repaired"), 1 + FINDINGS.index(finding))
+
+    def look(self, step: Step, signs: Records, seen: Records) -> None:
+        _look_at_findings(self.memory, signs, seen, step.end)
+
+
+@kernel
+def _look_at_findings(memory: Records, signs: Records, seen: Records, now: float) -> None:
+    for v in range(len(memory)):
+        past = memory[v]
+        signs[v].mended = past.symbol == 1 or now < past.mended_at + _MENDED_SECONDS
+        if past.symbol == 1:  # so its last trouble did not heal by itself
+            seen[v].healed[:] = 0
+        signs[v].finding, past.symbol, seen[v].mended_at = past.symbol, 0, past.mended_at

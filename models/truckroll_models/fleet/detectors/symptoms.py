@@ -1,0 +1,244 @@
+"""Joins the sources' symptoms along the tree: who is out, since when, and at which vertex the trouble is highest.
+
+A vertex is dark if its own sources say so or nearly all its children are. It then *covers* those below it, and their
+symptoms are not their own. All this is what was seen. Whether it is damage is for the model to say.
+"""
+
+import math
+
+import numpy as np
+
+from truckroll_models.arrays import Flags, Indices, Records
+from truckroll_models.compiling import inlined, kernel
+from truckroll_models.fleet.detectors.base import (
+    CHILDREN,
+    DARK,
+    DROP_OUTS,
+    LOSSY,
+    PART,
+    PINGS,
+    UNANSWERED,
+    WELL,
+    show,
+    vouch,
+)
+from truckroll_models.fleet.signs import Tier, rank
+
+# One record for the whole network, with fading counts of its outages.
+HABITS = np.dtype([("outages", "f8"), ("node_days", "f8"), ("by_length", "f8", 6)])
+
+AGES = (0.0, 1.5, 3.5, 6.5, 10.0, 15.0, 22.0, 32.0, 50.0, 85.0, 150.0, 300.0, 700.0)  # minutes
+FLAPPING = 3  # drop-outs
+# The values of the sign `stage`. In between come the depths from `LOSSY` to `DARK`.
+QUIET, BYPASSED, JUST_DARK, COVERED = 0, 1, 6, 7
+# The values of the sign `cover`.
+UNCOVERED, BELOW_DARK, OWN_BELOW_DARK, FOLLOWING, LEFT_BEHIND, BELOW_BLIND = range(6)
+
+_DARK_CHILDREN, _LOSSY_CHILDREN = 0.9, 0.6
+_LAG_SECONDS = 240  # by which a count may be behind, and that a node needs to follow its parent back
+_LOSS_LAG_SECONDS = 1200
+_HABIT_MINUTES, _NETWORK_HABIT_MINUTES = 5 * 1440, 14 * 1440
+_LASTING_MINUTES = 10
+_LENGTHS = (4.5, 14.5, 45.0, 75.0, 200.0)  # minutes; an outage that is longer than all of them counts once it is
+_LEAF, _PASSIVE, _TRUNK, _UNWATCHED, _LONE = map(int, tuple(Tier)[:5])
+_BELOW = np.dtype(
+    [*((name, "i4") for name in ("all", "watched", "dark", "lossy", "serving")), ("since", "f8", 2), ("alive_at", "f8")]
+)
+
+
+@kernel
+def recall(seen: Records, signs: Records, habits: Records, now: float, minutes: float) -> None:
+    """Before the detectors look: turns the last step's symptoms into contexts, and clears them."""
+    network, fade = habits[0], math.exp(-minutes / _HABIT_MINUTES)
+    days, lengths = network.node_days, network.by_length
+    blips = rank(network.outages / days, (0.0, 0.06, 0.13, 0.27, 0.5)) if days > 30 else 0
+    healing = rank(lengths[2] / lengths[1], (0.0, 0.17, 0.3, 0.5)) if lengths[1] > 10 else 0
+    middling = rank(lengths[4] / days, (0.0, 0.0025, 0.007)) if days > 400 else 0
+    lasting = rank(lengths[5] / days, (0.0, 0.007, 0.016)) if days > 400 else 0
+    for v in range(len(seen)):
+        me, sign = seen[v], signs[v]
+        age, kind = (now - 60 - me.began) / 60, int(me.depth >= PART)
+        sign.trouble, sign.age = (me.depth, max(1, rank(age, AGES))) if me.began else (0, 0)
+        if me.depth >= PART and not me.began:
+            sign.stage = COVERED
+        elif me.depth == DARK and age < 6:
+            sign.stage = JUST_DARK
+        else:
+            sign.stage = me.depth if me.depth >= LOSSY else BYPASSED if me.bypassed else QUIET
+        if not me.began:
+            kind, age = int(me.healed[1] > me.healed[0]), 0.0
+        sign.habit = (
+            3 if age > 1.3 * me.healed_after[kind] + 5 and me.healed[kind] > 0.5 else rank(me.healed[kind], (0.5, 1.4))
+        )
+        if now > me.last_drop_out + 3600 and not me.out_since:
+            me.drop_outs = 0
+        sign.drop_outs = rank(me.drop_outs - (me.out_since > 0), (1.0, 3.0, 6.0))
+        sign.blips, sign.healing, sign.middling, sign.lasting = blips, healing, middling, lasting
+        for each in range(2):
+            me.healed[each] = me.healed[each] * fade if me.healed[each] > 0.01 else 0
+        me.last_depth, me.depth, me.sources, me.offline, me.moved = me.depth, WELL, 0, -1, False
+        me.since = me.newest_since = me.unanswered_since = me.no_mains_since = me.interval = 0
+
+
+@kernel
+def join(
+    seen: Records,
+    signs: Records,
+    habits: Records,
+    parent: Indices,
+    order: Indices,
+    region: Indices,
+    is_cpe: Flags,
+    nodes: int,
+    sites: int,
+    now: float,
+    minutes: float,
+) -> None:
+    """Once the detectors have looked."""
+    below, covers = np.zeros(len(seen), _BELOW), np.zeros(len(seen), np.uint8)
+    pinged, lossy = np.zeros(len(seen) - sites), np.zeros(len(seen) - sites)  # by region
+    for place in range(len(order) - 1, -1, -1):
+        v = order[place]
+        me, mine = seen[v], below[v]
+        covers[v] = _deepen(me, mine, v >= sites, nodes <= v < sites)
+        if v < nodes and not is_cpe[v]:
+            as_trunk = _TRUNK if me.pinged else _UNWATCHED if mine.watched > 1 else _LONE
+            signs[v].tier = as_trunk if mine.all else _LEAF if me.pinged else _PASSIVE
+            pinged[region[v] - sites] += me.pinged
+            lossy[region[v] - sites] += me.depth == LOSSY
+        if parent[v] >= 0 and not is_cpe[v] and not nodes <= v < sites:
+            above = parent[v]
+            _tell_parent(me, mine, seen[above], below[above], now)
+            while nodes <= above < sites:  # past a span, to the node on its near side
+                above = parent[above]
+                _tell_parent(me, mine, seen[above], below[above], now)
+
+    network, watched = habits[0], 0
+    for v in order:
+        me, sign = seen[v], signs[v]
+        above = seen[parent[v]].owner if parent[v] >= 0 else v
+        cover = covers[above] if above != v else WELL
+        if is_cpe[v] and seen[parent[v]].depth == PART:
+            above, cover = parent[v], DARK
+        if cover == LOSSY and me.depth > LOSSY:
+            cover = WELL
+        # What was seen alive well after the vertex above went dark does not hang on it.
+        slack = _LAG_SECONDS + 60 * max(me.interval, seen[above].interval)
+        me.bypassed = cover == DARK and me.depth < PART and me.answered_at > seen[above].since + 60
+        if cover == DARK and me.depth == DARK and me.newest_since > seen[above].newest_since + 2 * slack:
+            cover = WELL
+        me.owner = above if cover and not (me.bypassed and me.depth) else v
+        is_relay = v < sites and me.sources == CHILDREN and not covers[v]
+        if me.owner != v:
+            _cover(
+                me, sign, seen[above].since - (slack if cover == DARK else _LOSS_LAG_SECONDS), cover, above < sites, now
+            )
+        else:
+            _follow(me, sign, network, not (is_cpe[v] or v >= sites), is_relay, now)
+        # The tree multiplies over all children, so below a dark vertex they say only whether they are still out.
+        sign.follows = 0
+        if sign.stage == COVERED and not me.out_since and (sign.loss or sign.count):
+            sign.follows, sign.loss, sign.count, sign.flutter, sign.gasps = 1 + (me.depth >= PART), 0, 0, 0, 0
+        if me.heard_at == now:
+            spoken_for = max(minutes, me.interval)
+            me.watched_for = me.watched_for + spoken_for if (me.depth > 0) == (me.last_depth > 0) else minutes
+        if v < sites:
+            others = region[v] - sites
+            sign.murk = rank((lossy[others] - (me.depth == LOSSY)) / (pinged[others] + 10), (0.04, 0.2))
+            watched += me.heard_at > now - 3600 and not is_cpe[v]
+    fade = math.exp(-minutes / _NETWORK_HABIT_MINUTES)
+    network.node_days = network.node_days * fade + watched * minutes / 1440
+    network.outages *= fade
+    network.by_length[:] *= fade
+
+
+@inlined
+def _deepen(me: np.record, below: np.record, is_region: bool, is_span: bool) -> int:
+    """Adds what the children show. Returns the depth at which the vertex covers them."""
+    covers, relays = WELL, below.watched == 1 and (is_region or not (me.pinged or me.offline >= 0))
+    if me.unanswered_since:
+        serves = max(me.served_at - _LAG_SECONDS, me.answered_at - 60) > me.unanswered_since
+        serves |= 2 * below.serving > below.watched and not is_span
+        show(me, UNANSWERED if serves or is_region else DARK, me.unanswered_since, 0)
+    elif me.drop_outs >= FLAPPING:
+        show(me, LOSSY, me.first_drop_out, DROP_OUTS)
+    if me.depth == LOSSY or (me.depth == DARK and (me.unanswered_since or not below.watched)):
+        covers = me.depth
+    me.witnesses = 0
+    if (below.watched > 1 or relays) and not is_span and me.served_at < below.since[1] + _LAG_SECONDS:
+        if below.dark >= _DARK_CHILDREN * below.watched:
+            show(me, DARK, me.since if me.depth == DARK else below.since[1], CHILDREN)
+            me.witnesses, covers = below.dark, WELL if relays else DARK
+        elif below.lossy >= _LOSSY_CHILDREN * below.watched and not (me.pinged and not me.sources & PINGS):
+            show(me, LOSSY, below.since[0], CHILDREN)
+            me.witnesses, covers = below.lossy, max(covers, WELL if relays else LOSSY)
+    return covers
+
+
+@inlined
+def _tell_parent(me: np.record, below: np.record, parent: np.record, tally: np.record, now: float) -> None:
+    tally.all += 1
+    if me.depth == DARK or me.heard_at > now - 60 * max(30.0, 3 * me.interval):
+        vouch(parent, me.heard_at, me.interval)
+        # A level alone cannot show darkness, so it has no say.
+        tally.watched += me.pinged or me.offline >= 0 or me.depth == DARK or below.watched > 0
+        tally.dark += me.depth == DARK
+        tally.lossy += me.depth == LOSSY
+        alive_at = max(me.answered_at - 60, me.served_at - _LAG_SECONDS, below.alive_at)
+        tally.serving += me.depth < DARK and alive_at > parent.unanswered_since
+        tally.alive_at, parent.back_at = max(tally.alive_at, alive_at), max(parent.back_at, me.back_at)
+        if me.depth == DARK or me.depth == LOSSY:
+            tally.since[int(me.depth == DARK)] = max(tally.since[int(me.depth == DARK)], me.since)
+
+
+@inlined
+def _cover(me: np.record, sign: np.record, since: float, depth: int, by_a_site: bool, now: float) -> None:
+    """Trouble that began with the cover's was only the first to show it. Older trouble stays the vertex's own."""
+    if me.out_since >= since or (me.out_since and me.depth < PART):
+        me.drop_outs, me.last_out = max(0, me.drop_outs - 1), me.last_out * (me.out_since < since)
+        me.out_since = 0
+    if me.began >= since or me.depth == WELL:
+        me.began = 0
+    sign.cover = UNCOVERED
+    if depth == DARK and not me.bypassed:
+        me.covered_at = now
+        sign.cover = OWN_BELOW_DARK if me.began else BELOW_DARK if by_a_site else BELOW_BLIND
+
+
+@inlined
+def _follow(me: np.record, sign: np.record, network: np.record, counts: bool, is_relay: bool, now: float) -> None:
+    """For a vertex whose symptoms, if it has any, are its own."""
+    is_out, sign.cover = me.depth >= PART and not is_relay, UNCOVERED
+    inherited = is_out and not me.out_since and me.newest_since < me.covered_at + _LAG_SECONDS
+    if inherited and me.heard_at < me.covered_at + _LAG_SECONDS:
+        sign.cover, me.began = FOLLOWING, 0
+        return
+    # Only outages that it had alone, and that nothing else explained, show the network's habits.
+    if me.out_since and counts and me.last_depth == DARK and me.circle < 0 and not sign.window and not me.excused:
+        length = rank((now - me.out_since) / 60, _LENGTHS)
+        if is_out == (length == len(_LENGTHS)):
+            network.by_length[len(_LENGTHS) if me.mended_at > me.out_since else length] += 1
+            me.excused = True
+    me.excused = is_out and (me.excused or me.no_mains_since > 0 or me.depth == PART)
+    if me.out_since and not is_out:
+        _note_healing(me, 1, me.out_since, now)
+        me.out_since, me.last_drop_out = 0, now
+    elif me.began and me.depth == WELL:
+        _note_healing(me, 0, me.began, now)
+    elif is_out and not me.out_since:
+        me.out_since = me.last_out = max(me.since, me.covered_at)
+        me.first_drop_out, me.drop_outs = me.first_drop_out if me.drop_outs else me.out_since, me.drop_outs + 1
+        network.outages += counts
+        sign.cover = LEFT_BEHIND if inherited else UNCOVERED
+    if me.depth == WELL or is_relay:
+        me.began = 0
+    elif not me.began or me.depth != me.last_depth:
+        me.began = max(me.since, me.out_since if is_out else me.covered_at)
+
+
+@inlined
+def _note_healing(me: np.record, kind: int, since: float, now: float) -> None:
+    lasted = (now - since) / 60
+    if lasted >= _LASTING_MINUTES and me.mended_at < since:
+        me.healed_after[kind] = max(lasted, 0.8 * me.healed_after[kind] * (me.healed[kind] > 0.5))
+        me.healed[kind] += 1

@@ -1,0 +1,137 @@
+"""The table of each symbol: P(symbol | what the state looks like to its detector, contexts).
+
+States that a detector cannot tell apart have the same *look*, and so share a row. That matters most for what is
+inherited: the tree multiplies over all children, so the slightest difference between two rows would decide.
+"""
+
+import numpy as np
+
+from truckroll_models.fleet.signs import SYMBOLS
+from truckroll_models.fleet.states import (
+    BLIND,
+    BRANCH,
+    CONDITIONS,
+    DAMAGED,
+    DARK,
+    FALSE_SOURCE,
+    INHERITED,
+    LOSSY,
+    NO_MAINS,
+    OWN_DARK,
+    PASSING,
+    RAIN,
+    SILENT,
+    STATES,
+    TROUBLED,
+    UNCOUNTED,
+    Cause,
+    among,
+)
+from truckroll_models.fleet.tables import Factor, Table
+
+_MEANINGLESS = 1e-6  # the share of symbols that no state explains better than another
+_DARK = OWN_DARK | (INHERITED == DARK)
+_DEGRADED = among(Cause.DEGRADED)
+_HOMES_OFF = among(Cause.BATTERY, Cause.UNPOWERED)
+_SHARED_DARK = among(Cause.SHARED_PASSING, Cause.SHARED_CUT)
+
+# For each symbol: its looks, of which the first that holds decides, and 0 if none does. Then its factors' contexts,
+# of which the first matters most.
+_TABLES: dict[str, tuple[list[np.ndarray], list[str]]] = {
+    "loss": (
+        [
+            (INHERITED >= BLIND) | among(Cause.DEAF, Cause.BLIND),
+            OWN_DARK,
+            (INHERITED == LOSSY) | among(Cause.TRANSIT, Cause.CONGESTED),  # loss from above hides a node's own
+            among(Cause.BUSY),
+            _DEGRADED,
+            among(Cause.WASHED),
+        ],
+        ["last_loss", "packets", "recent_loss", "usual_loss", "lasting_loss", "last_loss stage"],
+    ),
+    "count": (
+        [
+            np.isin(INHERITED, (UNCOUNTED, DARK)) | among(Cause.MISCOUNTED),
+            OWN_DARK,
+            among(Cause.BATTERY),
+            BRANCH,
+            INHERITED == LOSSY,
+            _DEGRADED,
+            among(Cause.CHANGED),
+        ],
+        ["last_count", "count_size", "last_count stage", "last_count counter"],
+    ),
+    "flutter": (
+        [INHERITED == LOSSY, _DEGRADED],
+        ["usual_flutter", "recent_flutter", "usual_flutter recent_flutter", "count_size", "counter"],
+    ),
+    "gasps": ([NO_MAINS, TROUBLED], ["last_gasps", "last_gasps count_size", "last_gasps stage"]),
+    "level": (
+        [RAIN, _DEGRADED, among(Cause.CHANGED), TROUBLED | (INHERITED >= LOSSY)],
+        ["last_level", "recent_level", "last_level noisy_level", "wet", "last_level level_pace", "fallen_for", "stage"],
+    ),
+    "wobble": (
+        [RAIN, _DEGRADED | among(Cause.CHANGED)],
+        ["last_wobble", "recent_wobble", "last_level", "noisy_level", "wet", "level_pace", "fallen_for"],
+    ),
+    "link": ([_DARK], ["last_link", "last_link tier"]),
+    "mains": ([NO_MAINS], ["power", "stage"]),
+    "finding": ([DAMAGED, NO_MAINS, PASSING, TROUBLED], ["stage"]),
+    "callers": (
+        [_HOMES_OFF, _DARK, _DEGRADED, among(Cause.SILENT) | (INHERITED == SILENT), among(Cause.FAINT)]
+        + [among(Cause.BUSY, Cause.WASHED) | (INHERITED == LOSSY)],
+        ["rang due", "exposure", "stage", "age", "aftermath", "usual_calls", "eagerness", "surge", "feed"],
+    ),
+    "company": (
+        [NO_MAINS, _SHARED_DARK, FALSE_SOURCE, RAIN, among(Cause.WORK)],
+        ["last_company", "last_company age", "last_stragglers"],
+    ),
+    "kin": (
+        [NO_MAINS, among(Cause.SHARED_PASSING), among(Cause.SHARED_CUT), FALSE_SOURCE, among(Cause.WORK)],
+        ["last_kin", "last_kin age"],
+    ),
+    "fate": (
+        [NO_MAINS, among(Cause.SHARED_PASSING), among(Cause.SHARED_CUT), FALSE_SOURCE, among(Cause.WORK), DAMAGED],
+        ["last_fate", "last_fate age", "last_fate last_company", "last_fate last_stragglers"],
+    ),
+    "stragglers": (
+        [NO_MAINS, among(Cause.SHARED_PASSING), among(Cause.SHARED_CUT), DAMAGED],
+        ["last_stragglers", "last_stragglers age", "warned", "blips"],
+    ),
+    "their_callers": (
+        [NO_MAINS, _SHARED_DARK | among(Cause.WORK), FALSE_SOURCE],
+        [
+            "their_rang their_due",
+            "their_exposure",
+            "age",
+            "usual_calls",
+            "eagerness",
+            "surge",
+            "feed",
+            "last_stragglers",
+        ],
+    ),
+    "follows": ([OWN_DARK | (INHERITED >= UNCOUNTED)], []),
+}
+
+
+def _table(name: str, looks: int, contexts: list[str]) -> Table:
+    """Each context has a factor that all looks share. Their own factors are small unless many counts say otherwise, since
+    the difference between two looks is weighed again in every step."""
+    shared, factors = np.tile(np.arange(SYMBOLS[name]), (looks, 1)), [Factor((), spread=5)]
+    for place, names in enumerate(map(tuple, map(str.split, contexts))):
+        factors += [Factor(names, shared, spread=3), Factor(names, spread=0.4 if place else 2)]
+    return Table(name, looks, SYMBOLS[name], tuple(factors), _MEANINGLESS)
+
+
+TABLES = tuple(_table(name, len(looks) + 1, contexts) for name, (looks, contexts) in _TABLES.items())
+NUMBER = {table.name: number for number, table in enumerate(TABLES)}
+
+# [table, inherited condition, state]: the row that applies.
+LOOKS = np.array(
+    [
+        np.select([np.broadcast_to(look, (CONDITIONS, STATES)) for look in looks], range(1, len(looks) + 1))
+        for looks, _ in _TABLES.values()
+    ],
+    np.int32,
+)

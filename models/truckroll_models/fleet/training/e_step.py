@@ -1,0 +1,155 @@
+"""The E step: how often each move was made, given all that was seen.
+
+Nearly every step of every chain is quiet, and is only counted. The rest are *episodes*, which are smoothed.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from truckroll_models import hmm
+from truckroll_models.arrays import Flags, Floats, Indices, Records, Singles
+from truckroll_models.compiling import kernel
+from truckroll_models.fleet.detectors.base import DARK, LOSSY
+from truckroll_models.fleet.dynamics import MOVES
+from truckroll_models.fleet.filtering import by_weather
+from truckroll_models.fleet.likelihoods import LOOKS, NUMBER
+from truckroll_models.fleet.parameters import Parameters
+from truckroll_models.fleet.signs import COLUMN, SIGNS, as_bytes
+from truckroll_models.fleet.states import CLEAR, STATES
+from truckroll_models.fleet.tables import strides
+from truckroll_models.fleet.training.tape import Tape
+from truckroll_models.fleet.tree import Posterior
+
+_QUIET_FROM = 0.97  # P(nothing is wrong)
+_SAMPLED_EVERY = 11  # steps, for counting the quiet ones; no pace of polls divides it
+_TICKET_SECONDS = 86_400  # a crew's finding is about the last trouble within this time
+_SMALLEST = 1e-30
+
+
+class Episodes(NamedTuple):
+    """The steps of all episodes end to end. Each begins with a step in which its vertex was surely healthy."""
+
+    lengths: np.ndarray
+    signs: Records
+    likelihoods: Floats  # [step, state]: its own symbols, and the word of the rest of the tree
+    inherits: Flags  # whether trouble above it was likely
+    situation: np.ndarray  # [step]: which of the next three it has
+    situations: Records  # each distinct set of contexts of a move,
+    stormy: np.ndarray  # its weather,
+    quiet: Floats  # and the quiet steps that had it
+    weather: list[tuple[np.ndarray, Floats]]  # for each region: the sign `warned` and P(storm), by step
+
+
+class Expected(NamedTuple):
+    situations: Records
+    stormy: np.ndarray
+    moves: Floats  # [situation, before, after]: how often each was made
+    chances: Floats  # and how likely it is under the present model
+    posteriors: Floats  # [step of an episode, state]
+
+
+def find_episodes(tape: Tape, parameters: Parameters, until: float) -> Episodes:
+    kept, quiet, weather, findings, active = [], [], [], [], None
+    for number, (end, signs, beliefs, _) in enumerate(tape.play(parameters, 0, until)):
+        graph, posterior, columns = beliefs.graph, beliefs.posterior, as_bytes(signs)
+        active = np.zeros(graph.vertices, bool) if active is None else active
+        vertices, firsts, fits, inherits = _in_episodes(posterior, graph.tree.parent, columns, active)
+        stormy = posterior.storm[graph.region - graph.sites] > 0.5
+        kept.append(
+            (vertices, np.full(len(vertices), end), firsts, columns[vertices], stormy[vertices], fits, inherits)
+        )
+        weather.append((signs["warned"][graph.sites : graph.root].copy(), posterior.storm[:-1].copy()))
+        findings += [(v, end, signs["finding"][v]) for v in signs["finding"].nonzero()[0].tolist()]
+        if number % _SAMPLED_EVERY == 0:
+            is_quiet = np.ones(graph.vertices, bool)
+            is_quiet[vertices] = False
+            quiet.append(_distinct(columns[is_quiet], stormy[is_quiet])[:3])
+    order = np.argsort(np.concatenate([each[0] for each in kept]), kind="stable")
+    vertices, times, firsts, columns, stormy, fits, inherits = (
+        np.concatenate(part)[order] for part in zip(*kept, strict=True)
+    )
+    steps, fits = columns.view(SIGNS)[:, 0], fits.astype(float) + _SMALLEST
+
+    quiet_columns, quiet_stormy, counts = map(np.concatenate, zip(*quiet, strict=True))
+    situations, in_storm, _, picks = _distinct(
+        np.concatenate([columns, quiet_columns]), np.concatenate([stormy, quiet_stormy])
+    )
+    situation, starts = picks[: len(steps)], np.flatnonzero(firsts)
+    # A first step holds the filter's belief, which has all the chances that trouble began unseen before it.
+    fits[starts] /= _chances(parameters, situations, in_storm)[situation[starts], 0] + 1e-12
+    _add_findings(parameters, findings, vertices, times, steps, fits)
+    warned, storm = (np.array(part).T for part in zip(*weather, strict=True))
+    return Episodes(
+        np.diff(starts, append=len(steps)) + 1,
+        np.insert(steps, starts, np.zeros(1, SIGNS)),
+        np.insert(fits / fits.max(axis=1, keepdims=True), starts, np.eye(STATES)[0], axis=0),
+        np.insert(inherits, starts, True),
+        np.insert(situation, starts, 0),
+        situations.view(SIGNS)[:, 0],
+        in_storm,
+        np.bincount(picks[len(steps) :], counts, len(situations)) * _SAMPLED_EVERY,
+        list(zip(warned, storm, strict=True)),
+    )
+
+
+def expect(episodes: Episodes, parameters: Parameters) -> Expected:
+    chances = _chances(parameters, as_bytes(episodes.situations), episodes.stormy)
+    moves, posteriors = np.zeros_like(chances), np.zeros((0, STATES))
+    if len(episodes.lengths):
+        chain = (np.eye(STATES)[0], chances + _SMALLEST, episodes.likelihoods, episodes.situation, episodes.lengths)
+        counts = hmm.expected_counts(*chain)
+        moves, posteriors = counts.transitions.reshape(chances.shape), counts.posteriors
+    moves[:, 0, 0] += episodes.quiet
+    return Expected(episodes.situations, episodes.stormy, moves, chances, posteriors)
+
+
+def _chances(parameters: Parameters, situations: np.ndarray, stormy: np.ndarray) -> Floats:
+    slots = parameters.moves.slots(situations)[:, 0]
+    return by_weather(parameters.moves.chances[slots])[np.arange(len(slots)), stormy.astype(int)]
+
+
+def _distinct(columns: np.ndarray, stormy: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """One of each situation with its weather, how often each came, and which each record has."""
+    _, first, picks, counts = np.unique(2 * (columns @ _STRIDES) + stormy, True, True, True)
+    return columns[first], stormy[first], counts, picks
+
+
+_STRIDES, _TROUBLE = strides(MOVES.contexts), COLUMN["trouble"]
+
+
+def _add_findings(
+    parameters: Parameters,
+    findings: list[tuple[int, float, int]],
+    vertices: Indices,
+    times: Floats,
+    steps: Records,
+    fits: Floats,
+) -> None:
+    """Tickets are closed after the repair, when the filter can learn nothing from them. Here they count for the last
+    step of the trouble that they are about."""
+    table, asked = NUMBER["finding"], np.zeros(1, SIGNS)
+    asked["finding"], asked["stage"] = 1, DARK
+    slot = parameters.symbols.slots(as_bytes(asked))[0, table]
+    for vertex, time, symbol in findings:
+        mine = slice(*np.searchsorted(vertices, [vertex, vertex + 1]))
+        before = (times[mine] <= time) & (times[mine] > time - _TICKET_SECONDS) & (steps["trouble"][mine] >= LOSSY)
+        # The sign tells of the step before its own, and one that still had trouble has weighed the finding itself.
+        if before.any() and times[last := mine.start + np.flatnonzero(before)[-1]] < time:
+            fits[max(mine.start, last - 1)] *= parameters.symbols.chances[slot, LOOKS[table, CLEAR], symbol - 1]
+
+
+@kernel
+def _in_episodes(
+    beliefs: Posterior, parent: Indices, signs: np.ndarray, active: Flags
+) -> tuple[Indices, Flags, Singles, Flags]:
+    """The vertices that are in an episode: whether it has just begun, their likelihood, and whether they inherit."""
+    was_active = active.copy()
+    for v in range(len(active)):
+        active[v] = beliefs.state[v, 0] < _QUIET_FROM or (was_active[v] and signs[v, _TROUBLE] > 0)
+    vertices = np.flatnonzero(active | was_active).astype(np.int32)
+    fits, inherits = np.empty((len(vertices), STATES), np.float32), np.zeros(len(vertices), np.bool_)
+    for i, v in enumerate(vertices):
+        fits[i] = beliefs.message[v] if was_active[v] else beliefs.state[v]
+        inherits[i] = parent[v] >= 0 and beliefs.line[parent[v], CLEAR] < 0.9
+    return vertices, ~was_active[vertices], fits, inherits

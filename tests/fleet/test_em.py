@@ -1,0 +1,53 @@
+"""Training on signs that were sampled from the model itself."""
+
+import numpy as np
+import pytest
+
+from tests.fleet.test_model import flat_layout
+from truckroll_models.fleet import Model, training
+from truckroll_models.fleet.detectors.base import DARK
+from truckroll_models.fleet.detectors.symptoms import AGES, JUST_DARK
+from truckroll_models.fleet.factors import factor
+from truckroll_models.fleet.graph import Graph
+from truckroll_models.fleet.likelihoods import LOOKS, NUMBER
+from truckroll_models.fleet.parameters import Parameters
+from truckroll_models.fleet.signs import Tier, as_bytes
+from truckroll_models.fleet.states import CLEAR
+from truckroll_models.fleet.watch import Watch
+
+NODES, MINUTES, START = 800, 4 * 1440, 1.8e9
+
+
+def sampled(model):
+    """Leaves in fair weather that are pinged and counted."""
+    graph, parameters, rng = Graph(flat_layout(NODES)), Parameters(model, 1), np.random.default_rng(1)
+    tape, everyone = training.Tape(graph.layout, 1), Watch(graph).signs
+    signs, state, dark_for = everyone[:NODES], np.zeros(NODES, int), np.zeros(NODES)
+    signs["tier"], signs["packets"], signs["counter"], signs["count_size"], signs["blips"] = Tier.LEAF, 2, 1, 2, 4
+    signs["loss"] = signs["count"] = 1
+
+    def draw(chances):
+        return (chances.cumsum(axis=1) < rng.random((NODES, 1)) * chances.sum(axis=1, keepdims=True)).sum(axis=1)
+
+    for minute in range(MINUTES):
+        signs["last_loss"], signs["last_count"], is_dark = signs["loss"], signs["count"], dark_for > 0
+        signs["trouble"], signs["age"] = DARK * is_dark, np.searchsorted(AGES, dark_for - 1, "right")
+        signs["stage"] = np.select([dark_for > 6, is_dark], [DARK, JUST_DARK])
+        slots, said = parameters.moves.slots(as_bytes(signs))[:, 0], parameters.symbols.slots(as_bytes(signs))
+        state = draw(parameters.moves.chances[slots, 2 * state])
+        for name in ("loss", "count"):
+            signs[name] = 1 + draw(parameters.symbols.chances[said[:, NUMBER[name]], LOOKS[NUMBER[name], CLEAR, state]])
+        dark_for = (dark_for + 1) * (signs["loss"] == 6)
+        tape.record(everyone, graph, START + 60 * minute, 1)
+    return tape
+
+
+@pytest.mark.parametrize(("damage", "passing", "ending"), [(4, 1 / 4, 1), (1 / 4, 4, 1 / 4)])
+def test_it_recovers_rates_that_are_four_times_off_the_defaults(damage, passing, ending):
+    tape = sampled(Model(onsets={"damage": damage, "passing": passing}, endings={"passing": ending}))
+    model = training.learn(tape, Model(), np.inf)
+    assert factor(model.onsets, {"passing"}) == pytest.approx(passing, rel=0.25)
+    assert factor(model.endings, {"passing"}) == pytest.approx(ending, rel=0.25)
+    # A quarter of the default is four or five faults in all this time, so it is known less well.
+    assert 1 / 1.4 < factor(model.onsets, {"damage"}) / damage < (1.4 if damage > 1 else 2.5)
+    assert tape.log_likelihood(Parameters(model, 1), START) > tape.log_likelihood(Parameters(Model(), 1), START)
