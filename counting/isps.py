@@ -68,7 +68,7 @@ class Climate:
 
     @classmethod
     def draw(cls, dice: Dice) -> "Climate":
-        radio, steady = dice.chance(0.3), dice.chance(0.25)  # a steady one has good mains, and equipment that answers
+        radio, steady = dice.chance(0.3), dice.chance(0.4)  # a steady one has good mains, and equipment that answers
         return cls(
             radio=radio,
             days_between_damage=dice.scale(35, 200),
@@ -92,7 +92,7 @@ class Climate:
             noisy_share=dice.within(0, 0.4 if radio else 0.12),
             days_between_windows=dice.scale(12, 100),
             repair_minutes=dice.scale(350, 750),
-            deafness=dice.scale(0.0003, 0.003) if steady else dice.scale(0.004, 0.04),
+            deafness=dice.scale(0.0001, 0.001) if steady else dice.scale(0.002, 0.025),
         )
 
 

@@ -10,6 +10,7 @@ from truckroll_models.arrays import Flags, Indices, Records
 from truckroll_models.compiling import kernel
 from truckroll_models.fleet.detectors.base import CHILDREN, DARK, LEVELS, PART, UNANSWERED, WEAK
 from truckroll_models.fleet.detectors.symptoms import BELOW_DARK, FOLLOWING
+from truckroll_models.fleet.signs import SYMBOLS
 from truckroll_models.fleet.states import (
     BRANCH,
     CLEAR,
@@ -44,7 +45,8 @@ _FROM_BELOW = _renaming(
     DEAF=Cause.BLIND,
 )
 _PLAIN_TO_SEE = OWN_DARK | FALSE_SOURCE | NO_MAINS | BRANCH
-_SEEN_WITHIN_MINUTES, _CHANGED_AFTER_SECONDS = 10, 3600
+_SEEN_WITHIN_MINUTES, _CHANGED_AFTER_SECONDS = 10, 900
+_ALL_LOST = SYMBOLS["loss"]
 _CHANGED, _FADED, _SILENT, _DEAF = map(int, (Cause.CHANGED, Cause.FADED, Cause.SILENT, Cause.DEAF))
 
 
@@ -76,7 +78,8 @@ def label(
         me, own = seen[v], cause[v]
         inherited[v] = CLEAR if parent[v] < 0 or detached[v] else LINE[inherited[parent[v]], labels[parent[v]]]
         is_out = me.began > 0 and me.depth >= UNANSWERED
-        unseen_for[v] = unseen_for[v] + 1 if _PLAIN_TO_SEE[own] and not (is_out or me.no_mains_since) else 0
+        shows = is_out or me.no_mains_since > 0 or (signs[v].loss or signs[v].last_loss) == _ALL_LOST
+        unseen_for[v] = unseen_for[v] + 1 if _PLAIN_TO_SEE[own] and not shows else 0
         if signs[v].cover == BELOW_DARK or signs[v].cover == FOLLOWING:
             own = 0
         elif is_out and CONDITION_OF[own] < UNCOUNTED and inherited[v] < UNCOUNTED and v < sites:

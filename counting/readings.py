@@ -107,8 +107,8 @@ class Readings:
             nodes = np.flatnonzero(isp.counted & (graph.listed_parent == hub)).tolist()
             at_the_hub, by_sessions = bool(isp.gasps[nodes[0]]), self.counter[nodes[0]] == SESSIONS
             as_of = np.maximum(0, minute - (0 if at_the_hub else dice.whole(0, 3)))  # sessions take time to expire
-            for start in troubles.onsets(1 / 35):  # the source freezes
-                as_of[start : start + dice.minutes(12, 1)] = as_of[start]
+            for start in troubles.onsets(1 / 15):  # the source freezes
+                as_of[start : start + dice.minutes(14, 1.6)] = as_of[start]
             due = self._polls(1 if by_sessions else every) & ~(at_the_hub & self.unreached[hub] & dice.chance(0.8))
             times_out = self.rng.random(len(minute)) < (
                 dice.scale(0.005, 0.2) if dice.chance(0.06) and not by_sessions else 0
@@ -160,27 +160,42 @@ class Readings:
         for start in troubles.onsets(rhythm / dice.scale(4, 40)):  # bills have gone out, or the mail server is down
             after = np.arange(len(hour) - start)
             ordinary[start:] += dice.scale(0.0007, 0.008) * np.exp(-after / (lasts := dice.scale(30, 200))) / lasts
-        eagerness = (dice.scale(0.012, 0.13) if dice.chance(0.93) else dice.scale(0.002, 0.012)) / 60
+        for start in troubles.onsets(rhythm / 12):  # or something has gone badly wrong with them
+            span = troubles.paint(graph.root, start, start + dice.minutes(80, 0.6), Cause.STIRRED)
+            ordinary[span] += dice.scale(0.003, 0.15) / 60 / rhythm[start]
+        eagerness = (dice.scale(0.012, 0.13) if dice.chance(0.75) else dice.scale(0.0005, 0.012)) / 60
         fades, notices, calls_back = dice.scale(200, 900), dice.whole(3, 12), dice.pick(0, 0.1, 0.3)
         knowing, morning = dice.within(0.7, 0.95), np.clip(rhythm - 0.5, 0, 1)  # people without power know why
+        afterwards = dict[int, tuple[slice, float]]()  # by the minute in which an outage ended
         for node in np.flatnonzero(graph.subscribers).tolist():
             upset = (
                 np.where(self.dark[node], 1, troubles.gone[node] + 0.15 * (1 - self.delivered[node]))
                 + troubles.upset[node]
             )
-            upset = np.minimum(upset, 2.5 if graph.is_cpe[node] else 1) * (1 - knowing * troubles.unpowered[node])
+            upset = np.minimum(upset, 2.5 if graph.is_cpe[node] else 1) * (1 - knowing * dice.chance(0.92) * troubles.unpowered[node])
             began = np.maximum.accumulate(np.where(upset > 0.1, 0, self.minute))
             upset = upset * np.exp(-(self.minute - began) / fades / (1 + 9 * graph.is_cpe[node]))
             rate = self._lagged(upset, notices) * troubles.bursts(len(hour), 400) ** 0.6
             if calls_back:
                 rate += calls_back * morning * self._lagged(upset * (rhythm < 0.3), 420)
             rate = graph.subscribers[node] * rhythm * (ordinary + eagerness * rate)
+            edges = np.flatnonzero(np.diff(self.dark[node], prepend=False, append=False)).reshape(-1, 2)
+            for end in edges[edges[:, 1] - edges[:, 0] > 15, 1].tolist():
+                span, share = afterwards.setdefault(end, self._complaints(end))
+                rate[span] += graph.subscribers[node] * share / (span.stop - span.start)
             for start in troubles.onsets(1 / 150):  # neighbours who have talked to each other
                 rate[start : start + 90] += min(graph.subscribers[node] / 30, 2) / 90
             callers[node] = self.rng.poisson(rate)
         for start in troubles.onsets(1 / 25):  # the feed stops
             callers[:, start : start + dice.minutes(200, 1)] = 0
         return callers
+
+    def _complaints(self, end: int) -> tuple[slice, float]:
+        """When people ring about an outage that is over, and what share of them. After a night's they wait for morning."""
+        dice, until_morning = self.dice, (self.dice.whole(7 * 60, 9 * 60) - end) % DAY
+        start = end + until_morning * (is_night := until_morning < 10 * 60)
+        share = dice.scale(0.005, 0.2) * dice.chance(0.3 if is_night else 0.12)
+        return slice(start, start + dice.minutes(100 if is_night else 35, 0.5)), share
 
     @staticmethod
     def _lagged(values: Floats, minutes: int) -> Floats:

@@ -15,7 +15,7 @@ from truckroll_models.compiling import kernel
 from truckroll_models.fleet import Model
 from truckroll_models.fleet.detectors.base import Step
 from truckroll_models.fleet.dynamics import MOVES, WEATHER
-from truckroll_models.fleet.likelihoods import LOOKS, TABLES
+from truckroll_models.fleet.likelihoods import LOOKS, NUMBER, TABLES
 from truckroll_models.fleet.signs import as_bytes
 from truckroll_models.fleet.states import STATES
 from truckroll_models.fleet.tables import Keys, total
@@ -26,6 +26,7 @@ COUNTED = (*TABLES, MOVES, WEATHER)
 Tally = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 _MONDAY = 1_799_625_600.0
+_LOSS, _COUNT = NUMBER["loss"], NUMBER["count"]
 _KEYS, _ROOM = Keys.of(COUNTED), 1 << 18
 
 
@@ -43,7 +44,8 @@ def tally(seed: int, days: int) -> list[Tally]:
         np.zeros(graph.vertices, np.uint8),
         np.zeros(graph.vertices),
     )
-    columns = as_bytes(watch.signs)
+    short = troubles.gone + troubles.unpowered + troubles.moved > 0.02
+    columns, ailing = as_bytes(watch.signs), np.stack([readings.delivered.T < 0.97, short.T], axis=1)
     for minute, now in enumerate(play(readings, watch)):
         before, after, tree = labels[minute % 2], labels[1 - minute % 2], graph.tree
         truth = (cause[minute], struck[minute], rain[minute], moved[minute])
@@ -61,7 +63,7 @@ def tally(seed: int, days: int) -> list[Tally]:
             lines,
         )
         _count(
-            columns, _KEYS, LOOKS, before, after, lines, storm[max(0, minute - 1)], storm[minute], tree.sites, counted
+            columns, _KEYS, LOOKS, before, after, lines, storm[max(0, minute - 1)], storm[minute], ailing[minute], tree.sites, counted
         )
     return [tuple(cases[cases[:, 2] > 0].T) for cases in counted]
 
@@ -133,10 +135,11 @@ def _count(
     inherited: np.ndarray,
     was_stormy: np.ndarray,
     stormy: np.ndarray,
+    ailing: np.ndarray,
     sites: int,
     counted: np.ndarray,
 ) -> None:
-    """`counted[table]` is a hash table of cases."""
+    """`counted[table]` is a hash table of cases. `ailing` is where packets, and where subscribers, are truly missing."""
     for v in range(len(signs)):
         for t in range(len(looks) + 1 + (v >= sites)):
             if t == len(looks):
@@ -145,6 +148,9 @@ def _count(
                 row, symbol = int(was_stormy[v]), int(stormy[v])
             elif signs[v, t]:
                 row, symbol = looks[t, inherited[v], after[v]], signs[v, t] - 1
+                # One cause can hide another, whose readings must not be counted as those of health.
+                if row == 0 and t in (_LOSS, _COUNT) and ailing[int(t == _COUNT), v]:
+                    continue
             else:
                 continue
             contexts, cell = total(keys.terms, t, signs, v), row * STATES + symbol

@@ -35,10 +35,10 @@ class Troubles:
         for region in range(graph.sites, graph.root):
             if sites := np.flatnonzero(graph.region[: graph.sites] == region).tolist():
                 self._region(region, sites)
-        for start in self.onsets(1 / 25):
-            self.paint(graph.root, start, start + dice.minutes(20, 1), dice.pick(Cause.BLIND, Cause.MISCOUNTED))
-        for start in self.onsets(1 / 60):  # the prober's own link is full
-            self.lose(graph.root, start, start + dice.minutes(90, 1.2), Cause.CONGESTED, dice.within(0.05, 0.3))
+        for start in self.onsets(1 / 6):
+            self.paint(graph.root, start, start + dice.minutes(30, 1.5), dice.pick(Cause.BLIND, Cause.MISCOUNTED))
+        for start in self.onsets(1 / 15):  # the prober's own link is full
+            self.lose(graph.root, start, start + dice.minutes(110, 1), Cause.CONGESTED, dice.within(0.05, 0.45))
 
     def onsets(self, a_day: float | Floats) -> list[int]:
         if not isinstance(a_day, np.ndarray):
@@ -74,7 +74,7 @@ class Troubles:
                 self._device(site)
             elif site in plant or site >= graph.nodes:
                 self._wear(site, storm, squalls)
-            elif dice.chance(0.03):  # the backhaul
+            elif dice.chance(0.008):  # the backhaul
                 self._damage(site, dice.whole(0, self.minutes))
         for node in plant:
             self._nuisances(node)
@@ -87,20 +87,21 @@ class Troubles:
     def _weather(self, region: int, sites: list[int]) -> Flags:
         dice, storm, alerts = self.dice, np.zeros(self.minutes, bool), self.dice.pick(0, 0.6, 0.75, 0.9)
         # An alert may name only some of a region's nodes, and the implicit region cannot be named.
-        whole = region < self.isp.graph.root - 1 and dice.chance(0.9)
+        whole = region < self.isp.graph.root - 1 and dice.chance(0.85)
         for start in self.onsets(1.35 / self.climate.days_between_storms):
             end, is_real = start + dice.minutes(180, 0.6), dice.chance(0.74)
             storm[start:end] |= is_real
             if dice.chance(alerts):
                 warned = slice(max(0, start + dice.whole(-90, 15)), end + dice.whole(0, 120))
                 self.warned[[region] if whole else sites, warned] = 1
-        self.storm[[region, *sites]] = storm
+        self.storm[[region, *sites]] = storm & (whole | (self.warned[sites[0]] == 0))
         return storm
 
     def _wear(self, site: int, storm: Flags, squalls: list[int]) -> None:
         dice, climate, graph = self.dice, self.climate, self.isp.graph
         is_trunk = site >= graph.nodes or self.isp.is_trunk[site]
         rarity, exposed = dice.scale(1.5, 4) if is_trunk else 1.0, self.isp.exposed[site]
+        rarity *= 5 if site < graph.nodes and graph.layout.is_region[site] else 1
         in_storm = climate.storm_damage / (1 if exposed else 8)
         starts = self.onsets(np.where(storm, in_storm, 1) / (climate.days_between_damage * rarity))
         starts += [start + dice.whole(0, dice.pick(5, 10, 20)) for start in squalls if exposed and dice.chance(0.22)]
@@ -131,7 +132,7 @@ class Troubles:
             cause = self.cause[site, arrives]
             truth = "repaired" if DAMAGED[cause] else "power" if NO_MAINS[cause] else "no_fault"
             truth = dice.pick("upstream", "upstream", truth) if PASSING[cause] else truth
-            if dice.chance(0.08):
+            if dice.chance(0.03 if OWN_DARK[cause] else 0.1):
                 self.findings.append(
                     (arrives, site, dice.pick("repaired", "no_fault", "no_fault", "upstream", "power"))
                 )
@@ -209,7 +210,7 @@ class Troubles:
             end = start + (dice.minutes(15, 1.1) if dice.chance(0.95) else dice.minutes(1000, 1))
             self.lose(node, start, end, Cause.BUSY, dice.scale(0.05, 0.5))
             self._visit(node, start, end)
-        if dice.chance(0.004):  # a timer cuts its power, or it restarts, at one time each day
+        if dice.chance(0.008):  # a timer cuts its power, or it restarts, at one time each day
             first, length = dice.whole(0, DAY), dice.scale(4, 200)
             for start in range(first, self.minutes, DAY):
                 self._go_dark(node, start + dice.whole(0, 5), start + dice.minutes(length, 0.1), Cause.PASSING)
@@ -221,7 +222,7 @@ class Troubles:
             self.fade[node, start:] += dice.within(-2.8, 2.8) if dice.chance(0.97) else dice.scale(3, 35)
         for start in self.onsets(1 / 3000):  # subscribers are moved or cut off by the ISP itself
             self.moved[node, start:] += dice.within(0.1, 0.6)
-        if isp.ups[node] and dice.chance(0.25):  # its UPS tests itself
+        if isp.ups[node] and dice.chance(0.1):  # its UPS tests itself
             for start in range(dice.whole(0, 7 * DAY), self.minutes, 7 * DAY):
                 self.mains += [(start, node, False, None), (start + dice.whole(1, 5), node, True, None)]
 
@@ -240,7 +241,7 @@ class Troubles:
         dice, evening = self.dice, np.abs(self.hour - 20) < 2
         for start in self.onsets((evening * 5.0 + 0.15) / self.climate.days_between_congestion):
             cause = dice.pick(Cause.CONGESTED, Cause.CONGESTED, Cause.CONGESTED, Cause.TRANSIT)
-            self.lose(region, start, start + dice.minutes(65, 0.75), cause, dice.within(0.04, 0.3))
+            self.lose(region, start, start + dice.minutes(65, 0.75), cause, dice.within(0.04, dice.pick(0.3, 0.3, 0.5)))
         for start in self.onsets(1 / 60):
             self.paint(
                 region, start, start + dice.minutes(25, 1.2), dice.pick(Cause.DEAF, Cause.MISCOUNTED, Cause.BLIND)
@@ -268,8 +269,8 @@ class Troubles:
             for site in members + ([dice.pick(*spans)] if spans and dice.chance(0.4) else []):
                 self.paint(site, start, end, Cause.SHARED_CUT)
             self._mend(members[0], start, end)
-        for start in self.onsets(size / 20):  # a link that the table lacks is full
-            end, share = start + dice.minutes(60, 0.9), dice.within(0.08, 0.4)
+        for start in self.onsets(size / 12):  # a link that the table lacks is full
+            end, share = start + dice.minutes(80, 0.9), dice.within(0.08, 0.4)
             for node in self._together(nodes):
                 self.lose(node, start, end, Cause.BUSY, share)
         for hub in (node for node in nodes if self.isp.counted[self.isp.graph.listed_parent == node].any()):
@@ -311,7 +312,7 @@ class Troubles:
 
     def _run_on_battery(self, node: int, start: int, end: int) -> None:
         dice, isp = self.dice, self.isp
-        battery = 0 if dice.chance(0.25) else dice.minutes(280 if isp.is_trunk[node] else 80, 0.8)
+        battery = dice.pick(0, 0, 1, dice.minutes(6, 1)) if dice.chance(0.3) else dice.minutes(280 if isp.is_trunk[node] else 80, 0.8)
         runs_out, up = start + battery < end, end + dice.whole(1, 4)
         if isp.ups[node]:
             told = battery * dice.scale(0.8, 1.25) if dice.chance(0.4) else None
@@ -333,13 +334,14 @@ class Troubles:
             for start in self.onsets(1 / self.climate.days_between_showers)
         ]
         reach, lag, stepwise = dice.pick(1, 1, 0.5, 0.2), dice.pick(0, 15, 60), dice.chance(0.2)
-        calm_fades, wide = dice.pick(0, 0.04, 0.2), self.onsets(dice.pick(1e-9, 0.1))
+        unevenness = dice.pick(1, 1, 1, 1, 1, 0.05)  # a wide front rains evenly
+        calm_fades, wide = dice.pick(0, 0.05, 0.15, 0.4), self.onsets(dice.pick(1e-9, 0.1))
         for node in radios:
             rain = storm * dice.scale(0.3, 1.5)
             for start, length, strength in showers:
                 rain[start : start + length] += strength * dice.chance(reach)
             hold = dice.pick(5, 12, 20, 30)
-            cells = rng.lognormal(-0.3, dice.within(0.5, 1), self.minutes // hold + 2)
+            cells = rng.lognormal(-0.3, dice.within(0.5, 1) * unevenness, self.minutes // hold + 2)
             cells = cells[minute // hold] if stepwise else np.interp(minute / hold, np.arange(len(cells)), cells)
             fade = np.roll(rain, dice.whole(-lag, lag)) * cells * dice.minutes(38, 0.75) / 10
             for start in self.onsets(1 / 8):  # a cell of its own
@@ -354,7 +356,7 @@ class Troubles:
                 length, edge = min(dice.minutes(180, 0.8), max(0, self.minutes - start)), dice.scale(3, 90)
                 ramp = np.minimum(np.arange(length), np.arange(length)[::-1]) / edge
                 fade[start : start + length] += dice.scale(1.5, 9) * np.minimum(1, ramp)
-            margin, width = dice.scale(6, 45), dice.pick(3, 10, 25)
+            margin, width = dice.scale(4, 45), dice.pick(3, 10, 25)
             loss = np.clip((fade - margin) / width, 0, 1)
             self.rain[node], self.dark[node] = fade, self.dark[node] | (loss >= 0.85)
             self.loss[node] += np.where(loss < 0.85, loss, 0)

@@ -204,3 +204,10 @@ def test_sixty_of_six_hundred_that_lose_their_signal_in_one_minute_are_told():
 def test_a_second_fault_at_an_area_with_sessions_gets_a_truck_of_its_own():
     day = pon().sessions("pon", range(40), 60, cause="signal").sessions("pon", range(40), 200, up=True)
     assert day.sessions("pon", range(60), 450, cause="signal").play(560).trucks == ["pon", "pon"]
+
+
+def test_a_half_written_table_loses_no_session():
+    day = pon(600, 600, call_feed=False).sessions("pon", range(400), 30, cause="signal")
+    day.table(150, [node for node in day.topology.nodes if node.name != "pon"]).table(152, day.topology.nodes)
+    day.sessions("pon", [500], 160, cause="user").play(300)
+    assert day.open_at(300) == day.jobs(by=150) != []

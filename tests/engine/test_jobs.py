@@ -282,3 +282,31 @@ def test_with_no_crew_ever_on_duty_a_job_is_still_told():
 
 def test_a_window_at_one_site_of_a_whole_ring_holds_no_truck_to_another():
     assert ring().schedule("a", 10, 400).lose("c", 60).play(200).trucks == ["c"]
+
+
+def test_a_rings_job_lasts_through_a_table_with_its_rows_in_another_order():
+    nodes = [Node("isp", role="region"), Node("a", "isp", 900), Node("b", "isp", 900, backup="a")]
+    day = Day(nodes=nodes).link("a", "b", 30).table(400, [nodes[0], nodes[2], nodes[1]]).play(500)
+    assert [each.status for each in day.history(day.jobs()[0])] == ["open"]
+    assert day.open_at(500) == day.jobs()
+
+
+def test_a_ceiling_sends_the_truck_whatever_the_odds_and_says_so():
+    day = Day(Node("clinic", HUB, 1, max_wait_minutes=15), dispatch={"max_wait_minutes": {100: 20}})
+    clinic, cabinet = day.cut("clinic", 30).cut("r0-h1-c1", 100).play(130).jobs()
+    assert (day.minute(clinic), day.minute(cabinet)) == pytest.approx((45, 120), abs=2)
+    assert "whatever the odds" in clinic.reason
+
+
+def test_a_mute_a_window_and_lost_mains_hold_a_truck_past_the_ceiling():
+    day = Day(dispatch={"max_wait_minutes": {1: 10}}).mute(CABINET, 1, 900).schedule("r0-h1-c0", 20, 900)
+    day.mains("r0-h2-c1", 65, False).cut(CABINET, 30).cut("r0-h1-c0", 50).cut("r0-h2-c1", 70)
+    assert day.play(120).trucks == []
+
+
+def test_nodes_on_one_named_cable_get_one_job_and_those_that_it_leaves_out_get_their_own():
+    struck = [Node(f"n{i}", f"r0-h{i}", 300, shares=("duct-17",)) for i in range(3)]
+    day = Day(*struck, call_feed=False).lose(["n0", "n1"], 60, 200).lose(["n2"], 60).outcome("n0", 200, "repaired")
+    shared, own = day.play(330).jobs()
+    assert (sorted(shared.nodes), own.node, own.nodes) == (["n0", "n1", "n2"], "n2", ())
+    assert "duct-17" in shared.reason

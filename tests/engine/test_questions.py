@@ -16,6 +16,13 @@ def before_and_after(events):
     return before, node_report(engine, NODE)
 
 
+def report_after_the_step(events):
+    engine = Timeline().run(30).engine
+    engine.feed(events)
+    engine.tick(NOW + 60)
+    return node_report(engine, NODE)
+
+
 def test_one_call_raises_the_damage_probability_at_once():
     before, after = before_and_after([Call(time=NOW, node=NODE)])
     assert after.damage_probability > 10 * before.damage_probability
@@ -33,7 +40,7 @@ def test_one_call_raises_the_damage_probability_at_once():
     ],
 )
 def test_an_alert_a_schedule_and_internet_drops_each_raise_the_call_probability(event):
-    before, after = before_and_after([event])
+    before, after = (report_after_the_step(events) for events in ([], [event]))
     assert after.call_probability > 1.05 * before.call_probability
 
 

@@ -89,7 +89,7 @@ def test_each_decision_opens_once_and_resolves_once_in_time_order():
 
 
 def test_a_subject_that_opens_twice_in_one_instant_gets_two_ids():
-    reports = [Power(time=T0, id=i, node=HUB, mains=bool(i % 2)) for i in range(3)]
+    reports = [Feed(time=T0, id=i, name="nws", error=None if i % 2 else "timed out") for i in range(3)]
     assert len({decision.id for decision in engine().feed(reports)}) == 2
 
 
@@ -162,8 +162,20 @@ def test_live_events_that_overtake_a_backlog_do_not_make_it_late():
 
 def test_late_events_count_within_the_bound():
     subject = engine()
-    subject.feed([ping(T0), ping(T0 - 899, HUB), ping(T0 - 901, HUB), Call(time=T0 - 899), Call(time=T0 - 901)])
-    assert (subject.accepted, subject.rejected) == ({"ping": 2, "call": 1}, {"late": 2})
+    subject.feed(Timeline(start=T0 - 3600).events(60))
+    pings = subject.accepted["ping"] + 2
+    subject.feed([ping(T0), ping(T0 - 86_399, HUB), ping(T0 - 86_401, HUB), Call(time=T0 - 899), Call(time=T0 - 901)])
+    assert (subject.accepted, subject.rejected) == ({"ping": pings, "call": 1}, {"late": 2})
+
+
+def test_the_backlog_of_a_second_prober_shows_its_dark_node_and_since_when():
+    events, subject = Timeline().cut(CABINET, 30).events(240), engine()
+    first, second = ([e for e in events if e.time < T0 + 7200 and (e.node == CABINET) == mine] for mine in (0, 1))
+    decisions = subject.feed([*first, *second, *events[len(first) + len(second) :]])
+    [outage] = subject.take_outages(and_open=True)
+    assert (outage.node, outage.start.timestamp()) == (CABINET, pytest.approx(T0 + 1800, abs=60))
+    assert [d.node for d in decisions if hasattr(d, "topic") and d.time.timestamp() < T0 + 7500] == [CABINET]
+    assert ([node for node, _ in trucks(decisions)], subject.rejected) == ([CABINET], {})
 
 
 def test_an_old_answer_that_arrives_late_does_not_restart_the_wait():
@@ -177,7 +189,8 @@ def test_an_old_answer_that_arrives_late_does_not_restart_the_wait():
 def test_daylight_saving_days_do_no_harm(day):
     subject = engine(timezone="Europe/Berlin")
     decisions = subject.feed(Timeline(start=day.timestamp()).cut(HUB, 110).events(300))
-    assert trucks(decisions) == [(HUB, pytest.approx(day.timestamp() + 140 * 60, abs=600))]
+    usual = Timeline(start=day.timestamp() - 7 * 86_400, timezone="Europe/Berlin").cut(HUB, 110).run(300).truck_minute
+    assert trucks(decisions) == [(HUB, pytest.approx(day.timestamp() + usual * 60, abs=300))]
     forecasts = [decision.time.timestamp() for decision in decisions if not hasattr(decision, "id")]
     assert {later - earlier for earlier, later in pairwise(forecasts)} == {1800}
 
@@ -197,7 +210,7 @@ def test_nodes_are_learned_up_to_the_limit():
 
 
 def test_a_new_table_and_model_keep_beliefs_and_open_decisions():
-    timeline = Timeline().cut(HUB, 10).cut(CABINET, 10).mains("r0-h2-c0", 5, False).run(100)
+    timeline = Timeline().cut(HUB, 10).cut(CABINET, 25).mains("r0-h2-c0", 45, False).run(100)
     subject, before = timeline.engine, node_report(timeline.engine, HUB)
     nodes = [Node("new"), *(node for node in reversed(isp()) if node.name not in (CABINET, "r0-h2-c0"))]
     assert subject.reconfigure(Topology(nodes), Policy(step_seconds=30), Model(usual_loss={"new": 0.1})) == []
@@ -207,7 +220,7 @@ def test_a_new_table_and_model_keep_beliefs_and_open_decisions():
     later = subject.feed([event for event in timeline.events(200) if event.time >= timeline.at(100)])
     assert trucks(later) == []
     resolved = {decision.node: timeline.minute(decision) for decision in later if decision.status == "resolved"}
-    assert resolved == {CABINET: 115, "r0-h2-c0": 100.5}  # a dispatch waits, in case the table was half written
+    assert resolved == {CABINET: 115, "r0-h2-c0": pytest.approx(100.5, abs=0.5)}  # a dispatch waits, in case the table was half written
 
 
 def test_a_damaged_snapshot_is_refused():

@@ -219,7 +219,7 @@ class Day(Timeline):
         return [job for job in self.opened(Dispatch) if self.minute(job) <= by]
 
     def sent_to(self, by=FOREVER):
-        return sorted(job.node for job in self.jobs(by))
+        return sorted(name for job in self.jobs(by) for name in job.nodes or [job.node])
 
     def open_at(self, minute, kind=(Dispatch, Notice)):
         latest = {decision.id: decision for decision in self.decisions if self.minute(decision) <= minute}

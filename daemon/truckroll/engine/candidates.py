@@ -10,14 +10,16 @@ from truckroll.engine.network import LiveNetwork
 from truckroll_models.arrays import Flags, Floats, Indices, Singles
 from truckroll_models.fleet import stopping
 from truckroll_models.fleet.detectors import company
-from truckroll_models.fleet.states import DAMAGED, Cause
+from truckroll_models.fleet.states import DAMAGED, NO_MAINS, Cause, among
 from truckroll_models.fleet.stopping import Stakes
 
 _SPARE_MINUTES = 15  # beside the drive, to load and connect a generator
-_SELF_TEST_MINUTES = 5  # a UPS that tests itself is back on mains by then
+_SELF_TEST_MINUTES = 3  # a UPS that tests itself is back on mains by then
 _POWER_CUT_MINUTES = 140  # that a power cut is expected to last yet, at the least
 _HOMES_WITH_POWER = 0.5  # of a site's own subscribers while its mains is off, where nobody counts them
 _HOURS_TO_A_FINDING = 0.75  # on average, for a crew that is out
+_PATIENT_HOURS = 2.5  # by then a first crew should have reported, so the others wait less and less for it
+_COMMON = NO_MAINS | among(Cause.SHARED_CUT, Cause.SHARED_PASSING)
 
 
 class Candidate(NamedTuple):
@@ -63,19 +65,20 @@ def due(
             network, sites, waiting[np.argmax(at_stake.cost_per_hour[waiting])], np.flatnonzero(together)
         )
         together[group], waiting = False, np.setdiff1d(waiting, group)
-        group = group[np.argsort(-at_stake.cost_per_hour[group], kind="stable")]
-        if len(group) > 1 and not served[sites[group]].any():
-            mine = Stakes(at_stake.saving[group], at_stake.cost_per_hour[group])
-            if (first := _for_group(network, sites[group], mine, bool(overdue[group].any()), may_go)) is None:
-                continue
-            found.append(first)
-            served[list(first.members or [first.site])] = True
-        # The first truck answers whether they share a cut, and its crew will soon tell more.
+        group = group[np.argsort(-network.worth[sites[group]], kind="stable")]
+        hours = (now - fleet.seen["out_since"][sites[group]].min()) / 3600 - _PATIENT_HOURS
+        rest = group[~served[sites[group]]]
+        if len(rest) > 1 and (len(rest) == len(group) or hours > 0):
+            mine = Stakes(at_stake.saving[rest], at_stake.cost_per_hour[rest])
+            first = _for_group(network, sites[rest], mine, bool(overdue[rest].any()), may_go)
+            if first and (first.members or len(rest) == len(group)):
+                found.append(first)
+                served[list(first.members or [first.site])] = True
+        # The first truck answers whether they share a cause, and its crew will soon tell.
         if served[sites[group]].any():
-            hours = np.maximum(_HOURS_TO_A_FINDING, (now - fleet.seen["out_since"][sites[group]]) / 3600)
-            shared = belief[group, Cause.SHARED_CUT]
-            chance[group] -= shared
-            at_stake.saving[group] += shared / (1 - chance[group] + 1e-9) * network.policy.dispatch.truck_cost / hours
+            chance[group] -= belief[group, Cause.SHARED_CUT]
+            answered = belief[group] @ _COMMON / (1 - chance[group] + 1e-9)
+            at_stake.saving[group] += answered * network.policy.dispatch.truck_cost / max(_HOURS_TO_A_FINDING, hours)
     limits, taken = thresholds(network, at_stake), {candidate.site for candidate in found}
     ready = np.flatnonzero((own & (chance >= limits)) | (overdue & ~served[sites]))
     for i in ready[np.argsort(-at_stake.cost_per_hour[ready], kind="stable")].tolist():
@@ -106,12 +109,17 @@ def _overdue(network: LiveNetwork, sites: Indices, now: float) -> Flags:
     )
 
 
-def _companions(network: LiveNetwork, sites: Indices, one: int, among: np.ndarray) -> np.ndarray:
+def _companions(network: LiveNetwork, sites: Indices, one: int, places: np.ndarray) -> np.ndarray:
     """The places in `sites` of those that went out together with the one at a place, and its own."""
-    seen, site = network.fleet.seen, sites[one]
-    apart = np.abs(seen["out_since"][sites[among]] // 60 - seen["out_since"][site] // 60)
-    near = among[apart <= company.reach(float(seen["interval"][site]), not seen["pinged"][site])]
-    return np.asarray(near[network.fleet.watch.circles.hold(seen["circle"][site], sites[near]) | (near == one)])
+    fleet, site = network.fleet, sites[one]
+    seen, reach = fleet.seen, company.reach(float(fleet.seen["interval"][site]), not fleet.seen["pinged"][site])
+    places = places[fleet.watch.circles.hold(seen["circle"][site], sites[places]) | (places == one)]
+    minutes, picks = np.unique(seen["out_since"][sites[places]] // 60, return_inverse=True)
+    wave = np.cumsum(np.diff(minutes, prepend=minutes[0]) > reach)[picks]  # a wave lasts for as long as others follow
+    found = places[wave == wave[places == one]]
+    # A job names one span at the most, and a ring with two cuts needs both mended.
+    spans = found[sites[found] >= fleet.graph.nodes]
+    return np.setdiff1d(found, spans[spans != (one if one in spans else spans[:1])])
 
 
 def _for_group(

@@ -5,8 +5,9 @@ from collections.abc import Mapping, Set
 import numpy as np
 
 from truckroll.engine.network import LiveNetwork
-from truckroll.engine.sessions import Sessions
+from truckroll.engine.sessions import SUBSCRIBER, Sessions
 from truckroll.topology import Topology
+from truckroll_models.arrays import Indices, Records
 
 RETIRED_SECONDS = 7 * 86_400  # for so long a node that has left the table can come back as it was
 
@@ -63,12 +64,21 @@ def renames(old: Topology, new: Topology) -> dict[str, str]:
     return {name: fresh[hosts] for hosts, name in gone.items() if hosts in fresh}
 
 
+def turned_spans(old: LiveNetwork, new: LiveNetwork) -> dict[str, str]:
+    """A span's ends are named in the table's order, so they may change places."""
+    turned = {name: "\n".join(name.split("\n")[::-1]) for name in old.site_names[len(old.topology) :]}
+    return {name: other for name, other in turned.items() if other in new.site_index and name not in new.site_index}
+
+
 def carry_over(old: LiveNetwork, new: LiveNetwork, renamed: Mapping[str, str], now: float) -> None:
     """Copies beliefs and the detectors' memory to the new network, matching vertices by name."""
     index, was = {name: i for i, name in enumerate(new.vertex_names())}, old.vertex_names()
     if renamed:
         regions = {f"region {before}": f"region {after}" for before, after in renamed.items()}
-        was = ["\n".join(renamed.get(part) or regions.get(part, part) for part in name.split("\n")) for name in was]
+        was = [
+            renamed.get(name) or "\n".join(renamed.get(part) or regions.get(part, part) for part in name.split("\n"))
+            for name in was
+        ]
     retired, arrays = new.facts.retired, _by_vertex(old)
     sources = ((list(retired), old.retired), (was, arrays))
     places = [np.array([index.get(name, -1) for name in names], np.int32) for names, _ in sources]
@@ -77,7 +87,6 @@ def carry_over(old: LiveNetwork, new: LiveNetwork, renamed: Mapping[str, str], n
             _take(new, source, np.flatnonzero(now_at >= 0), now_at[now_at >= 0])
     _copy(old.fleet.totals(), slice(None), new.fleet.totals(), slice(None))
     new.fleet.now = old.fleet.now
-    new.sessions = old.sessions.renumbered(len(new.topology), places[1][: len(old.topology)])
 
     kept = np.flatnonzero((places[0] < 0) & (np.array(list(retired.values())) > now - RETIRED_SECONDS))
     leaving, waiting = np.flatnonzero(places[1] < 0), list(retired.items())
@@ -85,3 +94,17 @@ def carry_over(old: LiveNetwork, new: LiveNetwork, renamed: Mapping[str, str], n
     for name, rows in arrays.items() if new.facts.retired else ():
         earlier = old.retired[name][kept] if name in old.retired else np.zeros((len(kept), *rows.shape[1:]), rows.dtype)
         new.retired[name] = np.concatenate([earlier, rows[leaving]], dtype=rows.dtype)
+
+    # A retired subscriber's `node` is its place among the retired.
+    gone, present = old.retired.get("sessions", np.zeros(0, SUBSCRIBER)), old.sessions.subscribers()
+    present["node"] += len(waiting)
+    everyone, retired_at = np.concatenate([gone, present]), np.full(len(waiting) + len(was), -1, np.int32)
+    retired_at[[*kept, *leaving + len(waiting)]] = np.arange(len(kept) + len(leaving))
+    new.sessions = Sessions(len(new.topology), _renumbered(everyone, np.concatenate(places)))
+    new.retired["sessions"] = _renumbered(everyone, retired_at)
+
+
+def _renumbered(subscribers: Records, now_at: Indices) -> Records:
+    found = subscribers[now_at[subscribers["node"]] >= 0]
+    found["node"] = now_at[found["node"]]
+    return found

@@ -11,6 +11,7 @@ from truckroll.engine.reasons import Wording
 from truckroll_models.arrays import Singles
 from truckroll_models.fleet import stopping
 from truckroll_models.fleet.detectors.base import UNANSWERED
+from truckroll_models.fleet.detectors.symptoms import AT_ITS_TIME
 from truckroll_models.fleet.states import DAMAGED, FALSE_SOURCE, NO_MAINS, RAIN, Cause, among
 
 # For each harmless cause: its kind, its states, its words, and what would send a truck all the same.
@@ -62,7 +63,7 @@ def why_no_truck(words: Wording, dispatcher: Dispatcher, site: int, belief: Sing
         return Wait("one goes if it stays out once mains is back", *odds)
     if belief @ states < 0.2:
         return Wait("one goes if it gets worse, or people ring", *odds)
-    if fleet.signs["habit"][site] == 2 and kind in ("outage", "busy"):
+    if fleet.signs["habit"][site] in (2, AT_ITS_TIME) and kind in ("outage", "busy"):
         cause += f", as it has done before after {reasons.duration(60 * fleet.seen['healed_after'][site].max())}"
     minutes = None if network.policy.dispatch.threshold else stopping.minutes_to_wait(fleet, site, at_stake)
     if minutes is None:

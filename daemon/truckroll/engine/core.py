@@ -88,8 +88,8 @@ class Engine:
     def reconfigure(self, topology: Topology, policy: Policy, model: Model) -> list[Decision | Forecast]:
         """Beliefs and open decisions carry over to the nodes that keep their names or their hosts."""
         keep_learned = self._learning and not topology
-        self._learning, renamed = not topology, carrying.renames(self.topology, topology)
-        self._rebuild(self.topology if keep_learned else topology, policy, model, renamed)
+        self._learning = not topology
+        renamed = self._rebuild(self.topology if keep_learned else topology, policy, model)
         if (now := self._clock.now) is not None:
             self._clock.step_end = now - now % policy.step_seconds + policy.step_seconds
             self.deciders.ledger.set_time(now)
@@ -242,15 +242,18 @@ class Engine:
             if name is not None and name not in index:
                 names[name] = None
         nodes = (self.topology.nodes + list(map(Node, names)))[: self.policy.max_learned_nodes]
-        self._rebuild(Topology(nodes), self.policy, self.model, {})
+        self._rebuild(Topology(nodes), self.policy, self.model)
 
-    def _rebuild(self, topology: Topology, policy: Policy, model: Model, renamed: dict[str, str]) -> None:
+    def _rebuild(self, topology: Topology, policy: Policy, model: Model) -> dict[str, str]:
+        """Returns the new names of the sites that have one."""
         old, parameters = self.network, self.network.fleet.parameters
         same = model is old.fleet.model and policy.step_seconds == old.policy.step_seconds
         self.network = LiveNetwork(topology, policy, model, old.facts, parameters if same else None)
+        renamed = carrying.renames(old.topology, topology) | carrying.turned_spans(old, self.network)
         carrying.carry_over(old, self.network, renamed, self._clock.now or 0)
         self.network.assume_reachable()
         self.trace = self.trace.resized(len(topology))
+        return renamed
 
 
 def _fingerprint(event: Event) -> str:

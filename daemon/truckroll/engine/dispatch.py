@@ -134,7 +134,9 @@ class Dispatcher(Struct):
                 was, job.site, (node, _, to) = reasons.title(job.site), renamed, renamed.partition("\n")
                 moved = f"{subject.partition('/')[0]}/{job.site}"
                 self.jobs[moved], ledger.open[moved] = self.jobs.pop(subject), ledger.open.pop(subject)
-                ledger.update(moved, node=node, to=to or None, latest=f"{was} is now called {reasons.title(job.site)}")
+                if was != reasons.title(f"{to}\n{node}"):  # its ends have only changed places
+                    latest = f"{was} is now called {reasons.title(job.site)}"
+                    ledger.update(moved, node=node, to=to or None, latest=latest)
 
     def _repairs(self) -> dict[str, Job]:
         return {subject: job for subject, job in self.jobs.items() if subject.startswith("dispatch/")}
@@ -225,7 +227,8 @@ class Dispatcher(Struct):
         fleet, now, jobs = network.fleet, ledger.now, list(self.jobs.items())
         sites = np.array([network.site_index.get(job.site, -1) for _, job in jobs], np.intp)
         seen, no_mains = fleet.seen[sites], (fleet.watch.mains.memory["lost_since"][sites] > 0).tolist()
-        is_well = (fleet.status["damage"][sites] < RESOLVE_BELOW) & (seen["depth"] <= WEAK)
+        status, was_dark = fleet.status[sites], np.array([job.dark for _, job in jobs])
+        is_well = (status["damage"] - was_dark * status["own_dark"] < RESOLVE_BELOW) & (seen["depth"] <= WEAK)
         is_dark = (seen["depth"] == DARK) & (seen["began"] > 0) & (seen["began"] < now - 300)
         columns = (sites, is_stale(seen, now), is_well, is_dark, seen["offline"] * (seen["watched_for"] > 5))
         for (subject, job), lost, site, stale, well, dark, offline in zip(
@@ -284,6 +287,9 @@ class Dispatcher(Struct):
         ]
         if not len(out):
             self._change(ledger, subject, Change.ALL_ARE_BACK)
+        elif (stale := bool(is_stale(network.fleet.seen[out], ledger.now).all())) != (job.stage == Stage.STALE):
+            since = Wording(network, ledger.now).time(seen["heard_at"].max())
+            self._change(ledger, subject, Change.RESULTS_STOP if stale else Change.RESULTS_RESUME, since)
         elif len(out) < len(sites):
             job.members, back = [network.site_names[site] for site in out.tolist()], len(sites) - len(out)
             subscribers = round(float(network.subscribers_out(out).sum()))

@@ -12,9 +12,9 @@ from truckroll_models.compiling import inlined, kernel
 
 Keys = NDArray[np.uint64]
 
-LATE_SECONDS = 900  # readings and calls that are later than this say nothing about the present
+LATE_SECONDS = 900  # calls that are later than this say nothing about the present, and pings only set a node's state
 AHEAD_SECONDS = 3600  # how far a sender's clock may run ahead of the daemon's
-REPEAT_SECONDS = 86_400  # how long other events are remembered, and how late they may be
+REPEAT_SECONDS = 86_400  # how late all other events may be, and how long those that are no readings are remembered
 
 COUNTED, DUPLICATE, LATE, UNKNOWN_NODE = range(4)
 REJECTIONS = {DUPLICATE: "duplicate", LATE: "late", UNKNOWN_NODE: "unknown_node"}
@@ -43,7 +43,6 @@ class Columns(NamedTuple):
     values: Floats  # [2, reading]
     series: Keys  # what tells it from other readings of its node: a hash, whose lowest byte is the kind's
     ids: Keys  # a hash; 0 for none
-    latest: Floats  # the seconds by which it may be late
     verdict: NDArray[np.uint8]
 
 
@@ -116,7 +115,6 @@ def _admit(
     values: Floats,
     series: Keys,
     ids: Keys,
-    latest: Floats,
     verdict: NDArray[np.uint8],
     nodes: Indices,
     name_hash: Keys,
@@ -135,7 +133,7 @@ def _admit(
         if not moment < step_end or (node == NOWHERE and learning):
             return i, now, added
         now = max(now, moment)
-        if node < 0 or moment < now - latest[i]:
+        if node < 0 or moment < now - REPEAT_SECONDS:
             verdict[i] = UNKNOWN_NODE if node < 0 else LATE
             continue
         if ids[i] or not np.isnan(time[i]):

@@ -49,8 +49,9 @@ def hold_on(network: LiveNetwork, site: int, now: float, report: Report | None) 
     name, seen, step = network.site_names[site], network.fleet.seen[site], network.policy.step_seconds
     if hold := operators_hold(network, site, now):
         return hold
-    if report and report.held_until > now and seen["since"] < report.time + _NEW_TROUBLE_SECONDS:
-        return Hold("crew", name, report.held_until)
+    same_trouble = report is not None and seen["since"] < report.time + _NEW_TROUBLE_SECONDS
+    if report and same_trouble and (until := _held_until(network, site, report, now)) > now:
+        return Hold("crew", name, until)
     heard_at, interval, began = (
         float(seen["heard_at"]),
         float(seen["interval"]),
@@ -69,6 +70,14 @@ def hold_on(network: LiveNetwork, site: int, now: float, report: Report | None) 
     until = max(until, float(network.marks["visited_at"][site]) + _FOLLOW_SECONDS)
     is_confirmed = until <= now and seen["watched_for"] >= least - 1
     return None if is_confirmed else Hold("confirmation", name, max(until, now + step))
+
+
+def _held_until(network: LiveNetwork, site: int, report: Report, now: float) -> float:
+    """Where a crew found nothing of ours to mend, another would see the same, unless people have gone on ringing."""
+    if report.result not in ("no_fault", "upstream") or not report.held_until:
+        return report.held_until
+    still_ringing = len(network.callers_since(max(now - 3600, report.time + _NEW_TROUBLE_SECONDS), site)) >= 2
+    return report.held_until if still_ringing else report.time + 3600 * network.policy.dispatch.hold_hours
 
 
 def _callers_show_it(network: LiveNetwork, site: int, now: float, since: float) -> bool:

@@ -284,7 +284,8 @@ def _troubled(
         me = seen[v]
         if tree.detached[v]:
             continue
-        if me.depth and (me.began or me.owner != v) and not (v >= tree.sites and me.depth == DARK):
+        is_covered = me.owner != v and signs[me.owner].cover != FOLLOWING
+        if me.depth and (me.began or is_covered) and not (v >= tree.sites and me.depth == DARK):
             culprit = status[me.owner].blame if me.depth != WEAK or me.owner != v else v
             minutes[culprit] = max(minutes[culprit], me.watched_for, (now - me.since) / 60)
         if mains[v].lost_since and status[v].no_mains > _MAINS_FORGOTTEN:

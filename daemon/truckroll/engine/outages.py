@@ -85,6 +85,10 @@ class Outages(Struct):
 
     def rename(self, names: dict[str, str]) -> None:
         self.latest = {names.get(name, name): record for name, record in self.latest.items()}
+        for name in self.latest.keys() & names.values():
+            if (record := self.latest[name]).end is None:
+                node, _, to = name.partition("\n")
+                self.latest[name] = self.changed[record.id] = replace(record, node=node, to=to or None)
 
     def take(self, network: LiveNetwork, and_open: bool) -> list[Outage]:
         for name, record in self.latest.items() if and_open else ():

@@ -9,7 +9,7 @@ from zlib import crc32
 import numpy as np
 
 from truckroll.engine import sessions
-from truckroll.engine.gate import COUNTED, LATE_SECONDS, REPEAT_SECONDS, Columns, Keys
+from truckroll.engine.gate import COUNTED, LATE_SECONDS, Columns, Keys
 from truckroll.engine.network import LiveNetwork
 from truckroll.events import Level, Ping, Presence, Reading, Session
 from truckroll_models.arrays import Floats, Indices
@@ -30,7 +30,6 @@ class Kind(NamedTuple):
     # Two lists of numbers, and a third that tells the series apart, which may be empty.
     figures: Callable[[Any], tuple[list[Any], list[Any], list[int]]]
     deliver: Callable[[LiveNetwork, Admitted], None]
-    latest: float = LATE_SECONDS
 
 
 def _ping_figures(run: list[Ping]) -> tuple[list[int], list[float], list[int]]:
@@ -44,8 +43,8 @@ def _ping_figures(run: list[Ping]) -> tuple[list[int], list[float], list[int]]:
 
 def _deliver_pings(network: LiveNetwork, run: Admitted) -> None:
     vertices = np.where(run.series & np.uint64(_INTERNET), network.fleet.graph.region[run.nodes], run.nodes)
-    sent, lost = run.values
-    aside = network.fleet.watch.pings.hear(vertices, run.time, sent, lost, run.series >> np.uint64(8))
+    (sent, lost), overdue = run.values, float(network.fleet.now - LATE_SECONDS)
+    aside = network.fleet.watch.pings.hear(vertices, run.time, sent, lost, run.series >> np.uint64(8), overdue)
     if aside.any():
         network.facts.hear_dead_series(run.events(aside), run.time[aside].tolist())
 
@@ -68,7 +67,6 @@ KINDS: dict[type, Kind] = {
     Session: Kind(
         _session_figures,
         lambda network, run: network.sessions.hear(run.series, run.nodes, run.time, run.values[0]),
-        REPEAT_SECONDS,
     ),
 }
 _NUMBERS = {kind: number for number, kind in enumerate(KINDS)}
@@ -88,8 +86,8 @@ class Run:
         ids = np.zeros(count, np.uint64)
         for i in [i for i, event in enumerate(self.events) if event.id is not None]:
             ids[i] = crc32(str(self.events[i].id).encode()) + 1
-        values, series, latest = np.empty((2, count)), np.zeros(count, np.uint64), np.empty(count)
-        self.columns = Columns(time, values, series, ids, latest, np.full(count, _NOT_YET, np.uint8))
+        values, series = np.empty((2, count)), np.zeros(count, np.uint64)
+        self.columns = Columns(time, values, series, ids, np.full(count, _NOT_YET, np.uint8))
 
         by_kind: dict[type, list[Reading]] = {}
         for group in groups:
@@ -100,7 +98,6 @@ class Run:
             places = slice(None) if len(by_kind) == 1 else self._numbers == _NUMBERS[kind]
             values[0, places], values[1, places], names = KINDS[kind].figures(events)
             series[places] = np.array(names or 0, np.uint64) + np.uint64(2 * _NUMBERS[kind])
-            latest[places] = KINDS[kind].latest
 
     def deliver(self, network: LiveNetwork, nodes: Indices, start: int, stop: int, accepted: dict[str, int]) -> None:
         """Hands those of these that the gate has admitted to their detectors."""

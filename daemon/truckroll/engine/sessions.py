@@ -29,12 +29,6 @@ class Sessions:
     def subscribers(self) -> Records:
         return self._table.compress(self._keys != 0)
 
-    def renumbered(self, nodes: int, now_at: Indices) -> "Sessions":
-        """For a new node table, in which each old node is at `now_at`, or at -1 if it has gone."""
-        subscribers = self.subscribers()
-        subscribers["node"] = now_at[subscribers["node"]]
-        return Sessions(nodes, subscribers[subscribers["node"] >= 0])
-
     def last(self) -> float:
         """The time of the latest session."""
         return float(self._changed_at.max(initial=0))

@@ -99,14 +99,13 @@ class Fleet:
 
     def with_callers_so_far(self, site: int) -> Singles:
         """The site's belief, given also the callers of the step that is under way. It changes nothing."""
-        belief, signs = self.beliefs.state[site], self.signs[site : site + 1].copy()
-        signs["callers"] = self.watch.calls.symbol_so_far(site)
-        if signs["callers"] == 1 or self.seen["owner"][site] != site or not self.watch.calls.audience[site]:
+        belief, table, symbols = self.beliefs.state[site], NUMBER["callers"], self.parameters.symbols
+        signs = self.watch.calls.signs_so_far(site, self.signs, self.seen["rang"][site])
+        if not len(signs) or self.seen["owner"][site] != site:
             return np.asarray(belief)
-        table, symbols = NUMBER["callers"], self.parameters.symbols
-        slot = symbols.slots(as_bytes(signs))[0, table]
-        joint = belief * symbols.chances[slot, LOOKS[table, CLEAR], signs["callers"][0] - 1]
-        return np.asarray(joint / joint.sum())
+        chances = symbols.chances[symbols.slots(as_bytes(signs))[:, table], :, signs["callers"] - 1]
+        joint = belief * chances.prod(axis=0, dtype=float)[LOOKS[table, CLEAR]]
+        return np.asarray(joint / joint.sum(), np.float32)
 
     def storm_at(self, vertices: int | slice | np.ndarray) -> Floats:
         return np.asarray(self.beliefs.storm[self.graph.region[vertices] - self.graph.sites])

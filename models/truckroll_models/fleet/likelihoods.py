@@ -78,9 +78,16 @@ _TABLES: dict[str, tuple[list[np.ndarray], list[str]]] = {
     "mains": ([NO_MAINS], ["power", "stage"]),
     "finding": ([DAMAGED, NO_MAINS, PASSING, TROUBLED], ["stage"]),
     "callers": (
-        [_HOMES_OFF, _DARK, _DEGRADED, among(Cause.SILENT) | (INHERITED == SILENT), among(Cause.FAINT)]
-        + [among(Cause.BUSY, Cause.WASHED) | (INHERITED == LOSSY)],
-        ["rang due", "exposure", "stage", "age", "aftermath", "usual_calls", "eagerness", "surge", "feed"],
+        [
+            _HOMES_OFF,
+            _DARK,
+            _DEGRADED,
+            among(Cause.SILENT),
+            INHERITED == SILENT,
+            among(Cause.FAINT),
+            among(Cause.BUSY, Cause.WASHED) | (INHERITED == LOSSY),
+        ],
+        ["rang due", "exposure", "stage", "age", "aftermath rang", "usual_calls", "eagerness rang due", "surge", "feed"],
     ),
     "company": (
         [NO_MAINS, _SHARED_DARK, FALSE_SOURCE, RAIN, among(Cause.WORK)],
@@ -105,12 +112,14 @@ _TABLES: dict[str, tuple[list[np.ndarray], list[str]]] = {
             "their_exposure",
             "age",
             "usual_calls",
-            "eagerness",
+            "eagerness their_rang their_due",
             "surge",
             "feed",
             "last_stragglers",
         ],
     ),
+    "fellow_loss": ([INHERITED == LOSSY, _DEGRADED, RAIN], ["last_fellow_loss", "last_fellow_loss warned"]),
+    "fellow_fades": ([RAIN], ["last_fellow_fades", "last_fellow_fades fades"]),
     "follows": ([OWN_DARK | (INHERITED >= UNCOUNTED)], []),
 }
 

@@ -120,6 +120,7 @@ class Audience:
             signs[name] = 0
         for window, warned in windows:
             signs["window"], signs["warned"] = window[vertices], warned[vertices]
+            signs["warned_alone"] = warned[vertices] > warned[regions]
             slots = parameters.moves.slots(as_bytes(signs))[:, 0]
             moves, slots = over(parameters.moves.chances, slots, steps)
             side_by_side = moves.reshape(-1, STATES, 2 * STATES).astype(float)

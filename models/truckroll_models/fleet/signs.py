@@ -52,16 +52,21 @@ SYMBOLS = {
     "fate": 6,  # none, some or all of them are back; and whether any has shown a power cut
     "stragglers": 4,  # others in its region that went out in the quarter of an hour before or after
     "their_callers": 4,
+    "fellow_loss": 4,  # while it loses packets: the share of the region's other nodes that do
+    "fellow_fades": 4,  # the same for fallen levels
     "follows": 2,  # a vertex that was out below a dark one is back; is still out
 }
 CONTEXTS = {
     **{f"last_{name}": SYMBOLS[name] + 1 for name in ("loss", "count", "gasps", "level", "wobble", "link")},
     **{f"last_{name}": SYMBOLS[name] + 1 for name in ("company", "kin", "fate", "stragglers")},
+    **{f"last_{name}": SYMBOLS[name] + 1 for name in ("fellow_loss", "fellow_fades")},
     # From the node table, the windows and the clock:
     "tier": len(Tier),
+    "top": 2,  # a whole region hangs on it
     "plant": MOST_PLANTS,
     "window": len(Window),
     "warned": 2,
+    "warned_alone": 2,  # and its region is not, so the region's weather does not speak for it
     "hour": 3,  # day; evening; night
     # From each source's own past:
     "packets": 4,
@@ -79,7 +84,7 @@ CONTEXTS = {
     "fallen_for": 6,
     "wet": 4,  # the share of the region's other levels that have fallen
     "fades": 3,  # the share of all levels that have lately fallen and come back
-    "power": 8,  # see `detectors.mains`
+    "power": 9,  # see `detectors.reports`
     "mended": 2,  # a crew has just reported a repair
     "exposure": 17,  # the subscribers who might ring, times their readiness to, in doublings
     "rang": 7,
@@ -87,20 +92,20 @@ CONTEXTS = {
     "aftermath": 5,
     "usual_calls": 4,
     "eagerness": 4,  # how readily this network's subscribers ring in an outage
-    "surge": 3,
+    "surge": 5,
     "feed": 3,  # how overdue the next call from anywhere is
     # From the symptoms of all sources:
     "stage": 8,  # see `detectors.symptoms`, as for the next three
     "trouble": 6,
     "age": 14,
     "cover": 6,
-    "habit": 4,
+    "habit": 5,  # its troubles have healed: never; once; more often; but sooner than this; and began at this time of day
     "drop_outs": 4,  # in the last hours
     "blips": 6,  # how often this network's nodes go out
     "healing": 5,  # how slowly those outages end that end within the hour
     "middling": 4,  # how often they last for an hour or two, with nothing to show why
     "lasting": 4,  # and how often for longer
-    "murk": 3,  # the share of the region's other nodes that lose packets
+    "murk": 4,  # the share of the region's other nodes that lose packets
     # From other nodes:
     "joined": 5,  # the company in which it has just gone out
     "joined_kin": 6,

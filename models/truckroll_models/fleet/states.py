@@ -13,27 +13,28 @@ class Cause(IntEnum):
     NONE = 0
     CHANGED = 1  # a new splice or optic, or subscribers who were moved: a reading has a new usual
     FADED = 2  # a radio in rain
-    TRANSIT = 3  # a region's way to the Internet is congested
-    CONGESTED = 4  # so is the way to each of its nodes
-    BUSY = 5  # the node's own link is full
-    WASHED = 6  # rain so heavy that the radio loses packets
-    INTERMITTENT = 7  # damage that drops the line now and then, while the line is up
-    FAINT = 8  # silent damage that few ring about, as it is small or has lasted for hours
-    SILENT = 9  # damage past the equipment that is pinged, such as a broken branch
-    DEGRADED = 10  # damage that loses packets
-    DEAF = 11  # it carries traffic and answers no ping; a device is switched off; a region has lost the Internet
-    MISCOUNTED = 12  # the counts of subscribers here and below read zero
-    BLIND = 13  # no ping gets here or below, though service is fine
-    BATTERY = 14  # mains is off and so are the homes, but the equipment runs or needs no power
-    RAINED_OUT = 15
-    PASSING = 16  # dark, and it will clear with no crew of ours
-    SHARED_PASSING = 17  # the same, through something that it shares with other nodes
-    WORK = 18
-    DROPPED = 19  # intermittent damage, while the line is down
-    CUT = 20
-    SHARED_CUT = 21  # one repair will mend it and other nodes too
-    UNPOWERED = 22  # mains is off, and so are the equipment and the homes
-    FLAT = 23  # the same at a trunk, most of whose subscribers have mains
+    STIRRED = 3  # people ring all over, about bills or a mail server
+    TRANSIT = 4  # a region's way to the Internet is congested
+    CONGESTED = 5  # so is the way to each of its nodes
+    BUSY = 6  # the node's own link is full
+    WASHED = 7  # rain so heavy that the radio loses packets
+    INTERMITTENT = 8  # damage that drops the line now and then, while the line is up
+    FAINT = 9  # silent damage that few ring about, as it is small or has lasted for hours
+    SILENT = 10  # damage past the equipment that is pinged, such as a broken branch
+    DEGRADED = 11  # damage that loses packets
+    DEAF = 12  # it carries traffic and answers no ping; a device is switched off; a region has lost the Internet
+    MISCOUNTED = 13  # the counts of subscribers here and below read zero
+    BLIND = 14  # no ping gets here or below, though service is fine
+    BATTERY = 15  # mains is off and so are the homes, but the equipment runs or needs no power
+    RAINED_OUT = 16
+    PASSING = 17  # dark, and it will clear with no crew of ours
+    SHARED_PASSING = 18  # the same, through something that it shares with other nodes
+    WORK = 19
+    DROPPED = 20  # intermittent damage, while the line is down
+    CUT = 21
+    SHARED_CUT = 22  # one repair will mend it and other nodes too
+    UNPOWERED = 23  # mains is off, and so are the equipment and the homes
+    FLAT = 24  # the same at a trunk, most of whose subscribers have mains
 
 
 STATES = len(Cause)
@@ -55,15 +56,15 @@ PASSING = among(Cause.PASSING, Cause.SHARED_PASSING)
 RAIN = among(Cause.FADED, Cause.WASHED, Cause.RAINED_OUT)
 NO_MAINS = among(Cause.BATTERY, Cause.UNPOWERED, Cause.FLAT)
 FALSE_SOURCE = among(Cause.DEAF, Cause.MISCOUNTED, Cause.BLIND)
-OF_REGIONS = FALSE_SOURCE | among(Cause.NONE, Cause.TRANSIT, Cause.CONGESTED)
-OF_SITES = ~among(Cause.TRANSIT, Cause.CONGESTED)
+OF_REGIONS = FALSE_SOURCE | among(Cause.NONE, Cause.STIRRED, Cause.TRANSIT, Cause.CONGESTED)
+OF_SITES = ~among(Cause.STIRRED, Cause.TRANSIT, Cause.CONGESTED)
 OWN_DARK = CUTS | PASSING | among(Cause.RAINED_OUT, Cause.WORK, Cause.UNPOWERED, Cause.FLAT)
 OWN_LOSS = among(Cause.CONGESTED, Cause.BUSY, Cause.WASHED, Cause.DEGRADED)
 IN_OUTAGE = (OWN_DARK | OWN_LOSS | NO_MAINS) & ~DAMAGED  # its service suffers, and no damage is to blame
-TROUBLED = ~among(Cause.NONE, Cause.CHANGED, Cause.FADED)
+TROUBLED = ~among(Cause.NONE, Cause.CHANGED, Cause.FADED, Cause.STIRRED)
 
 CONDITION_OF = np.select(
-    [OWN_DARK, among(Cause.BLIND), among(Cause.MISCOUNTED), OWN_LOSS, among(Cause.SILENT)],
+    [OWN_DARK, among(Cause.BLIND), among(Cause.MISCOUNTED), OWN_LOSS, among(Cause.SILENT, Cause.STIRRED)],
     [DARK, BLIND, UNCOUNTED, LOSSY, SILENT],
 ).astype(np.int32)
 

@@ -37,6 +37,9 @@ class Watch:
         plant[graph.nodes : graph.sites] = plant[[far for _, far in graph.spans]]
         tier[: graph.nodes] = np.where(graph.layout.is_cpe, Tier.CPE, Tier.PASSIVE)
         tier[graph.nodes : graph.sites], tier[graph.sites :], tier[graph.root] = Tier.SPAN, Tier.REGION, Tier.ROOT
+        above = graph.listed_parent[: graph.nodes]
+        children = np.bincount(above, None, graph.vertices)
+        self.signs["top"][: graph.nodes] = (above >= graph.sites) & (children[above] == 1) & (children[: graph.nodes] > 0)
         self._devices = np.flatnonzero(graph.is_cpe)
 
     @property
@@ -46,6 +49,7 @@ class Watch:
     def look(self, step: Step) -> None:
         graph, seen, signs, habits = self.graph, self.seen, self.signs, self.habits
         signs["hour"] = 1 if step.hour >= _EVENING_FROM else 2 if step.hour < _DAY_FROM else 0
+        signs["warned_alone"] = signs["warned"] > signs["warned"][graph.region]
         symptoms.recall(seen, signs, habits, step.end, step.minutes)
         if len(self._devices):
             self._count_devices()

@@ -32,17 +32,21 @@ FEED = np.dtype(
 # Calls for each subscriber and hour. They are only the units in which a network's own rates are measured.
 ORDINARY_RATE, OUTAGE_RATE = FIRST_CALLS[0], FIRST_CALLS[-1]
 STOPPED_AFTER = 8  # ordinary calls that were due and did not come
+_CALLERS, _MOST_STEPS_AHEAD = (1.0, 2.0, 3.0, 5.0), 12
 RANG = (0.3, 1.2, 2.2, 4.0, 8.0, 20.0)
 DUE = (0.4, 1.2, 3.0, 6.0, 11.0)
 ENOUGH = 20  # callers that an outage would have brought; by then it is known whether people ring about it
 _RANG_MINUTES, _LATELY_MINUTES, _USUAL_MINUTES = 120, 20, 14 * 1440
 _LAG_SECONDS, _CALLBACK_SECONDS = 1200, 12 * 3600  # after any outage, and after one that lasted
+# Desks hand over tickets in batches. A step takes one caller, and one more for so many subscriber-minutes.
+_A_CALLER_EACH = 300
 _LAGS = (1.0, 660.0, 960.0)  # seconds left of the first
 
 
 class Calls(Detector):
     NAME = "calls"
-    MEMORY = np.dtype([("upset_until", "f8"), ("callbacks_until", "f8"), ("heard", "f4"), ("out_for", "f4")])
+    # Some desks book calls to a hub that has no subscribers of its own. It then speaks for them, until `named_until`.
+    MEMORY = np.dtype([("named_until", "f8"), ("upset_until", "f8"), ("callbacks_until", "f8"), ("heard", "f4"), ("queued", "f4"), ("out_for", "f4")])
 
     def __init__(self, graph: Graph) -> None:
         super().__init__(graph)
@@ -59,8 +63,16 @@ class Calls(Detector):
         self.memory["heard"][vertices] += 1
         self.feed["heard"] += 1
 
-    def symbol_so_far(self, vertex: int) -> int:
-        return int(callers_symbol(float(self.memory["heard"][vertex])))
+    def signs_so_far(self, vertex: int, signs: Records, rang: float) -> Records:
+        """A copy of the vertex's signs for each step that it will take to tell of the callers who have rung by now."""
+        memory, ringing_minutes = self.memory[vertex], self.ringing_minutes or 1.0
+        audience = (self.audience[vertex] or self.graph.behind[vertex]) * ringing_minutes
+        callers, at_once = int(memory["heard"] + memory["queued"]), 1 + int(audience / _A_CALLER_EACH)
+        before = np.arange(0, callers, at_once)[:_MOST_STEPS_AHEAD]
+        found = np.repeat(signs[vertex : vertex + 1], len(before))
+        found["callers"] = 1 + np.searchsorted(_CALLERS, np.minimum(at_once, callers - before), "right")
+        found["rang"], found["exposure"] = np.searchsorted(RANG, rang + before, "right"), exposure(float(audience))
+        return found
 
     def look(self, step: Step, signs: Records, seen: Records) -> None:
         graph = self.graph
@@ -70,11 +82,6 @@ class Calls(Detector):
 
 
 @kernel
-def callers_symbol(callers: float) -> int:
-    return 1 + rank(callers, (1.0, 2.0, 3.0, 5.0))
-
-
-@inlined
 def exposure(subscriber_minutes: float) -> int:
     return min(16, max(0, math.frexp(subscriber_minutes)[1]))
 
@@ -104,6 +111,10 @@ def _look(
         if owner != v and not me.bypassed and not me.began and not is_cpe[v]:
             is_all_dark = seen[owner].depth == DARK and parent[v] < sites
             booked[v] = owner if owner < sites else booked[parent[v]] if is_all_dark else v
+        elif v < sites and parent[v] < sites and not (me.began or me.rang > RANG[0] or memory[v].heard or is_cpe[v]):
+            booked[v] = booked[parent[v]] if now < memory[parent[v]].named_until else v
+        if not subscribers[v] and (memory[v].heard or now < memory[parent[v]].named_until):
+            memory[v].named_until = now + 60 * _RANG_MINUTES if memory[v].heard else memory[parent[v]].named_until
         audience[booked[v]] += subscribers[v]
         seen[booked[v]].callers += memory[v].heard * (v < sites)
     for v in range(sites):  # a call that names no node is about an outage that most subscribers are in
@@ -121,18 +132,24 @@ def _look(
     quiet_callers = quiet_hours = 0.0
     for v in range(sites):
         past, me, sign = memory[v], seen[v], signs[v]
-        if me.callers and not audience[v]:  # some desks book calls to a hub that has no subscribers of its own
+        if feed.ordinary_hours == 0:  # it has slept until now
+            ended = max(me.last_drop_out, me.covered_at)
+            past.upset_until, past.callbacks_until = ended + _LAG_SECONDS, ended + _CALLBACK_SECONDS
+        past.queued += me.callers
+        if past.queued and not audience[v]:  # the table gives it no subscribers
             audience[v] = max(1.0, behind[v])
+        me.callers = min(past.queued, 1 + int(audience[v] * rhythm * minutes / _A_CALLER_EACH))
+        past.queued = min(past.queued - me.callers, _MOST_STEPS_AHEAD * me.callers)
         if (me.out_since and me.depth > me.last_depth) or sign.power == JUST_BACK:  # earlier callers had other reasons
             me.rang = me.due = 0
         has_said_all = me.due >= ENOUGH and me.out_since > 0
-        sign.callers = callers_symbol(me.callers) if alive and audience[v] and not has_said_all else 0
+        sign.callers = 1 + rank(me.callers, _CALLERS) if alive and audience[v] and not has_said_all else 0
         sign.exposure, sign.feed = exposure(audience[v] * rhythm * minutes), overdue
         sign.rang, sign.due = rank(me.rang, RANG), rank(me.due, DUE)
         sign.aftermath = rank(past.upset_until - now, _LAGS) or (len(_LAGS) + 1) * (now < past.callbacks_until)
         sign.usual_calls, sign.eagerness = usual_calls, eagerness
         others = feed.lately - min(me.rang, feed.lately)
-        sign.surge = rank((others - expected) / math.sqrt(expected + 1), (2.5, 6.0))
+        sign.surge = rank((others - expected) / math.sqrt(expected + 1), (2.5, 6.0, 15.0, 40.0))
 
         depth = seen[booked[v]].depth
         if depth >= LOSSY:

@@ -95,11 +95,6 @@ class Counts(Detector):
         for field, values in (("usual", online[new]), ("online", online[new]), ("readings", _FIRST_READINGS)):
             self.memory[field][nodes[new]] = values
 
-    def accept(self, nodes: int | slice) -> None:
-        """On an operator's word, the present count is the usual."""
-        self.memory["usual"][nodes] = self.memory["online"][nodes]
-        self.memory["missing_since"][nodes] = self.memory["zero_since"][nodes] = 0
-
     def look(self, step: Step, signs: Records, seen: Records) -> None:
         _look(self.memory, signs, seen, self.graph.listed_parent, step.end)
 

@@ -35,6 +35,7 @@ class Levels(Detector):
             ("is_fresh", "?"),
             ("symbol", "u1"),
             ("wobble", "u1"),
+            ("fellows", "u1"),
         ],
         align=True,
     )
@@ -42,10 +43,6 @@ class Levels(Detector):
     def hear(self, nodes: Indices, times: Floats, dbm: Floats) -> None:
         self.awake = True
         _hear(self.memory, nodes, times, dbm)
-
-    def accept(self, nodes: int | slice) -> None:
-        """On an operator's word, the next level is the usual."""
-        self.memory["looks"][nodes] = self.memory["fallen_since"][nodes] = 0
 
     def look(self, step: Step, signs: Records, seen: Records) -> None:
         _look(self.memory, signs, seen, self.graph.region, self.graph.sites, step.end)
@@ -84,7 +81,7 @@ def _look(memory: Records, signs: Records, seen: Records, region: Indices, sites
             faded, links = faded + (memory[v].rose_at > now - _FADES_SECONDS), links + 1
     for v in range(sites):
         past, sign, others = memory[v], signs[v], region[v] - sites
-        sign.level = sign.wobble = 0
+        sign.level = sign.wobble = sign.fellow_fades = 0
         sign.wet = rank((fallen[others] - (past.fallen_since > 0)) / (levelled[others] + 5), (0.03, 0.1, 0.3))
         sign.fades = rank(faded / (links + 5), (0.08, 0.3))
         if past.is_fresh:
@@ -125,6 +122,9 @@ def _take(past: np.record, sign: np.record, now: float) -> None:
     elif fall < _FALLS[0] and past.fallen_since:
         past.rose_at = now if now - past.fallen_since > 1200 else past.rose_at
         past.fallen_since = 0
+
+    sign.last_fellow_fades = past.fellows
+    sign.fellow_fades = past.fellows = (1 + sign.wet) * (past.fallen_since > 0)
 
     past.looks, past.looked_dbm = past.looks + 1, past.dbm
     if fall < _FALLS[2]:  # a running median, which follows a rise sooner since no fault raises a level

@@ -41,10 +41,14 @@ class Pings(Detector):
         align=True,
     )
 
-    def hear(self, vertices: Indices, times: Floats, sent: Floats, lost: Floats, series: np.ndarray) -> Flags:
-        """Returns which of them it has set aside: all lost, while another series of the same vertex is answered."""
+    def hear(
+        self, vertices: Indices, times: Floats, sent: Floats, lost: Floats, series: np.ndarray, overdue: float = 0.0
+    ) -> Flags:
+        """Returns which of them it has set aside: all lost, while another series of the same vertex is answered.
+
+        Results from before `overdue` show what state a vertex is in and since when, but are no symbol of this step."""
         self.awake, aside = True, np.zeros(len(vertices), bool)
-        _hear(self.memory, vertices, times, sent, lost, series, aside)
+        _hear(self.memory, vertices, times, sent, lost, series, overdue, aside)
         return aside
 
     def trust(self, nodes: np.ndarray, usual_loss: Floats | None = None) -> None:
@@ -73,19 +77,23 @@ class Pings(Detector):
 
 @kernel
 def _hear(
-    memory: Records, vertices: Indices, times: Floats, sent: Floats, lost: Floats, series: np.ndarray, aside: Flags
+    memory: Records, vertices: Indices, times: Floats, sent: Floats, lost: Floats, series: np.ndarray, overdue: float, aside: Flags
 ) -> None:
     for i in range(len(vertices)):
         past = memory[vertices[i]]
         if times[i] <= past.newest - 60:  # a newer result has overtaken it
             continue
-        past.newest = max(past.newest, times[i])
+        minutes, past.newest = (times[i] - past.newest) / 60, max(past.newest, times[i])
         if lost[i] < sent[i]:
             past.answer_at, past.answer_series = times[i], series[i]
         elif past.answer_series == series[i]:
             past.answer_at = 0
         aside[i] = lost[i] == sent[i] and times[i] < past.answer_at + _OTHER_SERIES_SECONDS
-        if not aside[i]:
+        if times[i] < overdue:
+            if minutes > 0 and not aside[i]:
+                past.share, past.answered = lost[i] / sent[i], past.answered or lost[i] < sent[i]
+                _take(past, min(sent[i], _MOST_PACKETS), min(minutes, _RECENT_MINUTES))
+        elif not aside[i]:
             past.sent += sent[i]
             past.lost += lost[i]
 
@@ -132,7 +140,8 @@ def _take(past: np.record, packets: float, minutes: float) -> None:
     pace = min(minutes / _RECENT_MINUTES, packets / _RECENT_PACKETS)
     past.recent += (lost / packets - past.recent) * -math.expm1(-pace)
     past.lasting += (lost / packets - past.lasting) * -math.expm1(-pace / _LASTING)
-    if not past.lossy_since or past.usual_packets < _FIRST_PACKETS:  # the usual stands still during trouble
+    # The usual stands still during trouble, unless the node may have been like this from the start.
+    if not past.lossy_since or (past.usual_packets < _FIRST_PACKETS and past.recent < _MOST_USUAL):
         past.usual_packets = min(_USUAL_PACKETS, past.usual_packets + packets)
         past.usual = min(_MOST_USUAL, past.usual + (lost - past.usual * packets) / past.usual_packets)
     limit = _LOSSY_FROM + past.usual

@@ -10,11 +10,11 @@ from truckroll_models.fleet.signs import rank
 FINDINGS = ("repaired", "no_fault", "power", "upstream")
 
 _UP, _DOWN = 1, 2
-# The values of the sign `power`. The three after these tell how long mains has been lost.
+# The values of the sign `power`. The four after these tell how long mains has been lost.
 _NEVER_SAID, _ON, JUST_BACK, _BATTERY_LEFT, _LOST = range(5)
-_LOST_MINUTES = (10.0, 120.0, 720.0)
+_LOST_MINUTES = (3.0, 15.0, 120.0, 720.0)
 _RESTART_SECONDS = 300  # that equipment takes once mains is back
-_BATTERY_MARGIN_SECONDS = 1800  # by which a battery may give out early
+_BATTERY_MARGIN_SECONDS, _BATTERY_MARGIN = 1800, 0.3  # by which a battery may give out early, if that is more
 _POLLED_SECONDS = 1800  # a site that says that it has mains after so long a silence has just got it back
 _MENDED_SECONDS = 180
 
@@ -105,6 +105,7 @@ class Mains(Detector):
 def _look_at_mains(memory: Records, signs: Records, seen: Records, nodes: int, now: float) -> None:
     for v in range(nodes):
         past, sign, me = memory[v], signs[v], seen[v]
+        has_battery = past.empty_at > now + max(_BATTERY_MARGIN_SECONDS, _BATTERY_MARGIN * (past.empty_at - past.lost_since))
         if past.lost_since:  # `out_since` is from the step before, so the detectors' order does not matter
             dark = me.out_since > 0 and signs[v].trouble == 5
             if past.died and not me.out_since and signs[v].stage == 0:  # it runs again, whatever became of its report
@@ -113,7 +114,7 @@ def _look_at_mains(memory: Records, signs: Records, seen: Records, nodes: int, n
                 dark
                 and not past.died
                 and now > me.began + _RESTART_SECONDS
-                and past.empty_at < now + _BATTERY_MARGIN_SECONDS
+                and not has_battery
             ):
                 on_battery = (me.began - past.lost_since) / 60
                 past.died, past.lasted = True, on_battery if on_battery > 5 else past.lasted
@@ -123,7 +124,7 @@ def _look_at_mains(memory: Records, signs: Records, seen: Records, nodes: int, n
             sign.power = _NEVER_SAID
         elif not (is_lost and past.was_lost):
             sign.power = JUST_BACK if now < past.back_at + _RESTART_SECONDS else _ON
-        elif past.empty_at > now + _BATTERY_MARGIN_SECONDS:
+        elif has_battery:
             sign.power = _BATTERY_LEFT
         else:
             sign.power = _LOST + rank((now - past.lost_since) / 60, _LOST_MINUTES)

@@ -31,6 +31,7 @@ AGES = (0.0, 1.5, 3.5, 6.5, 10.0, 15.0, 22.0, 32.0, 50.0, 85.0, 150.0, 300.0, 70
 FLAPPING = 3  # drop-outs
 # The values of the sign `stage`. In between come the depths from `LOSSY` to `DARK`.
 QUIET, BYPASSED, JUST_DARK, COVERED = 0, 1, 6, 7
+AT_ITS_TIME = 4  # a value of the sign `habit`
 # The values of the sign `cover`.
 UNCOVERED, BELOW_DARK, OWN_BELOW_DARK, FOLLOWING, LEFT_BEHIND, BELOW_BLIND = range(6)
 
@@ -39,10 +40,11 @@ _LAG_SECONDS = 240  # by which a count may be behind, and that a node needs to f
 _LOSS_LAG_SECONDS = 1200
 _HABIT_MINUTES, _NETWORK_HABIT_MINUTES = 5 * 1440, 14 * 1440
 _LASTING_MINUTES = 10
+_DAY, _SAME_TIME_SECONDS = 86_400, (5400, 900)  # for lesser trouble, and for outages
 _LENGTHS = (4.5, 14.5, 45.0, 75.0, 200.0)  # minutes; an outage that is longer than all of them counts once it is
 _LEAF, _PASSIVE, _TRUNK, _UNWATCHED, _LONE = map(int, tuple(Tier)[:5])
 _BELOW = np.dtype(
-    [*((name, "i4") for name in ("all", "watched", "dark", "lossy", "serving")), ("since", "f8", 2), ("alive_at", "f8")]
+    [*((name, "i4") for name in ("all", "watched", "dark", "lossy", "serving")), ("since", "f8", 2), ("alive_at", "f8"), ("unheard_since", "f8")]
 )
 
 
@@ -70,6 +72,9 @@ def recall(seen: Records, signs: Records, habits: Records, now: float, minutes: 
         sign.habit = (
             3 if age > 1.3 * me.healed_after[kind] + 5 and me.healed[kind] > 0.5 else rank(me.healed[kind], (0.5, 1.4))
         )
+        later = (me.began or now) - me.healed_began[kind]
+        if 0 < sign.habit < 3 and later > _DAY / 2 and abs((later + _DAY / 2) % _DAY - _DAY / 2) < _SAME_TIME_SECONDS[kind]:
+            sign.habit = AT_ITS_TIME
         if now > me.last_drop_out + 3600 and not me.out_since:
             me.drop_outs = 0
         sign.drop_outs = rank(me.drop_outs - (me.out_since > 0), (1.0, 3.0, 6.0))
@@ -139,12 +144,16 @@ def join(
         sign.follows = 0
         if sign.stage == COVERED and not me.out_since and (sign.loss or sign.count):
             sign.follows, sign.loss, sign.count, sign.flutter, sign.gasps = 1 + (me.depth >= PART), 0, 0, 0, 0
+        elif sign.stage == BYPASSED and me.bypassed and not me.depth:  # it has shown that it does not hang there
+            sign.loss = sign.count = sign.flutter = 0
         if me.heard_at == now:
             spoken_for = max(minutes, me.interval)
             me.watched_for = me.watched_for + spoken_for if (me.depth > 0) == (me.last_depth > 0) else minutes
         if v < sites:
             others = region[v] - sites
-            sign.murk = rank((lossy[others] - (me.depth == LOSSY)) / (pinged[others] + 10), (0.04, 0.2))
+            sign.murk = rank((lossy[others] - (me.depth == LOSSY)) / (pinged[others] + 10), (0.015, 0.04, 0.2))
+            sign.last_fellow_loss = sign.fellow_loss
+            sign.fellow_loss = (1 + sign.murk) * (me.depth == LOSSY and me.began > 0 and me.sources & PINGS > 0)
             watched += me.heard_at > now - 3600 and not is_cpe[v]
     fade = math.exp(-minutes / _NETWORK_HABIT_MINUTES)
     network.node_days = network.node_days * fade + watched * minutes / 1440
@@ -166,7 +175,7 @@ def _deepen(me: np.record, below: np.record, is_region: bool, is_span: bool) -> 
         covers = me.depth
     me.witnesses = 0
     if (below.watched > 1 or relays) and not is_span and me.served_at < below.since[1] + _LAG_SECONDS:
-        if below.dark >= _DARK_CHILDREN * below.watched:
+        if below.dark >= _DARK_CHILDREN * below.watched and below.unheard_since < below.since[1] + _LAG_SECONDS:
             show(me, DARK, me.since if me.depth == DARK else below.since[1], CHILDREN)
             me.witnesses, covers = below.dark, WELL if relays else DARK
         elif below.lossy >= _LOSSY_CHILDREN * below.watched and not (me.pinged and not me.sources & PINGS):
@@ -189,6 +198,8 @@ def _tell_parent(me: np.record, below: np.record, parent: np.record, tally: np.r
         tally.alive_at, parent.back_at = max(tally.alive_at, alive_at), max(parent.back_at, me.back_at)
         if me.depth == DARK or me.depth == LOSSY:
             tally.since[int(me.depth == DARK)] = max(tally.since[int(me.depth == DARK)], me.since)
+    else:  # it was last seen well, which still shows that an older outage of its siblings is not its parent's
+        tally.unheard_since = max(tally.unheard_since, me.heard_at)
 
 
 @inlined
@@ -220,6 +231,8 @@ def _follow(me: np.record, sign: np.record, network: np.record, counts: bool, is
             network.by_length[len(_LENGTHS) if me.mended_at > me.out_since else length] += 1
             me.excused = True
     me.excused = is_out and (me.excused or me.no_mains_since > 0 or me.depth == PART)
+    if counts and me.last_depth == UNANSWERED > me.depth and _LENGTHS[-2] < (now - me.began) / 60 < _LENGTHS[-1]:
+        network.by_length[len(_LENGTHS) - 1] += 1  # with no count beside its pings, this would have been an outage
     if me.out_since and not is_out:
         _note_healing(me, 1, me.out_since, now)
         me.out_since, me.last_drop_out = 0, now
@@ -241,4 +254,4 @@ def _note_healing(me: np.record, kind: int, since: float, now: float) -> None:
     lasted = (now - since) / 60
     if lasted >= _LASTING_MINUTES and me.mended_at < since:
         me.healed_after[kind] = max(lasted, 0.8 * me.healed_after[kind] * (me.healed[kind] > 0.5))
-        me.healed[kind] += 1
+        me.healed[kind], me.healed_began[kind] = me.healed[kind] + 1, since
