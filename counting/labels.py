@@ -33,8 +33,7 @@ def _renaming(**names: Cause) -> np.ndarray:
 # A cause as it looks at a vertex below the one that has it, and at the parent of children that all have it.
 _FROM_ABOVE = _renaming(
     CUT=Cause.SHARED_CUT,
-    BLIND=Cause.DEAF,
-    **dict.fromkeys(("PASSING", "DROPPED", "UNPOWERED", "FLAT", "RAINED_OUT"), Cause.SHARED_PASSING),
+    **dict.fromkeys(("PASSING", "DROPPED", "UNPOWERED", "FLAT", "RAINED_OUT", "BLIND"), Cause.SHARED_PASSING),
 )
 _FROM_BELOW = _renaming(
     SHARED_CUT=Cause.CUT,
@@ -86,7 +85,7 @@ def label(
             if me.depth == DARK and me.sources & CHILDREN:
                 own = from_below[v] or own
             elif struck[v]:
-                own = max(own, _FROM_ABOVE[struck[v]])
+                own = max(own, _DEAF if me.depth == UNANSWERED else _FROM_ABOVE[struck[v]])
         elif unseen_for[v] and me.heard_at:
             # What a trunk hands down is its children's, until it is seen at the trunk itself.
             own *= unseen_for[v] > _SEEN_WITHIN_MINUTES and not (is_parent[v] and CONDITION_OF[own] >= UNCOUNTED)

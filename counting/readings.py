@@ -172,7 +172,7 @@ class Readings:
                 np.where(self.dark[node], 1, troubles.gone[node] + 0.15 * (1 - self.delivered[node]))
                 + troubles.upset[node]
             )
-            upset = np.minimum(upset, 2.5 if graph.is_cpe[node] else 1) * (1 - knowing * dice.chance(0.92) * troubles.unpowered[node])
+            upset = np.minimum(upset, 2.5 if graph.is_cpe[node] else 1) * (1 - knowing * dice.chance(0.88) * troubles.unpowered[node])
             began = np.maximum.accumulate(np.where(upset > 0.1, 0, self.minute))
             upset = upset * np.exp(-(self.minute - began) / fades / (1 + 9 * graph.is_cpe[node]))
             rate = self._lagged(upset, notices) * troubles.bursts(len(hour), 400) ** 0.6
@@ -180,7 +180,8 @@ class Readings:
                 rate += calls_back * morning * self._lagged(upset * (rhythm < 0.3), 420)
             rate = graph.subscribers[node] * rhythm * (ordinary + eagerness * rate)
             edges = np.flatnonzero(np.diff(self.dark[node], prepend=False, append=False)).reshape(-1, 2)
-            for end in edges[edges[:, 1] - edges[:, 0] > 15, 1].tolist():
+            is_seen = self.isp.pinged[node] or self.isp.counted[node]
+            for end in edges[is_seen & (edges[:, 1] - edges[:, 0] > 15), 1].tolist():
                 span, share = afterwards.setdefault(end, self._complaints(end))
                 rate[span] += graph.subscribers[node] * share / (span.stop - span.start)
             for start in troubles.onsets(1 / 150):  # neighbours who have talked to each other
@@ -194,7 +195,7 @@ class Readings:
         """When people ring about an outage that is over, and what share of them. After a night's they wait for morning."""
         dice, until_morning = self.dice, (self.dice.whole(7 * 60, 9 * 60) - end) % DAY
         start = end + until_morning * (is_night := until_morning < 10 * 60)
-        share = dice.scale(0.005, 0.2) * dice.chance(0.3 if is_night else 0.12)
+        share = dice.scale(0.01, 0.3) * dice.chance(0.3 if is_night else 0.15)
         return slice(start, start + dice.minutes(100 if is_night else 35, 0.5)), share
 
     @staticmethod

@@ -15,7 +15,7 @@ from truckroll_models.compiling import kernel
 from truckroll_models.fleet import Model
 from truckroll_models.fleet.detectors.base import Step
 from truckroll_models.fleet.dynamics import MOVES, WEATHER
-from truckroll_models.fleet.likelihoods import LOOKS, NUMBER, TABLES
+from truckroll_models.fleet.likelihoods import LOOKS, TABLES
 from truckroll_models.fleet.signs import as_bytes
 from truckroll_models.fleet.states import STATES
 from truckroll_models.fleet.tables import Keys, total
@@ -26,7 +26,7 @@ COUNTED = (*TABLES, MOVES, WEATHER)
 Tally = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 _MONDAY = 1_799_625_600.0
-_LOSS, _COUNT = NUMBER["loss"], NUMBER["count"]
+_AILMENT = np.array([{"loss": 0, "count": 1, "shortfall": 1, "callers": 2}.get(table.name, -1) for table in TABLES])
 _KEYS, _ROOM = Keys.of(COUNTED), 1 << 18
 
 
@@ -45,7 +45,8 @@ def tally(seed: int, days: int) -> list[Tally]:
         np.zeros(graph.vertices),
     )
     short = troubles.gone + troubles.unpowered + troubles.moved > 0.02
-    columns, ailing = as_bytes(watch.signs), np.stack([readings.delivered.T < 0.97, short.T], axis=1)
+    upset = readings.dark | (troubles.gone + troubles.upset > 0.02)
+    columns, ailing = as_bytes(watch.signs), np.stack([readings.delivered.T < 0.97, short.T, upset.T], axis=1)
     for minute, now in enumerate(play(readings, watch)):
         before, after, tree = labels[minute % 2], labels[1 - minute % 2], graph.tree
         truth = (cause[minute], struck[minute], rain[minute], moved[minute])
@@ -139,7 +140,7 @@ def _count(
     sites: int,
     counted: np.ndarray,
 ) -> None:
-    """`counted[table]` is a hash table of cases. `ailing` is where packets, and where subscribers, are truly missing."""
+    """`counted[table]` is a hash table of cases. `ailing` is where packets or subscribers are missing, and people upset."""
     for v in range(len(signs)):
         for t in range(len(looks) + 1 + (v >= sites)):
             if t == len(looks):
@@ -149,7 +150,7 @@ def _count(
             elif signs[v, t]:
                 row, symbol = looks[t, inherited[v], after[v]], signs[v, t] - 1
                 # One cause can hide another, whose readings must not be counted as those of health.
-                if row == 0 and t in (_LOSS, _COUNT) and ailing[int(t == _COUNT), v]:
+                if row == 0 and _AILMENT[t] >= 0 and ailing[_AILMENT[t], v]:
                     continue
             else:
                 continue

@@ -175,9 +175,8 @@ def rain(stays):
     day = Day(*towers, nodes=isp(hubs=2, cabinets=2)).alert("r0", 280, 420)
     for tower in towers:
         until = 999 if tower.name in stays else 380
-        day.lose([tower.name], 300, until, 0.25).levels(
-            tower.name, lambda m, until=until: 9 * (300 <= m < until), usual=-58
-        )
+        falls = [(9 + day.random.uniform(-3, 3) * (m < 380)) * (300 <= m < until) for m in range(600)]
+        day.lose([tower.name], 300, until, 0.25).levels(tower.name, falls.__getitem__, usual=-58)
     return day
 
 

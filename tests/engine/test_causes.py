@@ -99,13 +99,13 @@ def test_a_cut_below_a_node_on_battery_gets_a_truck_when_many_ring():
     assert CABINET in day.play(320).trucks
 
 
-def test_a_cut_under_a_power_cut_shows_when_mains_is_back():
+def test_a_cut_under_a_power_cut_shows_when_mains_is_back_and_people_ring():
     day, names = Day(), [f"{HUB}-c{c}" for c in range(5)]
     for name in names:
         day.mains(name, 59, False).cut(name, 60, FOREVER if name == CABINET else 180)
         if name != CABINET:
             day.mains(name, 180, True)
-    assert day.play(420).sent_to(by=180) == []
+    assert day.callers(CABINET, 180, 420).play(420).sent_to(by=180) == []
     assert day.trucks == [CABINET]
 
 

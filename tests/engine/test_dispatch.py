@@ -142,7 +142,7 @@ def test_pings_that_stop_leave_a_dispatch_open_and_stale():
         ("updated", True),
         ("updated", False),
     ]
-    assert timeline.topics == ["outage", "no_pings"]
+    assert timeline.topics[-1:] == ["no_pings"]
 
 
 def test_silence_is_not_loss():

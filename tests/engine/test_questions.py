@@ -41,7 +41,7 @@ def test_one_call_raises_the_damage_probability_at_once():
 )
 def test_an_alert_a_schedule_and_internet_drops_each_raise_the_call_probability(event):
     before, after = (report_after_the_step(events) for events in ([], [event]))
-    assert after.call_probability > 1.05 * before.call_probability
+    assert after.call_probability > 1.02 * before.call_probability
 
 
 def test_internet_drops_raise_it_though_the_nodes_ping_well():

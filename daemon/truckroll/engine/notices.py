@@ -19,9 +19,9 @@ from truckroll.engine.network import LiveNetwork, is_stale
 from truckroll.engine.reasons import Wording, sentences
 from truckroll_models.arrays import Flags, Indices, Records, Singles
 from truckroll_models.compiling import kernel
-from truckroll_models.fleet.detectors.base import DARK, LOSSY, PART, UNANSWERED, WEAK
+from truckroll_models.fleet.detectors.base import DARK, LEVELS, LOSSY, PART, UNANSWERED, WEAK
 from truckroll_models.fleet.detectors.symptoms import FOLLOWING
-from truckroll_models.fleet.states import BLIND, RAIN, UNCOUNTED, Cause
+from truckroll_models.fleet.states import BLIND, UNCOUNTED, Cause
 from truckroll_models.fleet.tree import Tree
 
 # Minutes before a notice. What clears by itself mostly has by then, and all of them are well inside half an hour.
@@ -225,11 +225,12 @@ def _about_one(network: LiveNetwork, ledger: Ledger, site: int, minutes: float, 
     if site >= fleet.graph.nodes:
         return f"span/{name}"
     if is_large:  # it is news at once, unless the next round of results may well show a wider cause
-        is_alone = minutes > 1.5 * max(1, seen["interval"]) or fleet.seen["answered_at"].max() > seen["newest_since"]
+        rounds, others_answer = minutes / max(1, seen["interval"]), fleet.seen["answered_at"].max() > seen["newest_since"]
+        is_alone = rounds > 3 if fleet.signs["top"][site] else rounds > 1.5 or others_answer
         return f"outage/{name}" * bool(is_alone)
     if seen["depth"] == UNANSWERED and f"node_table/{name}" in ledger.open:
         return ""
-    if fleet.status["storm"][site] > 0.5 or (fleet.beliefs.state[site] @ RAIN > 0.5 and fleet.signs["wet"][site]):
+    if fleet.status["storm"][site] > 0.5 or (seen["sources"] & LEVELS and fleet.signs["wet"][site] >= 2):
         return f"storm/{region}"
     return f"common_cause/{region}" if seen["depth"] == LOSSY and fleet.signs["murk"][site] else f"outage/{name}"
 
@@ -241,8 +242,10 @@ def _about_all(network: LiveNetwork, vertex: int, minutes: float) -> str:
     if line[UNCOUNTED] > 0.5:
         return f"counts/{key}" * (minutes >= LASTING_TOGETHER)
     if vertex == fleet.graph.root or fleet.beliefs.state[vertex, Cause.BLIND] > 0.5:
+        key = "" if fleet.seen["depth"][fleet.graph.root] == DARK else key
         return f"prober/{key}" * bool(line[BLIND] > 0.5 or minutes >= LASTING)
     if fleet.watch.pings.dark_since(vertex):
+        minutes = min(minutes, (fleet.now - fleet.seen["covered_at"][vertex]) / 60)
         return f"internet/{key}" * bool(minutes > max(LASTING_FOR_ALL, fleet.watch.pings.memory["interval"][vertex]))
     return f"congestion/{key}" * (minutes >= LASTING)
 
@@ -287,6 +290,8 @@ def _troubled(
         is_covered = me.owner != v and signs[me.owner].cover != FOLLOWING
         if me.depth and (me.began or is_covered) and not (v >= tree.sites and me.depth == DARK):
             culprit = status[me.owner].blame if me.depth != WEAK or me.owner != v else v
+            if culprit < tree.sites and not seen[culprit].depth:  # a notice names only what is seen to be wrong
+                culprit = v
             minutes[culprit] = max(minutes[culprit], me.watched_for, (now - me.since) / 60)
         if mains[v].lost_since and status[v].no_mains > _MAINS_FORGOTTEN:
             minutes[v] = max(minutes[v], (now - mains[v].lost_since) / 60)

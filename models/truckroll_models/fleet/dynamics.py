@@ -5,7 +5,7 @@ How long a symptom has lasted is a context, so causes can have the heavy-tailed 
 
 import numpy as np
 
-from truckroll_models.fleet.states import DAMAGED, STATES
+from truckroll_models.fleet.states import DAMAGED, NO_MAINS, PASSING, STATES
 from truckroll_models.fleet.tables import Factor, Table
 
 # A row is the state before and the weather, so each of these is [2 * before + weather, after].
@@ -16,7 +16,8 @@ STAYS = BEFORE == AFTER
 _PAIRS = BEFORE * STATES + AFTER
 _ONSETS = np.where(STAYS, STATES, AFTER)  # the cause that begins, whatever it follows
 _ONSETS_BY_WEATHER = _ONSETS + (STATES + 1) * STORMY
-_DAMAGE = DAMAGED[AFTER] & ~DAMAGED[BEFORE]  # whether any damage begins
+_KIND = np.select([DAMAGED, PASSING, NO_MAINS], [1, 2, 3])
+_KINDS = _KIND[AFTER] * (_KIND[AFTER] != _KIND[BEFORE])  # the kind that begins, for contexts that are seldom met
 _ENDINGS = np.where(STAYS, 0, 1 + (AFTER > 0)) + 3 * BEFORE  # whether each cause stays, ends or turns into another
 _ENDINGS_BY_WEATHER = _ENDINGS + 3 * STATES * STORMY
 
@@ -32,11 +33,14 @@ MOVES = Table(
     factors=(
         *_factors(_PAIRS, "", spread=6),
         *_factors(_ONSETS, "tier", spread=3),
-        *_factors(_DAMAGE.astype(int), "top", spread=3),
+        *_factors(_KINDS, "top", "top trouble", spread=3),
+        *_factors(_KINDS, "warned_alone", "warned_alone plant", spread=1),
         *_factors(_PAIRS, "trouble", "cover", "power", "mended", "relief", spread=2.5),
         *_factors(_ONSETS_BY_WEATHER, "plant", "joined", "joined_kin", spread=2),
-        *_factors(_ONSETS, "window", "warned_alone", "warned_alone plant", "hour", "counter", "noisy_level", "wet", "fades", "murk"),
-        *_factors(_ONSETS, "habit", "drop_outs", "blips", "healing", "middling", "lasting", "joined_among", "top trouble"),
+        *_factors(_ONSETS, "window", "hour", "counter", "noisy_level", "wet", "fades", "murk"),
+        *_factors(_ONSETS, "habit", "drop_outs", "joined_among", "top trouble"),
+        *_factors(_KINDS, "blips", "healing", "middling", "lasting", spread=0.7),
+        *_factors(_ONSETS, "blips", "middling", "lasting", spread=0.5),
         *_factors(_ENDINGS_BY_WEATHER, "", "age"),
         *_factors(
             _ENDINGS, "trouble age", "window", "hour", "habit", "drop_outs", "wet", "healing age", "middling", "tier"

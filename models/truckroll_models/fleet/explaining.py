@@ -29,15 +29,15 @@ _OF_COMPANY = (
 )
 # For each kind of evidence: its signs, and the sources of symptoms that it stands for.
 _EVIDENCE = {
-    "pings": (("loss",), Source.PINGS | Source.DROP_OUTS),
-    "counts": (("count", "flutter", "gasps"), Source.COUNTS),
-    "levels": (("level", "wobble"), Source.LEVELS),
+    "pings": (("loss", "fellow_loss"), Source.PINGS | Source.DROP_OUTS),
+    "counts": (("count", "shortfall", "flutter", "gasps"), Source.COUNTS),
+    "levels": (("level", "wobble", "fellow_fades"), Source.LEVELS),
     "links": (("link",), Source.LINKS),
     "power": (("mains", "power"), 0),
     "calls": (("callers", "their_callers"), 0),
     "outcomes": (("finding", "mended"), 0),
     "maintenance": (("window",), 0),
-    "weather": (("warned",), 0),
+    "weather": (("warned", "warned_alone"), 0),
     "other nodes": ((*_OF_COMPANY, "wet", "murk"), Source.CHILDREN),
 }
 # What is known only because a symptom was seen.

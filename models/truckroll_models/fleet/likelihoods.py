@@ -33,6 +33,7 @@ _MEANINGLESS = 1e-6  # the share of symbols that no state explains better than a
 _DARK = OWN_DARK | (INHERITED == DARK)
 _DEGRADED = among(Cause.DEGRADED)
 _HOMES_OFF = among(Cause.BATTERY, Cause.UNPOWERED)
+_SHORT = _DARK | BRANCH | among(Cause.BATTERY, Cause.CHANGED, Cause.MISCOUNTED) | (INHERITED == UNCOUNTED)
 _SHARED_DARK = among(Cause.SHARED_PASSING, Cause.SHARED_CUT)
 
 # For each symbol: its looks, of which the first that holds decides, and 0 if none does. Then its factors' contexts,
@@ -43,11 +44,10 @@ _TABLES: dict[str, tuple[list[np.ndarray], list[str]]] = {
             (INHERITED >= BLIND) | among(Cause.DEAF, Cause.BLIND),
             OWN_DARK,
             (INHERITED == LOSSY) | among(Cause.TRANSIT, Cause.CONGESTED),  # loss from above hides a node's own
-            among(Cause.BUSY),
-            _DEGRADED,
+            among(Cause.BUSY, Cause.DEGRADED),
             among(Cause.WASHED),
         ],
-        ["last_loss", "packets", "recent_loss", "usual_loss", "lasting_loss", "last_loss stage"],
+        ["last_loss", "recent_loss", "packets", "usual_loss", "lasting_loss", "last_loss stage"],
     ),
     "count": (
         [
@@ -59,8 +59,9 @@ _TABLES: dict[str, tuple[list[np.ndarray], list[str]]] = {
             _DEGRADED,
             among(Cause.CHANGED),
         ],
-        ["last_count", "count_size", "last_count stage", "last_count counter"],
+        ["last_count", "last_count count_size", "count_size", "last_count stage", "last_count counter"],
     ),
+    "shortfall": ([_SHORT], ["last_count", "last_count count_size", "counter"]),
     "flutter": (
         [INHERITED == LOSSY, _DEGRADED],
         ["usual_flutter", "recent_flutter", "usual_flutter recent_flutter", "count_size", "counter"],
@@ -87,7 +88,7 @@ _TABLES: dict[str, tuple[list[np.ndarray], list[str]]] = {
             among(Cause.FAINT),
             among(Cause.BUSY, Cause.WASHED) | (INHERITED == LOSSY),
         ],
-        ["rang due", "exposure", "stage", "age", "aftermath rang", "usual_calls", "eagerness rang due", "surge", "feed"],
+        ["rang due", "aftermath rang", "exposure", "stage", "age", "usual_calls", "eagerness rang due", "surge", "feed"],
     ),
     "company": (
         [NO_MAINS, _SHARED_DARK, FALSE_SOURCE, RAIN, among(Cause.WORK)],
@@ -129,7 +130,7 @@ def _table(name: str, looks: int, contexts: list[str]) -> Table:
     the difference between two looks is weighed again in every step."""
     shared, factors = np.tile(np.arange(SYMBOLS[name]), (looks, 1)), [Factor((), spread=5)]
     for place, names in enumerate(map(tuple, map(str.split, contexts))):
-        factors += [Factor(names, shared, spread=3), Factor(names, spread=0.4 if place else 2)]
+        factors += [Factor(names, shared, spread=3), Factor(names, spread=(2, 1, 0.4)[min(place, 2)])]
     return Table(name, looks, SYMBOLS[name], tuple(factors), _MEANINGLESS)
 
 

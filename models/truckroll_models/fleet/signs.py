@@ -39,6 +39,7 @@ MOST_PLANTS = 16
 SYMBOLS = {
     "loss": 6,  # none; a little; some; much; most; all
     "count": 7,  # usual; low; a few gone; some; many; nearly all; all
+    "shortfall": 2,  # after some or more were gone: as many are still; it has changed, and `count` says to what
     "flutter": 3,  # the count has kept its direction; has turned round; has turned round by much
     "gasps": 3,  # of those who are gone: none; a few; many
     "level": 6,  # usual; and five depths of fall
@@ -92,7 +93,7 @@ CONTEXTS = {
     "aftermath": 5,
     "usual_calls": 4,
     "eagerness": 4,  # how readily this network's subscribers ring in an outage
-    "surge": 5,
+    "surge": 6,
     "feed": 3,  # how overdue the next call from anywhere is
     # From the symptoms of all sources:
     "stage": 8,  # see `detectors.symptoms`, as for the next three

@@ -16,7 +16,7 @@ import numpy as np
 from truckroll_models.arrays import Floats, Indices, Records, Singles
 from truckroll_models.compiling import kernel
 from truckroll_models.fleet.detectors.calls import exposure
-from truckroll_models.fleet.detectors.symptoms import AGES
+from truckroll_models.fleet.detectors.symptoms import AGES, SOME_GONE
 from truckroll_models.fleet.filtering import Fleet, over
 from truckroll_models.fleet.likelihoods import LOOKS, NUMBER
 from truckroll_models.fleet.signs import COLUMN, MOMENTARY, as_bytes
@@ -30,7 +30,7 @@ _LOOK_AHEAD_MINUTES, _LONGEST_WAIT_MINUTES = 5, 720
 
 _INTERMITTENT, _DROPPED = int(Cause.INTERMITTENT), int(Cause.DROPPED)
 _LOSS, _COUNT, _FLUTTER, _LEVEL, _WOBBLE = (NUMBER[name] for name in ("loss", "count", "flutter", "level", "wobble"))
-_CALLERS, _EXPOSURE = NUMBER["callers"], COLUMN["exposure"]
+_SHORTFALL, _CALLERS, _EXPOSURE = NUMBER["shortfall"], NUMBER["callers"], COLUMN["exposure"]
 _EACH_MINUTE = np.array(
     [name in ("callers", "their_callers", "company", "kin", "fate", "stragglers") for name in NUMBER]
 )
@@ -97,8 +97,8 @@ def _ask_all(
     paces = np.zeros((len(sites), len(_EACH_MINUTE)))
     for i, v in enumerate(sites):
         paces[i, _LOSS] = pings[v].interval * pings[v].answered
-        paces[i, _COUNT] = counts[v].interval
-        paces[i, _FLUTTER] = counts[v].interval * (counts[v].symbol <= 3)
+        paces[i, _COUNT if counts[v].symbol < SOME_GONE else _SHORTFALL] = counts[v].interval
+        paces[i, _FLUTTER] = counts[v].interval * (counts[v].symbol < SOME_GONE)
         paces[i, _LEVEL] = max(5.0, levels[v].interval) * (levels[v].looks > 0)
         paces[i, _WOBBLE] = paces[i, _LEVEL] * (levels[v].wobble > 0)
         if ringing_minutes and not audience[v]:  # a trunk's callers are booked to its children

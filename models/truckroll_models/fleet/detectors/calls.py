@@ -149,7 +149,8 @@ def _look(
         sign.aftermath = rank(past.upset_until - now, _LAGS) or (len(_LAGS) + 1) * (now < past.callbacks_until)
         sign.usual_calls, sign.eagerness = usual_calls, eagerness
         others = feed.lately - min(me.rang, feed.lately)
-        sign.surge = rank((others - expected) / math.sqrt(expected + 1), (2.5, 6.0, 15.0, 40.0))
+        is_surge = others > expected + 2.5 * math.sqrt(expected + 1)
+        sign.surge = is_surge * rank(others / (expected + 1e-9), (1.0, 4.0, 12.0, 40.0, 150.0))
 
         depth = seen[booked[v]].depth
         if depth >= LOSSY:

@@ -145,7 +145,7 @@ def _take(past: np.record, packets: float, minutes: float) -> None:
         past.usual_packets = min(_USUAL_PACKETS, past.usual_packets + packets)
         past.usual = min(_MOST_USUAL, past.usual + (lost - past.usual * packets) / past.usual_packets)
     limit = _LOSSY_FROM + past.usual
-    if past.recent - past.usual > limit:
+    if past.recent - past.usual > limit or (past.usual_packets < _FIRST_PACKETS and past.recent > _MOST_USUAL):
         past.lossy_since = past.lossy_since or past.newest
     elif past.recent - past.usual < limit / 3:
         past.lossy_since = 0

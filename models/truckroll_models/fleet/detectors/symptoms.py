@@ -31,6 +31,7 @@ AGES = (0.0, 1.5, 3.5, 6.5, 10.0, 15.0, 22.0, 32.0, 50.0, 85.0, 150.0, 300.0, 70
 FLAPPING = 3  # drop-outs
 # The values of the sign `stage`. In between come the depths from `LOSSY` to `DARK`.
 QUIET, BYPASSED, JUST_DARK, COVERED = 0, 1, 6, 7
+SOME_GONE = 4  # a value of the symbol `count`
 AT_ITS_TIME = 4  # a value of the sign `habit`
 # The values of the sign `cover`.
 UNCOVERED, BELOW_DARK, OWN_BELOW_DARK, FOLLOWING, LEFT_BEHIND, BELOW_BLIND = range(6)
@@ -146,6 +147,9 @@ def join(
             sign.follows, sign.loss, sign.count, sign.flutter, sign.gasps = 1 + (me.depth >= PART), 0, 0, 0, 0
         elif sign.stage == BYPASSED and me.bypassed and not me.depth:  # it has shown that it does not hang there
             sign.loss = sign.count = sign.flutter = 0
+        # How many are gone tells causes apart once, and must not again with each poll that finds the same.
+        sign.shortfall = 1 + (sign.count != sign.last_count) if sign.count and sign.last_count >= SOME_GONE else 0
+        sign.count *= sign.shortfall != 1
         if me.heard_at == now:
             spoken_for = max(minutes, me.interval)
             me.watched_for = me.watched_for + spoken_for if (me.depth > 0) == (me.last_depth > 0) else minutes
