@@ -17,7 +17,7 @@ from truckroll_models.fleet.signs import COLUMN, SIZES
 from truckroll_models.fleet.states import STATES
 from truckroll_models.fleet.tables import Counts, Table, fit, strides
 
-ISPS, DAYS, SWEEPS = 400, 7, 30
+ISPS, DAYS, SWEEPS = 400, 7, 25
 SAMPLE = (range(3), 1)  # the seeds and days of the small run that ties the file to this code
 _THINNED_BELOW = 100  # quiet cases that came less often than this are sampled, which makes the fit quick
 

@@ -23,6 +23,7 @@ from truckroll_models.fleet.states import (
     OWN_DARK,
     UNCOUNTED,
     Cause,
+    among,
 )
 
 
@@ -46,7 +47,8 @@ _FROM_BELOW = _renaming(
 _PLAIN_TO_SEE = OWN_DARK | FALSE_SOURCE | NO_MAINS | BRANCH
 _SEEN_WITHIN_MINUTES, _CHANGED_AFTER_SECONDS = 10, 900
 _ALL_LOST = SYMBOLS["loss"]
-_CHANGED, _FADED, _SILENT, _DEAF = map(int, (Cause.CHANGED, Cause.FADED, Cause.SILENT, Cause.DEAF))
+_IN_COMPANY = among(Cause.UNPOWERED, Cause.SHARED_PASSING)
+_CHANGED, _FADED, _FAINT, _SILENT, _DEAF, _CUT = (int(Cause[name]) for name in ("CHANGED", "FADED", "FAINT", "SILENT", "DEAF", "CUT"))
 
 
 @kernel
@@ -63,6 +65,7 @@ def label(
     sites: int,
     now: float,
     unseen_for: np.ndarray,
+    before: np.ndarray,
     labels: np.ndarray,
     inherited: np.ndarray,
 ) -> None:
@@ -89,8 +92,13 @@ def label(
         elif unseen_for[v] and me.heard_at:
             # What a trunk hands down is its children's, until it is seen at the trunk itself.
             own *= unseen_for[v] > _SEEN_WITHIN_MINUTES and not (is_parent[v] and CONDITION_OF[own] >= UNCOUNTED)
-            if OWN_DARK[own] and me.pinged:  # it hangs, and only its callers can show that
+            # Only its callers can show it. It must not pass for the causes that a count or a ping shows at once.
+            if (OWN_DARK[own] or BRANCH[own]) and me.offline >= 0:
+                own = _FAINT * DAMAGED[own]
+            elif OWN_DARK[own] and me.pinged:
                 own = _SILENT * DAMAGED[own]
+        if own == _CUT and _IN_COMPANY[before[v]] and signs[v].relief == 1 and signs[v].company > 2:
+            own = before[v]  # what it is left with shows once its company is back
         if own == 0 and is_out and detached[v]:
             own = _DEAF
         elif own == 0 and me.began and inherited[v] == CLEAR and v < sites:

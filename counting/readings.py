@@ -163,7 +163,7 @@ class Readings:
         for start in troubles.onsets(rhythm / 12):  # or something has gone badly wrong with them
             span = troubles.paint(graph.root, start, start + dice.minutes(80, 0.6), Cause.STIRRED)
             ordinary[span] += dice.scale(0.003, 0.15) / 60 / rhythm[start]
-        eagerness = (dice.scale(0.012, 0.13) if dice.chance(0.75) else dice.scale(0.0005, 0.012)) / 60
+        eagerness = (dice.scale(0.012, 0.13) if dice.chance(0.68) else dice.scale(0.0005, 0.012)) / 60
         fades, notices, calls_back = dice.scale(200, 900), dice.whole(3, 12), dice.pick(0, 0.1, 0.3)
         knowing, morning = dice.within(0.7, 0.95), np.clip(rhythm - 0.5, 0, 1)  # people without power know why
         afterwards = dict[int, tuple[slice, float]]()  # by the minute in which an outage ended

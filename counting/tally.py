@@ -44,9 +44,10 @@ def tally(seed: int, days: int) -> list[Tally]:
         np.zeros(graph.vertices, np.uint8),
         np.zeros(graph.vertices),
     )
-    short = troubles.gone + troubles.unpowered + troubles.moved > 0.02
+    lossy = (readings.delivered < 0.97) | readings.unreached | readings.blind
+    short = (troubles.gone + troubles.unpowered + troubles.moved > 0.02) | readings.dark | readings.miscounted
     upset = readings.dark | (troubles.gone + troubles.upset > 0.02)
-    columns, ailing = as_bytes(watch.signs), np.stack([readings.delivered.T < 0.97, short.T, upset.T], axis=1)
+    columns, ailing = as_bytes(watch.signs), np.stack([lossy.T, short.T, upset.T], axis=1)
     for minute, now in enumerate(play(readings, watch)):
         before, after, tree = labels[minute % 2], labels[1 - minute % 2], graph.tree
         truth = (cause[minute], struck[minute], rain[minute], moved[minute])
@@ -59,7 +60,7 @@ def tally(seed: int, days: int) -> list[Tally]:
             tree.detached,
             tree.sites,
             now,
-            unseen_for,
+            unseen_for, before,
             after,
             lines,
         )

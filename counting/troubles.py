@@ -263,7 +263,10 @@ class Troubles:
             length = dice.minutes(6, 0.8) if dice.chance(0.93) else dice.minutes(70, 0.9)
             gap = dice.pick(0, 0, 0, 1, 2, 5)  # firmware is rolled out to one after another
             for turn, node in enumerate(self._together(nodes)):
-                self._go_dark(node, start + turn * gap, start + turn * gap + length, Cause.SHARED_PASSING)
+                self._go_dark(node, start + turn * gap, end := start + turn * gap + length, Cause.SHARED_PASSING)
+                if dice.chance(0.015):  # it does not come back with the others
+                    self.paint(node, end, until := end + dice.minutes(480, 0.5), Cause.CUT)
+                    self._mend(node, end, until)
         for start in self.onsets(np.where(storm, 3, 1) * size / climate.days_between_shared_cuts):
             members, end = self._together(nodes), start + dice.minutes(480, 0.5)
             for site in members + ([dice.pick(*spans)] if spans and dice.chance(0.4) else []):

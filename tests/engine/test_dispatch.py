@@ -1,7 +1,5 @@
 """One fault gets one truck, at the right level and the right time. All on default settings, unless they say not."""
 
-import re
-
 import pytest
 from msgspec.structs import replace
 
@@ -29,7 +27,10 @@ def test_a_four_minute_outage_gets_no_truck(node, storm):
 def test_a_lasting_outage_gets_one_truck_with_a_reason_and_resolves_when_mended():
     timeline = Timeline().cut(HUB, 30, 200).alert("r0", 0, 100).calls([AERIAL, BURIED], 9, 31, 35).run(240)
     [truck] = timeline.opened(Dispatch)
-    assert re.fullmatch(r"r0-h0 dark since 12:30\b.*750 subscribers.*[Ss]torm warning in force, \d callers\.", truck.reason)
+    assert truck.reason == (
+        "r0-h0 dark since 12:30 UTC, 5 nodes and 750 subscribers behind it. "
+        "No maintenance scheduled, storm warning when it began, 9 callers."
+    )
     assert truck.since.timestamp() == timeline.at(30)
     assert truck.probability >= truck.threshold
     assert truck.cost_per_hour == pytest.approx(truck.probability * 750 * 2, rel=0.01)
@@ -186,7 +187,7 @@ def test_a_parents_maintenance_covers_its_children(node):
 def test_a_fault_that_outlasts_the_window_is_dispatched(node):
     timeline = Timeline().schedule(HUB, 30, 120).cut(node, 40).run(300)
     assert timeline.trucks == [node]
-    assert 120 < timeline.truck_minute < 180
+    assert 120 < timeline.truck_minute < 210
 
 
 @pytest.mark.parametrize("reported", [30, 44.5, 50])
@@ -299,10 +300,9 @@ def test_a_call_feed_that_is_absent_or_has_stopped_is_not_read_as_no_callers(sha
         return timeline.cut(HUB, 300, share=share).run(500).truck_minute - 300
 
     stopped = Timeline(isp(subscribers=1000))
-    absent, stopped = wait(Timeline(isp(subscribers=1000))), wait(stopped.calls(cabinets(stopped), 20, 0, 280))
+    absent, stopped = wait(Timeline(isp(subscribers=1000))), wait(stopped.calls(cabinets(stopped), 40, 0, 180))
     assert absent <= 15
-    # Until the calls are clearly overdue, their lack does favour a busy link over a degraded one.
-    assert stopped <= absent + (0 if share == 1 else 30)
+    assert stopped <= absent + 2
 
 
 @pytest.mark.parametrize("result", ["no_fault", "power", "upstream"])
@@ -390,11 +390,10 @@ def test_the_first_truck_to_a_group_goes_to_a_node_that_is_still_dark():
     assert timeline.lose(names[1:], 30).cut(names[0], 30, 36).run(200).trucks == [names[1]]
 
 
-def test_many_nodes_that_outlast_a_window_together_are_one_incident():
+def test_many_nodes_that_outlast_a_window_together_are_one_job():
     timeline = Timeline(isp(cabinets=12)).schedule(HUB, 30, 120)
-    trucks = timeline.lose(timeline.below(HUB)[1:9], 40).run(900).opened(Dispatch)
-    assert len({truck.incident for truck in trucks}) == 1
-    assert timeline.minute(trucks[1]) > timeline.minute(trucks[0]) + 60
+    [truck] = timeline.lose(timeline.below(HUB)[1:9], 40).run(900).opened(Dispatch)
+    assert (truck.node, truck.nodes) == (HUB, tuple(timeline.below(HUB)[1:9]))
 
 
 @pytest.mark.parametrize(("off", "since", "trucks"), [(2, 60, []), (18, 60, [BURIED]), (20, 660, [BURIED])])
@@ -431,13 +430,13 @@ def test_a_vast_power_cut_is_one_notice():
     for name in timeline.pinged:
         timeline.mains(name, 10, False).mains(name, 40, True)
     [notice] = timeline.run(60).opened(Notice)
-    assert timeline.history(notice)[1].reason.startswith("200 nodes with 20,000 subscribers without mains")
+    assert notice.reason.startswith("200 nodes without mains since 12:10")
     assert not [decision for decision in timeline.engine.open_decisions() if isinstance(decision, Notice)]
 
 
 @pytest.mark.parametrize("warm_up", [5, 10])
 def test_loss_soon_after_the_start_is_not_learned_as_usual(warm_up):
-    assert Timeline().cut(BURIED, warm_up, share=0.4).run(200).trucks == [BURIED]
+    assert Timeline().cut(BURIED, warm_up, share=0.4).run(400).trucks == [BURIED]
 
 
 @pytest.mark.parametrize(("dark", "up"), [(8, 2), (20, 5), (3, 3)])

@@ -3,7 +3,7 @@
 import random
 import re
 from functools import cache
-from itertools import groupby
+from itertools import chain, groupby
 
 import pytest
 
@@ -198,7 +198,7 @@ def false_words(day, decision):
 
 
 def false_circumstances(day, job):
-    minute, since, below = day.minute(job), job.since.timestamp(), day.below(job.node)
+    minute, since, below = day.minute(job), job.since.timestamp(), list(chain(*map(day.below, job.nodes or [job.node])))
     calls = [e for _, e in day.arrivals(int(minute) + 1) if isinstance(e, Call) and e.node in below]
     rang = sum(since <= call.time <= day.at(minute) for call in calls)
     if (said := re.search(r"(no|[\d,]+) callers?\b", job.reason)) and abs(int(said[1].replace("no", "0")) - rang) > 1:

@@ -55,7 +55,7 @@ def hold_on(network: LiveNetwork, site: int, now: float, report: Report | None) 
     heard_at, interval, began = (
         float(seen["heard_at"]),
         float(seen["interval"]),
-        float(seen["out_since"] or seen["began"]),
+        float(seen["out_since"] or seen["began"] or seen["since"]),
     )
     silent = heard_at > 0 and now - heard_at > 2 * max(60 * interval, step, 60)
     if not seen["depth"] or silent or network.fleet.graph.is_cpe[site]:

@@ -54,7 +54,8 @@ _TABLES: dict[str, tuple[list[np.ndarray], list[str]]] = {
             np.isin(INHERITED, (UNCOUNTED, DARK)) | among(Cause.MISCOUNTED),
             OWN_DARK,
             among(Cause.BATTERY),
-            BRANCH,
+            among(Cause.SILENT),
+            among(Cause.FAINT),
             INHERITED == LOSSY,
             _DEGRADED,
             among(Cause.CHANGED),
@@ -69,7 +70,7 @@ _TABLES: dict[str, tuple[list[np.ndarray], list[str]]] = {
     "gasps": ([NO_MAINS, TROUBLED], ["last_gasps", "last_gasps count_size", "last_gasps stage"]),
     "level": (
         [RAIN, _DEGRADED, among(Cause.CHANGED), TROUBLED | (INHERITED >= LOSSY)],
-        ["last_level", "recent_level", "last_level noisy_level", "wet", "last_level level_pace", "fallen_for", "stage"],
+        ["last_level", "last_level stage", "recent_level", "last_level noisy_level", "wet", "last_level level_pace", "fallen_for"],
     ),
     "wobble": (
         [RAIN, _DEGRADED | among(Cause.CHANGED)],

@@ -111,7 +111,7 @@ CONTEXTS = {
     "joined": 5,  # the company in which it has just gone out
     "joined_kin": 6,
     "joined_among": 5,  # its stragglers by then
-    "relief": 4,  # its company is out; some of it is back; nearly all has just come back; or did a while ago
+    "relief": 4,  # it has no company; that is still out; most of it has just come back; or did a while ago
     "their_exposure": 17,
     "their_rang": 7,
     "their_due": 6,

@@ -15,7 +15,7 @@ import numpy as np
 
 from truckroll_models.arrays import Floats, Indices, Records, Singles
 from truckroll_models.compiling import kernel
-from truckroll_models.fleet.detectors.calls import exposure
+from truckroll_models.fleet.detectors.calls import RANG_MINUTES, exposure
 from truckroll_models.fleet.detectors.symptoms import AGES, SOME_GONE
 from truckroll_models.fleet.filtering import Fleet, over
 from truckroll_models.fleet.likelihoods import LOOKS, NUMBER
@@ -135,6 +135,7 @@ def _stakes(
             revealed[i] += given[0, s] * moves[slots[i], 2 * s, 0] / minutes
             is_counted = BRANCH[s] and seen[v].offline > 0
             affected[i] += given[1, s] * (seen[v].offline / max(1.0, behind[v]) if is_counted else _AFFECTED[s])
+        revealed[i] += given[0, 0] * (seen[v].rang > 0) / RANG_MINUTES  # calls about nothing die down
         revealed[i] += (
             given[1, _INTERMITTENT] * moves[slots[i], 2 * _INTERMITTENT, _DROPPED] / minutes
         )  # if it stays up

@@ -36,7 +36,7 @@ _CALLERS, _MOST_STEPS_AHEAD = (1.0, 2.0, 3.0, 5.0), 12
 RANG = (0.3, 1.2, 2.2, 4.0, 8.0, 20.0)
 DUE = (0.4, 1.2, 3.0, 6.0, 11.0)
 ENOUGH = 20  # callers that an outage would have brought; by then it is known whether people ring about it
-_RANG_MINUTES, _LATELY_MINUTES, _USUAL_MINUTES = 120, 20, 14 * 1440
+RANG_MINUTES, _LATELY_MINUTES, _USUAL_MINUTES = 120, 20, 14 * 1440
 _LAG_SECONDS, _CALLBACK_SECONDS = 1200, 12 * 3600  # after any outage, and after one that lasted
 # Desks hand over tickets in batches. A step takes one caller, and one more for so many subscriber-minutes.
 _A_CALLER_EACH = 300
@@ -114,7 +114,7 @@ def _look(
         elif v < sites and parent[v] < sites and not (me.began or me.rang > RANG[0] or memory[v].heard or is_cpe[v]):
             booked[v] = booked[parent[v]] if now < memory[parent[v]].named_until else v
         if not subscribers[v] and (memory[v].heard or now < memory[parent[v]].named_until):
-            memory[v].named_until = now + 60 * _RANG_MINUTES if memory[v].heard else memory[parent[v]].named_until
+            memory[v].named_until = now + 60 * RANG_MINUTES if memory[v].heard else memory[parent[v]].named_until
         audience[booked[v]] += subscribers[v]
         seen[booked[v]].callers += memory[v].heard * (v < sites)
     for v in range(sites):  # a call that names no node is about an outage that most subscribers are in
@@ -128,7 +128,7 @@ def _look(
         else 0
     )
     overdue, expected = rank(feed.missed, (1.5, 4.0)), feed.lately_hours * ordinary_rate
-    alive, fade = feed.missed < STOPPED_AFTER or feed.heard > 0, math.exp(-minutes / _RANG_MINUTES)
+    alive, fade = feed.missed < STOPPED_AFTER or feed.heard > 0, math.exp(-minutes / RANG_MINUTES)
     quiet_callers = quiet_hours = 0.0
     for v in range(sites):
         past, me, sign = memory[v], seen[v], signs[v]

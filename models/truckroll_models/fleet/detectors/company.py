@@ -182,7 +182,7 @@ def _speak(
     if company:
         back = (sums[_BACK] > 0.2 * sums[_ALL]) + (sums[_BACK] > 0.6 * sums[_ALL])
         past.relieved_at = past.relieved_at or now * (back == 2)
-        sign.relief = back + (back == 2 and now > past.relieved_at + _RELIEF_SECONDS)
+        sign.relief = 1 + (back == 2) + (back == 2 and now > past.relieved_at + _RELIEF_SECONDS)
         sign.fate = past.fate = 1 + back + 3 * (sums[_NO_MAINS] > 0 or past.fate > 3)
         if ringing_minutes and sums[_AUDIENCE] >= 1 and sums[_DUE] < ENOUGH:
             sign.their_callers = 1 + rank(sums[_CALLERS], (0.5, 1.5, 3.5))

@@ -181,7 +181,7 @@ def _deepen(me: np.record, below: np.record, is_region: bool, is_span: bool) -> 
     if (below.watched > 1 or relays) and not is_span and me.served_at < below.since[1] + _LAG_SECONDS:
         if below.dark >= _DARK_CHILDREN * below.watched and below.unheard_since < below.since[1] + _LAG_SECONDS:
             show(me, DARK, me.since if me.depth == DARK else below.since[1], CHILDREN)
-            me.witnesses, covers = below.dark, WELL if relays else DARK
+            me.witnesses, covers = below.dark, WELL if relays and not me.unanswered_since else DARK
         elif below.lossy >= _LOSSY_CHILDREN * below.watched and not (me.pinged and not me.sources & PINGS):
             show(me, LOSSY, below.since[0], CHILDREN)
             me.witnesses, covers = below.lossy, max(covers, WELL if relays else LOSSY)
