@@ -46,6 +46,7 @@ _FROM_BELOW = _renaming(
 )
 _PLAIN_TO_SEE = OWN_DARK | FALSE_SOURCE | NO_MAINS | BRANCH
 _SEEN_WITHIN_MINUTES, _CHANGED_AFTER_SECONDS = 10, 900
+_BLIND, _COVERED_WITHIN_SECONDS = int(Cause.BLIND), 480
 _ALL_LOST = SYMBOLS["loss"]
 _IN_COMPANY = among(Cause.UNPOWERED, Cause.SHARED_PASSING)
 _CHANGED, _FADED, _FAINT, _SILENT, _DEAF, _CUT = (int(Cause[name]) for name in ("CHANGED", "FADED", "FAINT", "SILENT", "DEAF", "CUT"))
@@ -88,7 +89,8 @@ def label(
             if me.depth == DARK and me.sources & CHILDREN:
                 own = from_below[v] or own
             elif struck[v]:
-                own = max(own, _DEAF if me.depth == UNANSWERED else _FROM_ABOVE[struck[v]])
+                is_deaf = me.depth == UNANSWERED or (struck[v] == _BLIND and now > me.began + _COVERED_WITHIN_SECONDS)
+                own = max(own, _DEAF if is_deaf else _FROM_ABOVE[struck[v]])
         elif unseen_for[v] and me.heard_at:
             # What a trunk hands down is its children's, until it is seen at the trunk itself.
             own *= unseen_for[v] > _SEEN_WITHIN_MINUTES and not (is_parent[v] and CONDITION_OF[own] >= UNCOUNTED)

@@ -166,7 +166,7 @@ class Readings:
         eagerness = (dice.scale(0.012, 0.13) if dice.chance(0.68) else dice.scale(0.0005, 0.012)) / 60
         fades, notices, calls_back = dice.scale(200, 900), dice.whole(3, 12), dice.pick(0, 0.1, 0.3)
         knowing, morning = dice.within(0.7, 0.95), np.clip(rhythm - 0.5, 0, 1)  # people without power know why
-        afterwards = dict[int, tuple[slice, float]]()  # by the minute in which an outage ended
+        complaints = self._complaints()
         for node in np.flatnonzero(graph.subscribers).tolist():
             upset = (
                 np.where(self.dark[node], 1, troubles.gone[node] + 0.15 * (1 - self.delivered[node]))
@@ -179,11 +179,7 @@ class Readings:
             if calls_back:
                 rate += calls_back * morning * self._lagged(upset * (rhythm < 0.3), 420)
             rate = graph.subscribers[node] * rhythm * (ordinary + eagerness * rate)
-            edges = np.flatnonzero(np.diff(self.dark[node], prepend=False, append=False)).reshape(-1, 2)
-            is_seen = self.isp.pinged[node] or self.isp.counted[node]
-            for end in edges[is_seen & (edges[:, 1] - edges[:, 0] > 15), 1].tolist():
-                span, share = afterwards.setdefault(end, self._complaints(end))
-                rate[span] += graph.subscribers[node] * share / (span.stop - span.start)
+            rate += graph.subscribers[node] * complaints[node]
             for start in troubles.onsets(1 / 150):  # neighbours who have talked to each other
                 rate[start : start + 90] += min(graph.subscribers[node] / 30, 2) / 90
             callers[node] = self.rng.poisson(rate)
@@ -191,12 +187,18 @@ class Readings:
             callers[:, start : start + dice.minutes(200, 1)] = 0
         return callers
 
-    def _complaints(self, end: int) -> tuple[slice, float]:
-        """When people ring about an outage that is over, and what share of them. After a night's they wait for morning."""
-        dice, until_morning = self.dice, (self.dice.whole(7 * 60, 9 * 60) - end) % DAY
-        start = end + until_morning * (is_night := until_morning < 10 * 60)
-        share = dice.scale(0.01, 0.3) * dice.chance(0.3 if is_night else 0.15)
-        return slice(start, start + dice.minutes(100 if is_night else 35, 0.5)), share
+    def _complaints(self) -> Singles:
+        """The share of subscribers who ring about an outage that is over. After a night's they wait for the morning."""
+        dice, troubles, isp, found = self.dice, self.troubles, self.isp, np.zeros(self.dark.shape, np.float32)
+        for node in np.flatnonzero(isp.pinged | isp.counted | isp.is_trunk).tolist():
+            edges = np.flatnonzero(np.diff(troubles.dark[node], prepend=False, append=False)).reshape(-1, 2)
+            for end in edges[edges[:, 1] - edges[:, 0] > 15, 1].tolist():
+                is_night = (until_morning := (dice.whole(7 * 60, 9 * 60) - end) % DAY) < 10 * 60
+                if dice.chance(0.3 if is_night else 0.12):
+                    start, length = end + until_morning * is_night, dice.minutes(100 if is_night else 35, 0.5)
+                    span = troubles.paint(node, start, start + length, Cause.STIRRED)
+                    found[isp.below(node), span] += dice.scale(0.01, 0.25) / length
+        return found
 
     @staticmethod
     def _lagged(values: Floats, minutes: int) -> Floats:

@@ -82,7 +82,8 @@ class Troubles:
         self._shared(nodes, [site for site in sites if site >= graph.nodes], storm)
         self._power_cuts(plant, storm, squalls)
         if climate.radio:
-            self._rain([node for node in plant if isp.levelled[node] or dice.chance(0.7)], storm)
+            in_the_air = (node for node in plant if isp.levelled[node] or graph.layout.plants[node] != "buried")
+            self._rain([node for node in in_the_air if isp.levelled[node] or dice.chance(0.7)], storm)
 
     def _weather(self, region: int, sites: list[int]) -> Flags:
         dice, storm, alerts = self.dice, np.zeros(self.minutes, bool), self.dice.pick(0, 0.6, 0.75, 0.9)
@@ -101,7 +102,7 @@ class Troubles:
         dice, climate, graph = self.dice, self.climate, self.isp.graph
         is_trunk = site >= graph.nodes or self.isp.is_trunk[site]
         rarity, exposed = dice.scale(1.5, 4) if is_trunk else 1.0, self.isp.exposed[site]
-        rarity *= 5 if site < graph.nodes and graph.layout.is_region[site] else 1
+        rarity *= 12 if site < graph.nodes and graph.layout.is_region[site] else 1
         in_storm = climate.storm_damage / (1 if exposed else 8)
         starts = self.onsets(np.where(storm, in_storm, 1) / (climate.days_between_damage * rarity))
         starts += [start + dice.whole(0, dice.pick(5, 10, 20)) for start in squalls if exposed and dice.chance(0.22)]
@@ -162,7 +163,7 @@ class Troubles:
         dice, climate, graph = self.dice, self.climate, self.isp.graph
         end, draw = start + dice.minutes(climate.repair_minutes, 0.5), self.rng.random()
         is_area = site < graph.nodes and not self.isp.is_trunk[site]
-        if site < graph.nodes and draw < climate.silent_share * (1 if is_area else 0.05):
+        if site < graph.nodes and draw < climate.silent_share * (1 if is_area else 0.15):
             share = dice.within(0.15, 0.75) if dice.chance(0.75) else dice.scale(0.04, 0.95)
             span = self.paint(site, start, end, Cause.FAINT)
             self.paint(site, start, min(end, start + 300 * (share > 0.15)), Cause.SILENT)
@@ -175,8 +176,8 @@ class Troubles:
             fall = dice.scale(2, 18) if climate.radio else dice.within(1.2, 9)
             behind = self.isp.below(site) if not climate.radio and dice.chance(0.3) else site
             self.fade[behind, span] += fall * dice.chance(0.82)
-        elif dice.chance(0.05):
-            down, up, minute = dice.scale(1.5, 8), dice.scale(5, 40), start
+        elif dice.chance(0.07):
+            down, up, minute = dice.scale(1.5, 25), dice.scale(3, 40), start
             self.paint(site, start, end, Cause.INTERMITTENT)
             while minute < end:
                 self.paint(site, minute, (minute := min(end, minute + dice.minutes(down, 0.5))), Cause.DROPPED)
@@ -298,7 +299,7 @@ class Troubles:
 
     def _power_cut(self, district: Sequence[int], start: int, end: int) -> None:
         dice, isp = self.dice, self.isp
-        heard, off = dice.within(0.25, 0.95), dice.pick(0.95, 0.95, 0.9, 1)  # gasps collide, and some homes have a UPS
+        heard, off = dice.within(0.25, 0.95), dice.pick(0.95, 0.95, 0.9, 1, 1)  # gasps collide, and some homes have a UPS
         for node in district:
             share = dice.within(0.15, 1) if node in (district[0], district[-1]) and dice.chance(0.65) else 1
             back = end + (dice.minutes(30, 1) if dice.chance(0.08) else 0)

@@ -25,11 +25,11 @@ def test_a_four_minute_outage_gets_no_truck(node, storm):
 
 
 def test_a_lasting_outage_gets_one_truck_with_a_reason_and_resolves_when_mended():
-    timeline = Timeline().cut(HUB, 30, 200).alert("r0", 0, 100).calls([AERIAL, BURIED], 9, 31, 35).run(240)
+    timeline = Timeline().cut(HUB, 30, 200).alert("r0", 0, 190).calls([AERIAL, BURIED], 9, 31, 35).run(240)
     [truck] = timeline.opened(Dispatch)
     assert truck.reason == (
         "r0-h0 dark since 12:30 UTC, 5 nodes and 750 subscribers behind it. "
-        "No maintenance scheduled, storm warning when it began, 9 callers."
+        "No maintenance scheduled, storm warning in force, 9 callers."
     )
     assert truck.since.timestamp() == timeline.at(30)
     assert truck.probability >= truck.threshold

@@ -81,7 +81,9 @@ def _held_until(network: LiveNetwork, site: int, report: Report, now: float) -> 
 
 
 def _callers_show_it(network: LiveNetwork, site: int, now: float, since: float) -> bool:
-    """One caller among hundreds of subscribers is an ordinary day."""
+    """One caller among hundreds of subscribers is an ordinary day, and people ring about a power cut too."""
+    if network.fleet.watch.mains.memory["lost_since"][site] > now - CALLERS_COUNT_SECONDS:
+        return False
     if since and network.fleet.graph.behind[site] > 10 and not network.fleet.seen["depth"][site]:
         return len(network.callers_since(max(since, now - 3600), site)) >= 2
     return bool(network.callers_since(max(now - CALLERS_COUNT_SECONDS, since), site))

@@ -242,8 +242,9 @@ def _about_all(network: LiveNetwork, vertex: int, minutes: float) -> str:
     if line[UNCOUNTED] > 0.5:
         return f"counts/{key}" * (minutes >= LASTING_TOGETHER)
     if vertex == fleet.graph.root or fleet.beliefs.state[vertex, Cause.BLIND] > 0.5:
-        key = "" if fleet.seen["depth"][fleet.graph.root] == DARK else key
-        return f"prober/{key}" * bool(line[BLIND] > 0.5 or minutes >= LASTING)
+        everywhere = fleet.seen["depth"][fleet.graph.root] == DARK
+        is_due = line[BLIND] > 0.5 and (everywhere or minutes > 2 * max(1, fleet.seen["interval"][vertex]))
+        return f"prober/{'' if everywhere else key}" * bool(is_due or minutes >= LASTING)
     if fleet.watch.pings.dark_since(vertex):
         minutes = min(minutes, (fleet.now - fleet.seen["covered_at"][vertex]) / 60)
         return f"internet/{key}" * bool(minutes > max(LASTING_FOR_ALL, fleet.watch.pings.memory["interval"][vertex]))

@@ -19,6 +19,7 @@ _ONSETS_BY_WEATHER = _ONSETS + (STATES + 1) * STORMY
 _KIND = np.select([DAMAGED, PASSING, NO_MAINS], [1, 2, 3])
 _KINDS = _KIND[AFTER] * (_KIND[AFTER] != _KIND[BEFORE])  # the kind that begins, for contexts that are seldom met
 _ENDINGS = np.where(STAYS, 0, 1 + (AFTER > 0)) + 3 * BEFORE  # whether each cause stays, ends or turns into another
+_PASSING_ENDS = (PASSING[BEFORE] & (AFTER == 0)).astype(int)
 _ENDINGS_BY_WEATHER = _ENDINGS + 3 * STATES * STORMY
 
 
@@ -41,10 +42,11 @@ MOVES = Table(
         *_factors(_ONSETS, "habit", "drop_outs", "joined_among", "top trouble"),
         *_factors(_KINDS, "blips", "healing", "middling", "lasting", spread=0.7),
         *_factors(_ONSETS, "blips", "middling", "lasting", spread=0.5),
+        *_factors(_ONSETS, "aftermath", spread=2),
         *_factors(_ENDINGS_BY_WEATHER, "", "age"),
-        *_factors(
-            _ENDINGS, "trouble age", "window", "hour", "habit", "drop_outs", "wet", "healing age", "middling", "tier"
-        ),
+        *_factors(_ENDINGS, "window", "habit", "drop_outs", "tier", "last_gasps", spread=0.7),
+        *_factors(_ENDINGS, "trouble age", "hour", "wet", spread=0.4),
+        *_factors(_PASSING_ENDS, "healing age", "middling", spread=0.5),
     ),
 )
 WEATHER = Table("weather", rows=2, symbols=2, factors=(Factor(("warned",), spread=6),))

@@ -41,7 +41,7 @@ _EVIDENCE = {
     "other nodes": ((*_OF_COMPANY, "wet", "murk"), Source.CHILDREN),
 }
 # What is known only because a symptom was seen.
-_OF_SYMPTOMS = ("follows", "stage", "trouble", "age", "drop_outs", "aftermath", *_OF_COMPANY)
+_OF_SYMPTOMS = ("follows", "count_follows", "stage", "trouble", "age", "drop_outs", "aftermath", *_OF_COMPANY)
 
 
 class Episode(NamedTuple):

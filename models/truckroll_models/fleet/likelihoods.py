@@ -60,7 +60,7 @@ _TABLES: dict[str, tuple[list[np.ndarray], list[str]]] = {
             _DEGRADED,
             among(Cause.CHANGED),
         ],
-        ["last_count", "last_count count_size", "count_size", "last_count stage", "last_count counter"],
+        ["last_count", "last_count counter", "last_count count_size", "last_count stage", "stage age"],
     ),
     "shortfall": ([_SHORT], ["last_count", "last_count count_size", "counter"]),
     "flutter": (
@@ -85,7 +85,7 @@ _TABLES: dict[str, tuple[list[np.ndarray], list[str]]] = {
             _DARK,
             _DEGRADED,
             among(Cause.SILENT),
-            INHERITED == SILENT,
+            among(Cause.STIRRED) | (INHERITED == SILENT),
             among(Cause.FAINT),
             among(Cause.BUSY, Cause.WASHED) | (INHERITED == LOSSY),
         ],
@@ -122,7 +122,8 @@ _TABLES: dict[str, tuple[list[np.ndarray], list[str]]] = {
     ),
     "fellow_loss": ([INHERITED == LOSSY, _DEGRADED, RAIN], ["last_fellow_loss", "last_fellow_loss warned"]),
     "fellow_fades": ([RAIN], ["last_fellow_fades", "last_fellow_fades fades"]),
-    "follows": ([OWN_DARK | (INHERITED >= UNCOUNTED)], []),
+    "follows": ([OWN_DARK | (INHERITED >= BLIND)], []),
+    "count_follows": ([_DARK | (INHERITED == UNCOUNTED)], []),
 }
 
 

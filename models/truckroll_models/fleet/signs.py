@@ -55,7 +55,8 @@ SYMBOLS = {
     "their_callers": 4,
     "fellow_loss": 4,  # while it loses packets: the share of the region's other nodes that do
     "fellow_fades": 4,  # the same for fallen levels
-    "follows": 2,  # a vertex that was out below a dark one is back; is still out
+    "follows": 2,  # a vertex that was out below a dark one answers again; does not
+    "count_follows": 2,  # the same for its count
 }
 CONTEXTS = {
     **{f"last_{name}": SYMBOLS[name] + 1 for name in ("loss", "count", "gasps", "level", "wobble", "link")},

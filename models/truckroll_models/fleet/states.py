@@ -13,7 +13,7 @@ class Cause(IntEnum):
     NONE = 0
     CHANGED = 1  # a new splice or optic, or subscribers who were moved: a reading has a new usual
     FADED = 2  # a radio in rain
-    STIRRED = 3  # people ring all over, about bills or a mail server
+    STIRRED = 3  # people here and below ring about bills, or about an outage that is over
     TRANSIT = 4  # a region's way to the Internet is congested
     CONGESTED = 5  # so is the way to each of its nodes
     BUSY = 6  # the node's own link is full
@@ -57,7 +57,7 @@ RAIN = among(Cause.FADED, Cause.WASHED, Cause.RAINED_OUT)
 NO_MAINS = among(Cause.BATTERY, Cause.UNPOWERED, Cause.FLAT)
 FALSE_SOURCE = among(Cause.DEAF, Cause.MISCOUNTED, Cause.BLIND)
 OF_REGIONS = FALSE_SOURCE | among(Cause.NONE, Cause.STIRRED, Cause.TRANSIT, Cause.CONGESTED)
-OF_SITES = ~among(Cause.STIRRED, Cause.TRANSIT, Cause.CONGESTED)
+OF_SITES = ~among(Cause.TRANSIT, Cause.CONGESTED)
 OWN_DARK = CUTS | PASSING | among(Cause.RAINED_OUT, Cause.WORK, Cause.UNPOWERED, Cause.FLAT)
 OWN_LOSS = among(Cause.CONGESTED, Cause.BUSY, Cause.WASHED, Cause.DEGRADED)
 IN_OUTAGE = (OWN_DARK | OWN_LOSS | NO_MAINS) & ~DAMAGED  # its service suffers, and no damage is to blame

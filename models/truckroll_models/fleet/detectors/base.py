@@ -61,6 +61,7 @@ SEEN = np.dtype(
         ("last_drop_out", "f8"),
         ("mended_at", "f8"),
         ("healed_began", "f8", 2),  # the start of the last trouble that ended by itself; see `healed`
+        ("overdue", "f4"),  # seconds by which the news of its outage came late; the filter has not seen it last so long
         ("interval", "f4"),  # the usual gap between results; 0 until known
         ("offline", "f4"),  # of its own subscribers, beyond the usual; negative where nobody counts them
         ("watched_for", "f4"),  # the time in which results have shown a symptom, or since then none

@@ -15,16 +15,17 @@ _MOST_PACKETS = 20  # more in one step add nothing, as loss comes in bursts
 _RECENT_MINUTES, _RECENT_PACKETS = 8, 40  # whichever takes longer
 _LASTING = 5  # times as long
 _FIRST_PACKETS, _USUAL_PACKETS = 200, 20_000  # that the usual loss is taken from at first, and in the end
+_CLEAN_PACKETS = 100  # that every node is credited with, so that loss from the start is not taken for its usual
 _MOST_USUAL = 0.15
 _LOSSY_FROM = 0.06  # more than twice the usual loss
-_OTHER_SERIES_SECONDS = 660
+_OTHER_SERIES_SECONDS, _RISING_SECONDS = 660, 900
 
 
 class Pings(Detector):
     NAME, RESULTS, PLOTTED = "pings", "ping results", ("loss",)
     MEMORY = np.dtype(
         [
-            *((name, "f8") for name in ("heard_at", "newest", "answer_at", "lost_since", "lossy_since", "back_at")),
+            *((name, "f8") for name in ("heard_at", "newest", "answer_at", "lost_since", "rising_since", "lossy_since", "back_at")),
             ("sent", "f4"),  # these two in the step under way
             ("lost", "f4"),
             ("share", "f4"),  # lost in the last result
@@ -143,9 +144,10 @@ def _take(past: np.record, packets: float, minutes: float) -> None:
     # The usual stands still during trouble, unless the node may have been like this from the start.
     if not past.lossy_since or (past.usual_packets < _FIRST_PACKETS and past.recent < _MOST_USUAL):
         past.usual_packets = min(_USUAL_PACKETS, past.usual_packets + packets)
-        past.usual = min(_MOST_USUAL, past.usual + (lost - past.usual * packets) / past.usual_packets)
+        past.usual = min(_MOST_USUAL, past.usual + (lost - past.usual * packets) / (past.usual_packets + _CLEAN_PACKETS))
     limit = _LOSSY_FROM + past.usual
+    past.rising_since = (past.rising_since or past.newest) * (past.recent - past.usual > limit / 2)
     if past.recent - past.usual > limit or (past.usual_packets < _FIRST_PACKETS and past.recent > _MOST_USUAL):
-        past.lossy_since = past.lossy_since or past.newest
+        past.lossy_since = past.lossy_since or max(past.rising_since or past.newest, past.newest - _RISING_SECONDS)
     elif past.recent - past.usual < limit / 3:
         past.lossy_since = 0

@@ -22,7 +22,7 @@ from truckroll_models.fleet.detectors.base import (
     show,
     vouch,
 )
-from truckroll_models.fleet.signs import Tier, rank
+from truckroll_models.fleet.signs import SYMBOLS, Tier, rank
 
 # One record for the whole network, with fading counts of its outages.
 HABITS = np.dtype([("outages", "f8"), ("node_days", "f8"), ("by_length", "f8", 6)])
@@ -31,6 +31,7 @@ AGES = (0.0, 1.5, 3.5, 6.5, 10.0, 15.0, 22.0, 32.0, 50.0, 85.0, 150.0, 300.0, 70
 FLAPPING = 3  # drop-outs
 # The values of the sign `stage`. In between come the depths from `LOSSY` to `DARK`.
 QUIET, BYPASSED, JUST_DARK, COVERED = 0, 1, 6, 7
+_ALL_LOST = SYMBOLS["loss"]
 SOME_GONE = 4  # a value of the symbol `count`
 AT_ITS_TIME = 4  # a value of the sign `habit`
 # The values of the sign `cover`.
@@ -60,7 +61,7 @@ def recall(seen: Records, signs: Records, habits: Records, now: float, minutes: 
     lasting = rank(lengths[5] / days, (0.0, 0.007, 0.016)) if days > 400 else 0
     for v in range(len(seen)):
         me, sign = seen[v], signs[v]
-        age, kind = (now - 60 - me.began) / 60, int(me.depth >= PART)
+        age, kind = (now - 60 - me.began - me.overdue) / 60, int(me.depth >= PART)
         sign.trouble, sign.age = (me.depth, max(1, rank(age, AGES))) if me.began else (0, 0)
         if me.depth >= PART and not me.began:
             sign.stage = COVERED
@@ -102,6 +103,7 @@ def join(
 ) -> None:
     """Once the detectors have looked."""
     below, covers = np.zeros(len(seen), _BELOW), np.zeros(len(seen), np.uint8)
+    is_lossy = np.zeros(len(seen), np.bool_)
     pinged, lossy = np.zeros(len(seen) - sites), np.zeros(len(seen) - sites)  # by region
     for place in range(len(order) - 1, -1, -1):
         v = order[place]
@@ -111,7 +113,8 @@ def join(
             as_trunk = _TRUNK if me.pinged else _UNWATCHED if mine.watched > 1 else _LONE
             signs[v].tier = as_trunk if mine.all else _LEAF if me.pinged else _PASSIVE
             pinged[region[v] - sites] += me.pinged
-            lossy[region[v] - sites] += me.depth == LOSSY
+            is_lossy[v] = me.depth == LOSSY and me.owner == v  # loss from above is not its own
+            lossy[region[v] - sites] += is_lossy[v]
         if parent[v] >= 0 and not is_cpe[v] and not nodes <= v < sites:
             above = parent[v]
             _tell_parent(me, mine, seen[above], below[above], now)
@@ -142,9 +145,11 @@ def join(
         else:
             _follow(me, sign, network, not (is_cpe[v] or v >= sites), is_relay, now)
         # The tree multiplies over all children, so below a dark vertex they say only whether they are still out.
-        sign.follows = 0
+        sign.follows = sign.count_follows = 0
         if sign.stage == COVERED and not me.out_since and (sign.loss or sign.count):
-            sign.follows, sign.loss, sign.count, sign.flutter, sign.gasps = 1 + (me.depth >= PART), 0, 0, 0, 0
+            sign.follows = (sign.loss > 0) + (sign.loss == _ALL_LOST)
+            sign.count_follows = (sign.count > 0) + (sign.count > 0 and me.offline > 0)
+            sign.loss = sign.count = sign.flutter = sign.gasps = 0
         elif sign.stage == BYPASSED and me.bypassed and not me.depth:  # it has shown that it does not hang there
             sign.loss = sign.count = sign.flutter = 0
         # How many are gone tells causes apart once, and must not again with each poll that finds the same.
@@ -155,7 +160,7 @@ def join(
             me.watched_for = me.watched_for + spoken_for if (me.depth > 0) == (me.last_depth > 0) else minutes
         if v < sites:
             others = region[v] - sites
-            sign.murk = rank((lossy[others] - (me.depth == LOSSY)) / (pinged[others] + 10), (0.015, 0.04, 0.2))
+            sign.murk = rank((lossy[others] - is_lossy[v]) / (pinged[others] + 10), (0.015, 0.04, 0.2))
             sign.last_fellow_loss = sign.fellow_loss
             sign.fellow_loss = (1 + sign.murk) * (me.depth == LOSSY and me.began > 0 and me.sources & PINGS > 0)
             watched += me.heard_at > now - 3600 and not is_cpe[v]
@@ -251,6 +256,7 @@ def _follow(me: np.record, sign: np.record, network: np.record, counts: bool, is
         me.began = 0
     elif not me.began or me.depth != me.last_depth:
         me.began = max(me.since, me.out_since if is_out else me.covered_at)
+        me.overdue = max(0, now - me.began - 180 * max(1.0, me.interval)) * is_out
 
 
 @inlined
