@@ -36,6 +36,7 @@ _FROM_ABOVE = _renaming(
     CUT=Cause.SHARED_CUT,
     **dict.fromkeys(("PASSING", "DROPPED", "UNPOWERED", "FLAT", "RAINED_OUT", "BLIND"), Cause.SHARED_PASSING),
 )
+_AS_ITS_OWN = _renaming(CUT=Cause.SHARED_CUT, PASSING=Cause.SHARED_PASSING, FLAT=Cause.UNPOWERED, BLIND=Cause.DEAF)
 _FROM_BELOW = _renaming(
     SHARED_CUT=Cause.CUT,
     SILENT=Cause.CUT,
@@ -46,7 +47,7 @@ _FROM_BELOW = _renaming(
 )
 _PLAIN_TO_SEE = OWN_DARK | FALSE_SOURCE | NO_MAINS | BRANCH
 _SEEN_WITHIN_MINUTES, _CHANGED_AFTER_SECONDS = 10, 900
-_BLIND, _COVERED_WITHIN_SECONDS = int(Cause.BLIND), 480
+_MISCOUNTED, _COVERED_WITHIN_SECONDS = int(Cause.MISCOUNTED), 480
 _ALL_LOST = SYMBOLS["loss"]
 _IN_COMPANY = among(Cause.UNPOWERED, Cause.SHARED_PASSING)
 _CHANGED, _FADED, _FAINT, _SILENT, _DEAF, _CUT = (int(Cause[name]) for name in ("CHANGED", "FADED", "FAINT", "SILENT", "DEAF", "CUT"))
@@ -85,12 +86,15 @@ def label(
         unseen_for[v] = unseen_for[v] + 1 if _PLAIN_TO_SEE[own] and not shows else 0
         if signs[v].cover == BELOW_DARK or signs[v].cover == FOLLOWING:
             own = 0
+        elif struck[v] == _MISCOUNTED and me.depth == DARK and not OWN_DARK[own] and inherited[v] < UNCOUNTED and not me.witnesses and v < sites:
+            own = _MISCOUNTED  # a count of zero hides whatever else it has
         elif is_out and CONDITION_OF[own] < UNCOUNTED and inherited[v] < UNCOUNTED and v < sites:
             if me.depth == DARK and me.sources & CHILDREN:
                 own = from_below[v] or own
             elif struck[v]:
-                is_deaf = me.depth == UNANSWERED or (struck[v] == _BLIND and now > me.began + _COVERED_WITHIN_SECONDS)
-                own = max(own, _DEAF if is_deaf else _FROM_ABOVE[struck[v]])
+                is_brief = now < me.began + _COVERED_WITHIN_SECONDS  # what lasts will not be taken over
+                handed = _FROM_ABOVE[struck[v]] if is_brief else _AS_ITS_OWN[struck[v]]
+                own = max(own, _DEAF if me.depth == UNANSWERED else handed)
         elif unseen_for[v] and me.heard_at:
             # What a trunk hands down is its children's, until it is seen at the trunk itself.
             own *= unseen_for[v] > _SEEN_WITHIN_MINUTES and not (is_parent[v] and CONDITION_OF[own] >= UNCOUNTED)

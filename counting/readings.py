@@ -18,7 +18,7 @@ class Readings:
         self._inherit()
         self.packets = self.dice.pick(1, 3, 5, 5, 10, 10, 10, 10, 20)
         self.lost, self.dbm, self.callers = self._pings(), self._levels(), self._calls()
-        self.counter = np.where(self.isp.gasps | self.dice.chance(0.7), POLLED, SESSIONS)
+        self.counter = np.where(self.isp.gasps & self.dice.chance(0.8) | self.dice.chance(0.6), POLLED, SESSIONS)
         self.online, self.unpowered = self._counts()
         self.links = self._links()
 
@@ -122,7 +122,7 @@ class Readings:
                 in_use = np.round(size * np.clip(1 - off + wobble * np.sqrt(off / size), 0, 1))
                 without_power = np.round(in_use * troubles.unpowered[node])
                 # A few homes are filed under the wrong node, and the ends of some sessions are never told.
-                left_on = dice.pick(0, 0, 0.05, 0.4, 1) if by_sessions else 0.06 * dice.chance(0.03)
+                left_on = dice.pick(0, 0, 0.05, 0.4, 1) if by_sessions and not at_the_hub else 0.06 * dice.chance(0.03)
                 served = np.where(
                     self.dark[node], left_on, np.clip(1 - troubles.gone[node] - troubles.moved[node], 0, 1)
                 )
@@ -194,7 +194,7 @@ class Readings:
             edges = np.flatnonzero(np.diff(troubles.dark[node], prepend=False, append=False)).reshape(-1, 2)
             for end in edges[edges[:, 1] - edges[:, 0] > 15, 1].tolist():
                 is_night = (until_morning := (dice.whole(7 * 60, 9 * 60) - end) % DAY) < 10 * 60
-                if dice.chance(0.3 if is_night else 0.12):
+                if dice.chance(0.45 if is_night else 0.15):
                     start, length = end + until_morning * is_night, dice.minutes(100 if is_night else 35, 0.5)
                     span = troubles.paint(node, start, start + length, Cause.STIRRED)
                     found[isp.below(node), span] += dice.scale(0.01, 0.25) / length

@@ -15,7 +15,7 @@ from truckroll_models.compiling import kernel
 from truckroll_models.fleet import Model
 from truckroll_models.fleet.detectors.base import Step
 from truckroll_models.fleet.dynamics import MOVES, WEATHER
-from truckroll_models.fleet.likelihoods import LOOKS, TABLES
+from truckroll_models.fleet.likelihoods import LOOKS, NUMBER, TABLES
 from truckroll_models.fleet.signs import as_bytes
 from truckroll_models.fleet.states import STATES
 from truckroll_models.fleet.tables import Keys, total
@@ -26,7 +26,8 @@ COUNTED = (*TABLES, MOVES, WEATHER)
 Tally = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 _MONDAY = 1_799_625_600.0
-_AILMENT = np.array([{"loss": 0, "count": 1, "shortfall": 1, "callers": 2}.get(table.name, -1) for table in TABLES])
+_AILMENT = np.array([{"loss": 0, "count": 1, "shortfall": 1, "callers": 2, "gasps": 3}.get(table.name, -1) for table in TABLES])
+_GASPS, _NO_MAINS_LOOK = NUMBER["gasps"], 1
 _KEYS, _ROOM = Keys.of(COUNTED), 1 << 18
 
 
@@ -47,7 +48,7 @@ def tally(seed: int, days: int) -> list[Tally]:
     lossy = (readings.delivered < 0.97) | readings.unreached | readings.blind
     short = (troubles.gone + troubles.unpowered + troubles.moved > 0.02) | readings.dark | readings.miscounted
     upset = readings.dark | (troubles.gone + troubles.upset > 0.02)
-    columns, ailing = as_bytes(watch.signs), np.stack([lossy.T, short.T, upset.T], axis=1)
+    columns, ailing = as_bytes(watch.signs), np.stack([lossy.T, short.T, upset.T, troubles.unpowered.T > 0], axis=1)
     for minute, now in enumerate(play(readings, watch)):
         before, after, tree = labels[minute % 2], labels[1 - minute % 2], graph.tree
         truth = (cause[minute], struck[minute], rain[minute], moved[minute])
@@ -141,7 +142,7 @@ def _count(
     sites: int,
     counted: np.ndarray,
 ) -> None:
-    """`counted[table]` is a hash table of cases. `ailing` is where packets or subscribers are missing, and people upset."""
+    """`counted[table]` is a hash table of cases. `ailing` is where packets, subscribers or mains are missing, or people upset."""
     for v in range(len(signs)):
         for t in range(len(looks) + 1 + (v >= sites)):
             if t == len(looks):
@@ -151,7 +152,8 @@ def _count(
             elif signs[v, t]:
                 row, symbol = looks[t, inherited[v], after[v]], signs[v, t] - 1
                 # One cause can hide another, whose readings must not be counted as those of health.
-                if row == 0 and _AILMENT[t] >= 0 and ailing[_AILMENT[t], v]:
+                is_unexplained = row != _NO_MAINS_LOOK if t == _GASPS else row == 0
+                if is_unexplained and _AILMENT[t] >= 0 and ailing[_AILMENT[t], v]:
                     continue
             else:
                 continue

@@ -163,7 +163,7 @@ class Troubles:
         dice, climate, graph = self.dice, self.climate, self.isp.graph
         end, draw = start + dice.minutes(climate.repair_minutes, 0.5), self.rng.random()
         is_area = site < graph.nodes and not self.isp.is_trunk[site]
-        if site < graph.nodes and draw < climate.silent_share * (1 if is_area else 0.15):
+        if site < graph.nodes and draw < climate.silent_share * (1 if is_area else 0.07):
             share = dice.within(0.15, 0.75) if dice.chance(0.75) else dice.scale(0.04, 0.95)
             span = self.paint(site, start, end, Cause.FAINT)
             self.paint(site, start, min(end, start + 300 * (share > 0.15)), Cause.SILENT)
@@ -261,7 +261,7 @@ class Troubles:
     def _shared(self, nodes: list[int], spans: list[int], storm: Flags) -> None:
         dice, climate, size = self.dice, self.climate, len(nodes) / 80
         for start in self.onsets(size / climate.days_between_shared_blips):
-            length = dice.minutes(6, 0.8) if dice.chance(0.93) else dice.minutes(70, 0.9)
+            length = dice.minutes(6, 0.8) if dice.chance(0.96) else dice.minutes(70, 0.9)
             gap = dice.pick(0, 0, 0, 1, 2, 5)  # firmware is rolled out to one after another
             for turn, node in enumerate(self._together(nodes)):
                 self._go_dark(node, start + turn * gap, end := start + turn * gap + length, Cause.SHARED_PASSING)

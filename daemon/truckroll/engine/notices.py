@@ -21,7 +21,7 @@ from truckroll_models.arrays import Flags, Indices, Records, Singles
 from truckroll_models.compiling import kernel
 from truckroll_models.fleet.detectors.base import DARK, LEVELS, LOSSY, PART, UNANSWERED, WEAK
 from truckroll_models.fleet.detectors.symptoms import FOLLOWING
-from truckroll_models.fleet.states import BLIND, UNCOUNTED, Cause
+from truckroll_models.fleet.states import BLIND, CLEAR, UNCOUNTED, Cause
 from truckroll_models.fleet.tree import Tree
 
 # Minutes before a notice. What clears by itself mostly has by then, and all of them are well inside half an hour.
@@ -248,7 +248,7 @@ def _about_all(network: LiveNetwork, vertex: int, minutes: float) -> str:
     if fleet.watch.pings.dark_since(vertex):
         minutes = min(minutes, (fleet.now - fleet.seen["covered_at"][vertex]) / 60)
         return f"internet/{key}" * bool(minutes > max(LASTING_FOR_ALL, fleet.watch.pings.memory["interval"][vertex]))
-    return f"congestion/{key}" * (minutes >= LASTING)
+    return f"congestion/{key}" * bool(minutes >= LASTING and line[BLIND] + line[CLEAR] < 0.5)
 
 
 def _fields_about_all(words: Wording, topic: str, vertex: int) -> dict[str, Any]:
