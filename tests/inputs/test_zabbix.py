@@ -3,6 +3,7 @@ import json
 import pytest
 
 from tests.inputs.samples import NOW, at, reasons
+from tests.service.embedded import Embedded, Time
 from truckroll.events import Ping
 from truckroll.inputs.files import read_history
 
@@ -38,6 +39,16 @@ def test_a_bad_line_costs_no_other(translator):
     lines = value("ICMP loss", 101) + "{\n" + value("ICMP loss", 0, host="x") + value("ICMP loss", 100)
     parsed = translator.translate(lines.encode())
     assert (counts(parsed.events), reasons(parsed)) == ([("hub-1", 3, 3)], ["malformed", "malformed", "unmatched"])
+
+
+async def test_a_connector_is_refused_only_if_nothing_could_be_read(tmp_path):
+    (tmp_path / "nodes.csv").write_text("node\nelm\n")
+    unknown, wrong = value("ICMP loss", 0), value("ICMP loss", 101)
+    async with Embedded(tmp_path, Time(NOW), nodes=tmp_path / "nodes.csv") as daemon:
+        batches = (unknown, unknown + wrong, value("CPU", 5) + wrong, wrong)
+        answers = [await daemon.request("/api/events", batch.encode()) for batch in batches]
+    assert [answer.status for answer in answers] == [200, 200, 200, 400]
+    assert (answers[0].json["rejected"], answers[0].json["problems"][0]["name"]) == (1, "10.0.0.1")
 
 
 def test_our_own_event_may_have_zabbixs_keys(translator):

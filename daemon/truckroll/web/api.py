@@ -41,7 +41,9 @@ async def post_events(request: web.Request) -> web.Response:
         "ignored": dict(ignored),
         "problems": parsed.problems[:_PROBLEMS_SHOWN],
     }
-    if parsed.problems and not parsed.events:
+    # A sender such as Zabbix posts all that it has, and takes a 400 for a failure of its own.
+    understood = parsed.left_out or any(each.reason in ("unmatched", "unmeasured") for each in parsed.problems)
+    if parsed.problems and not (parsed.events or understood):
         return reply({"error": str(parsed.problems[0]), **answer}, 400)
     return reply(answer)
 
