@@ -13,7 +13,7 @@ import typer
 from truckroll.errors import BadSetup, Failure
 
 if TYPE_CHECKING:
-    from truckroll.inputs.netbox.api import Inventory
+    from truckroll.inputs.netbox.records import Inventory
     from truckroll.inputs.sources import Translator
 
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
@@ -103,7 +103,7 @@ def netbox(
     from truckroll.inputs.netbox.tree import Row, Tree
 
     inventory = asyncio.run(_fetch_inventory(url.strip(), os.environ.get("NETBOX_TOKEN", "").strip()))
-    roles = {device.role_slug for device in inventory.devices}
+    roles = {device.role_slug for device in inventory.devices.values()}
     for role in (*(skip_role or ()), *(keep_role or ())):
         if role not in roles:
             raise BadSetup(f"no device has the role {role!r}; there are {', '.join(sorted(roles))}")

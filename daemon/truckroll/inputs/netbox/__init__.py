@@ -1,1 +1,5 @@
-"""Makes a node table from NetBox: `api` fetches devices and links, and `tree` arranges them."""
+"""Makes a node table from NetBox.
+
+`api` fetches `records`, `paths` reads the connections in them, `graph` joins the devices, `tops` guesses where the
+network begins, and `tree` arranges it.
+"""

@@ -1,124 +1,44 @@
-"""Reads the devices of a NetBox, and the links between them."""
+"""Fetches the records of a NetBox."""
 
 import re
 from collections.abc import AsyncIterator
 from contextlib import suppress
-from typing import Any, NamedTuple, TypeVar
+from typing import TypeVar
 
 import aiohttp
 import msgspec
-from msgspec import Struct
 from yarl import URL
 
 from truckroll.inputs import web
+from truckroll.inputs.netbox.records import (
+    Circuit,
+    Device,
+    Hop,
+    Interface,
+    Inventory,
+    VirtualCircuit,
+    VirtualEnd,
+    WirelessLan,
+)
 from truckroll.inputs.parsed import Unreadable
 
 T = TypeVar("T")
 
 _TIMEOUT_SECONDS = 120
 _NO_LEAVE = "it refuses the request; set NETBOX_TOKEN to a token that may view devices and interfaces"
-_HINTS = {401: _NO_LEAVE, 403: _NO_LEAVE, 404: "there is no NetBox API at this address"}
-_PANEL_PORTS = ("dcim.frontport", "dcim.rearport")
+_ON_THE_WAY = ("dcim.frontport", "dcim.rearport", "circuits.circuittermination")
 
 
-class _Status(Struct):
-    value: str | int | bool
-    label: str = ""
-
-    @property
-    def is_active(self) -> bool:
-        return self.value in ("active", 1)  # NetBox 2 numbered them
-
-
-class _Named(Struct):
-    id: int
-    name: str | None = None
-    slug: str = ""
-
-
-class _Address(Struct):
-    address: str
-
-
-class Device(Struct):
-    id: int
-    status: _Status
-    name: str | None = None
-    role: _Named | None = None
-    device_role: _Named | None = None  # before 3.6
-    site: _Named | None = None
-    primary_ip: _Address | None = None
-    virtual_chassis: _Named | None = None
-    custom_fields: dict[str, Any] = {}
-
-    @property
-    def role_slug(self) -> str:
-        role = self.role or self.device_role
-        return role.slug if role else ""
-
-
-class _Circuit(Struct):
-    id: int
-    cid: str
-    status: _Status | None = None  # absent where it is nested
-
-
-class _End(Struct):
-    """An interface, a panel's port, a circuit's end or a provider's network."""
-
-    id: int
-    device: _Named | None = None
-    circuit: _Circuit | None = None
-
-
-class _Interface(Struct):
-    id: int
-    device: _Named
-    enabled: bool = True
-    mgmt_only: bool = False
-    wireless_link: _Named | None = None
-    link_peers: list[_End] | None = None
-    link_peers_type: str | None = None
-    connected_endpoints: list[_End] | None = None
-    connected_endpoints_type: str | None = None
-    connected_endpoints_reachable: bool | None = None
-    connected_endpoint: _End | None = None  # before 3.3
-    connected_endpoint_reachable: bool | None = None
-    connected_interface: _End | None = None  # before 2.5
-
-    @property
-    def far_ends(self) -> list[_End]:
-        ends = [*(self.connected_endpoints or ()), self.connected_endpoint, self.connected_interface]
-        return [end for end in ends if end and end.device]
-
-    @property
-    def is_usable(self) -> bool:
-        """A path that leads nowhere is unreachable too, and may be a circuit to another company."""
-        is_planned = False in (self.connected_endpoints_reachable, self.connected_endpoint_reachable)
-        return self.enabled and not self.mgmt_only and not (is_planned and self.far_ends)
-
-
-class _Listing(Struct):
+class _Listing(msgspec.Struct):
     results: list[msgspec.Raw]
     next: str | None = None
 
 
-class Cabling(NamedTuple):
-    """A path in service from a device. With no `far` device it is a circuit that leaves the network."""
-
-    near: int
-    far: int | None
-    circuits: tuple[str, ...] = ()
-    is_wireless: bool = False
-
-
-class Inventory(NamedTuple):
-    devices: list[Device]
-    cabling: list[Cabling]
-    remarks: list[str]
-
-
 class _Refused(Unreadable):
+    pass
+
+
+class _Absent(Unreadable):
     pass
 
 
@@ -134,35 +54,37 @@ class NetBox:
             self._headers["Authorization"] = scheme + token
 
     async def inventory(self) -> Inventory:
-        remarks = []
         devices = {each.id: each async for each in self._list("dcim/devices/", Device, exclude="config_context")}
-        interfaces = {each.id: each async for each in self._list("dcim/interfaces/", _Interface, cabled="true")}
-        interfaces |= {each.id: each async for each in self._list("dcim/interfaces/", _Interface, kind="wireless")}
-        try:
-            circuits = {each.id: each async for each in self._list("circuits/circuits/", _Circuit)}
-        except _Refused:
-            circuits = {}
-            remarks.append("The circuits could not be listed, so each is taken to be active.")
-        cabling = []
-        for near in filter(lambda each: each.is_usable, interfaces.values()):
-            passed = [circuits.get(each.id, each) for each in await self._circuits_on(near, trace=bool(circuits))]
-            if all(circuit.status is None or circuit.status.is_active for circuit in passed):
-                names = tuple(dict.fromkeys(circuit.cid for circuit in passed))
-                ends = [end for end in near.far_ends if interfaces.get(end.id, near).is_usable]
-                fars: list[int | None] = [end.device.id for end in ends if end.device]
-                fars += [None] if names and not near.far_ends else []
-                cabling += [Cabling(near.device.id, far, names, near.wireless_link is not None) for far in fars]
-        return Inventory(list(devices.values()), cabling, remarks)
+        interfaces = {each.id: each async for each in self._list("dcim/interfaces/", Interface, cabled="true")}
+        interfaces |= {each.id: each async for each in self._list("dcim/interfaces/", Interface, kind="wireless")}
+        found = Inventory(devices, interfaces, {}, {}, {}, [], {}, [])
 
-    async def _circuits_on(self, interface: _Interface, *, trace: bool) -> list[_Circuit]:
-        """Behind a patch panel, only a trace shows them."""
-        ends = interface.link_peers or []
-        if trace and interface.link_peers_type in _PANEL_PORTS:
-            url = self._api / f"dcim/interfaces/{interface.id}/trace/"
-            with suppress(_Refused):
-                hops = _decode(await self._get(url), list[tuple[list[_End] | None, Any, list[_End] | None]])
-                ends = [end for near, _, far in hops for end in (*(near or ()), *(far or ()))]
-        return [end.circuit for end in ends if end.circuit]
+        async def if_allowed(path: str, kind: type[T], otherwise: str = "each is taken to be active") -> list[T]:
+            try:
+                return [each async for each in self._list(path, kind)]
+            except _Refused:
+                found.remarks.append(f"The token may not view {path.split('/')[1].replace('-', ' ')}, so {otherwise}.")
+            except _Absent:  # from an older release
+                pass
+            return []
+
+        found.circuits.update((each.id, each) for each in await if_allowed("circuits/circuits/", Circuit))
+        if any(each.provider_networks for each in interfaces.values()):
+            guess = "all the devices on a provider's network are taken to reach each other"
+            found.virtual_ends.extend(await if_allowed("circuits/virtual-circuit-terminations/", VirtualEnd, guess))
+        if found.virtual_ends:
+            virtual = await if_allowed("circuits/virtual-circuits/", VirtualCircuit)
+            found.virtual_circuits.update((each.id, each) for each in virtual)
+        if any(each.wireless_lans for each in interfaces.values()):
+            lans = await if_allowed("wireless/wireless-lans/", WirelessLan)
+            found.wireless_lans.update((each.id, each) for each in lans)
+        # An interface names only the nearest circuit, and none that is behind a patch panel.
+        for each in interfaces.values() if found.circuits else ():
+            if each.is_usable and each.link_peers_type in _ON_THE_WAY:
+                with suppress(_Absent):  # deleted since it was listed
+                    trace = await self._get(self._api / f"dcim/interfaces/{each.id}/trace/")
+                    found.traces[each.id] = _decode(trace, list[Hop])
+        return found
 
     async def _list(self, path: str, kind: type[T], /, **filters: str) -> AsyncIterator[T]:
         """Of `next` only the query is used: behind a proxy it names the wrong server, and the token would go there."""
@@ -179,8 +101,10 @@ class NetBox:
 
     async def _get(self, url: URL) -> bytes:
         status, body = await web.get(self._http, url, self._headers, _TIMEOUT_SECONDS)
-        if status in _HINTS:
-            raise _Refused(f"{_HINTS[status]} (status {status})")
+        if status in (401, 403):
+            raise _Refused(f"{_NO_LEAVE} (status {status})")
+        if status == 404:
+            raise _Absent("there is no NetBox API at this address (status 404)")
         if status != 200:
             raise Unreadable(f"it answered {url.path} with status {status}")
         return body

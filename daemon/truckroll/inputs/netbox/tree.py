@@ -3,11 +3,13 @@
 import re
 from collections import Counter, deque
 from collections.abc import Collection, Iterable, Iterator
-from itertools import pairwise
 from typing import NamedTuple
 
 from truckroll.errors import BadSetup
-from truckroll.inputs.netbox.api import Cabling, Device, Inventory
+from truckroll.inputs.netbox import paths
+from truckroll.inputs.netbox.graph import Graph
+from truckroll.inputs.netbox.records import Device, Inventory
+from truckroll.inputs.netbox.tops import guess_tops
 
 # Words in the slug of a role.
 _NO_TRAFFIC = re.compile(r"\b(pdu|ups|console|oob|out-of-band|management|mgmt|patch|panel|odf|camera|server)s?\b")
@@ -34,37 +36,43 @@ class Tree:
         self, inventory: Inventory, tops: Collection[str], skip: Collection[str], keep: Collection[str]
     ) -> None:
         self.remarks = list(inventory.remarks)
-        self._names = _unique_names(inventory.devices)
-        self._devices = self._in_service(inventory.devices, tops, skip, keep)
-        self._links: dict[int, dict[int, list[Cabling]]] = {device: {} for device in self._devices}
-        self._ways_out: dict[int, list[Cabling]] = {}
-        for path in (*inventory.cabling, *self._stacks()):
-            self._connect(path)
-        self._parents = self._search(self._named(tops) if tops else self._guess_tops())
+        self._names = _unique_names(inventory.devices.values())
+        devices = self._in_service(inventory.devices.values(), tops, skip, keep)
+        radio, unsure = paths.wireless(inventory, devices)
+        self._graph = graph = Graph(devices.values(), [*paths.cabled(inventory), *radio])
+        self._links = graph.links
+        stacks = [" + ".join(self._names[each.id] for each in own) for own in graph.members.values() if len(own) > 1]
+        self._remark("A virtual chassis is one node, with the first name", stacks, most=10)
+        self._remark("Stations with several access points to choose from", [self._names[each] for each in unsure])
+        firsts = self._named(tops) if tops else guess_tops(graph)
+        if not tops:
+            self._remark("Guessed to be at the top; name the true ones with --top", [self._names[n] for n in firsts])
+        graph.cross_media(firsts)
+        self._parents = self._search(firsts)
         self._backups = self._close_loops()
-        strays = [self._names[device] for device in self._devices if device not in self._parents]
+        strays = [self._names[node] for node in graph.members if node not in self._parents]
         self._remark("Not placed, for want of a path to a top device", strays)
 
     def rows(self) -> Iterator[Row]:
-        for number, parent in self._parents.items():
-            device, backup = self._devices[number], self._backups.get(number)
-            uplinks = self._ways_out.get(number, []) if parent is None else self._links[number][parent]
-            circuits = dict.fromkeys("".join(name.split()) for path in uplinks for name in path.circuits)
-            subscribers = device.custom_fields.get("subscribers")
+        for node, parent in self._parents.items():
+            members, backup = self._graph.members[node], self._backups.get(node)
+            uplinks = self._graph.ways_out.get(node, []) if parent is None else self._links[node][parent]
+            circuits = dict.fromkeys("".join(circuit.cid.split()) for path in uplinks for circuit in path.circuits)
+            counts = [int(text) for each in members if (text := str(each.custom_fields.get("subscribers"))).isdecimal()]
             yield Row(
-                node=self._names[number],
+                node=self._names[node],
                 parent="" if parent is None else self._names[parent],
                 backup="" if backup is None else self._names[backup],
-                subscribers=str(subscribers) if str(subscribers).isdecimal() else "",
+                subscribers=str(sum(counts)) if counts else "",
                 plant="wireless" if uplinks and all(path.is_wireless for path in uplinks) else "",
-                role="cpe" if _CPE.search(device.role_slug) else "",
-                hosts=device.primary_ip.address.partition("/")[0] if device.primary_ip else "",
+                role="cpe" if _CPE.search(members[0].role_slug) else "",
+                hosts=" ".join(each.primary_ip.address.partition("/")[0] for each in members if each.primary_ip),
                 circuits=" ".join(circuits),
-                site=(device.site and device.site.name) or "",
+                site=(members[0].site and members[0].site.name) or "",
             )
 
     def _in_service(
-        self, devices: list[Device], tops: Collection[str], skip: Collection[str], keep: Collection[str]
+        self, devices: Iterable[Device], tops: Collection[str], skip: Collection[str], keep: Collection[str]
     ) -> dict[int, Device]:
         kept, left_out = {}, dict[str, list[str]]()
         for device in sorted(devices, key=lambda device: self._names[device.id]):
@@ -80,38 +88,14 @@ class Tree:
             self._remark(f"Left out for {reason}", names, most=10)
         return kept
 
-    def _stacks(self) -> Iterator[Cabling]:
-        """The members of a virtual chassis are linked, though their cables are seldom recorded."""
-        members: dict[int, list[int]] = {}
-        for device in self._devices.values():
-            if device.virtual_chassis:
-                members.setdefault(device.virtual_chassis.id, []).append(device.id)
-        return (Cabling(*pair) for stack in members.values() for pair in pairwise(stack))
-
-    def _connect(self, path: Cabling) -> None:
-        if path.near not in self._devices:
-            return
-        if path.far is None:
-            self._ways_out.setdefault(path.near, []).append(path)
-        elif path.far in self._devices and path.far != path.near:
-            self._links[path.near].setdefault(path.far, []).append(path)
-            self._links[path.far].setdefault(path.near, []).append(path)
-
     def _named(self, tops: Iterable[str]) -> list[int]:
-        numbers = {self._names[device].casefold(): device for device in self._devices}
+        numbers = {self._names[device].casefold(): device for device in self._graph.node_of}
         for name in tops:
             if name.casefold() not in numbers:
                 alike = [self._names[numbers[key]] for key in numbers if key.startswith(name.casefold())][:5]
                 hint = f"; did you mean {' or '.join(map(repr, alike))}?" if alike else ""
                 raise BadSetup(f"--top: there is no active device {name!r}{hint}")
-        return [numbers[name.casefold()] for name in tops]
-
-    def _guess_tops(self) -> list[int]:
-        """Those with a circuit to another company. Where none has one, the device with the most neighbours."""
-        tops = [device for device in self._devices if device in self._ways_out]
-        tops = tops or sorted(self._devices, key=lambda device: -len(self._links[device]))[:1]
-        self._remark("Guessed to be at the top; name the true ones with --top", [self._names[top] for top in tops])
-        return tops
+        return [self._graph.node_of[numbers[name.casefold()]] for name in tops]
 
     def _search(self, tops: list[int]) -> dict[int, int | None]:
         parents: dict[int, int | None] = dict.fromkeys(tops)
@@ -147,7 +131,7 @@ class Tree:
             self.remarks.append(f"{text}: {', '.join(names[:most])}{more}")
 
 
-def _unique_names(devices: list[Device]) -> dict[int, str]:
+def _unique_names(devices: Collection[Device]) -> dict[int, str]:
     """In NetBox a device may have no name, or the same as one at another site."""
     names = {each.id: " ".join((each.name or "").split()) or f"device-{each.id}" for each in devices}
     for suffixes in ({each.id: each.site and each.site.slug for each in devices}, {number: number for number in names}):
