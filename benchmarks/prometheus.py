@@ -46,6 +46,8 @@ class Prometheus(BaseHTTPRequestHandler):
         if match := re.fullmatch(r"probe_success.*\[(\d+)s]", asked["query"]):
             last = float(asked["time"])
             result = blackbox(server.targets, server.every, last - int(match[1]), last)
+        elif asked["query"] == "time()":
+            result = f'{{"metric":{{}},"values":[[{asked["end"]},"{asked["end"]}"]]}}'
         body = f'{{"status":"success","data":{{"resultType":"matrix","result":[{result}]}}}}'.encode()
         began = time.thread_time()
         json.loads(body)

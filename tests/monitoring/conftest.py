@@ -46,7 +46,53 @@ def series():
         'up{job="olt",instance="192.0.2.1:161"}': every(240, lambda t: 1, 5),
         'onts{job="olt",instance="192.0.2.1:161",port="1"}': every(240, lambda t: 40, 5),
         'onts{job="olt",instance="192.0.2.1:161",port="2"}': every(240, lambda t: 7, 5),
-    }
+    } | shared_nodes()
+
+
+def shared_nodes():
+    """Series of which several have one node."""
+
+    def target(labels, seconds, offset, fails=(), ends=7200, **metrics):
+        """Its scrapes fail in the minutes `fails`."""
+        times = range(offset, ends, seconds)
+        found = {f"up{{{labels}}}": [(t, int(t // 60 not in fails)) for t in times]}
+        for name, value in metrics.items():
+            found[f"{name}{{{labels}}}"] = [(t, value(t // 60)) for t in times if t // 60 not in fails]
+        return found
+
+    def bng(name, pop):
+        return f'job="bng",instance="{name}",pop="{pop}"'
+
+    def ups(name):
+        return f'job="ups",instance="{name}",pop="uneven"'
+
+    def probe(module):
+        return f'job="checks",instance="uneven",module="{module}"'
+
+    def routerboard(name, minutes):
+        labels = f'job="mktxp",instance="exporter:49090",pop="behind",routerboard_name="{name}"'
+        return {f"sessions{{{labels}}}": [(60 * minute + 9, 50) for minute in minutes]}
+
+    def port(number, value):
+        labels = f'job="bng",instance="g",pop="spoilt",port="{number}"'
+        return {f"sessions{{{labels}}}": [(60 * minute + 9, value(minute)) for minute in range(120)]}
+
+    return (
+        target(bng("a", "failing"), 60, 10, fails=range(20, 60), sessions=lambda _: 200)
+        | target(bng("b", "failing"), 60, 30, sessions=lambda minute: 98 if minute < 90 else 8)
+        | target(bng("c", "uneven"), 120, 70, sessions=lambda _: 200, light=lambda _: -20)
+        | target(bng("d", "uneven"), 60, 30, sessions=lambda _: 98, light=lambda _: -24)
+        | target(bng("e", "retired"), 60, 10, ends=1200, sessions=lambda _: 200)
+        | target(bng("f", "retired"), 60, 30, sessions=lambda _: 98)
+        | routerboard("one", range(120))
+        | routerboard("other", [*range(20), *range(60, 120)])
+        | port(1, lambda _: 50)
+        | port(2, lambda minute: -1 if 20 <= minute < 60 else 50)
+        | target(ups("slow"), 120, 10, mains=lambda minute: int(not 20 <= minute < 60))
+        | target(ups("quick"), 60, 30, fails=range(40, 120), mains=lambda _: 1)
+        | target(probe("icmp"), 120, 10, reachable=lambda _: 1)
+        | target(probe("tcp"), 120, 70, reachable=lambda _: 0)
+    )
 
 
 @pytest.fixture(scope="session")

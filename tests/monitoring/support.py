@@ -32,6 +32,11 @@ def settings(folder, url, nodes, more="", top=""):
     return folder / "truckroll.toml"
 
 
+def query(kind, **keys):
+    lines = "".join(f"{key} = {json.dumps(value)}\n" for key, value in keys.items())
+    return f'[[prometheus.queries]]\ntype = "{kind}"\n{lines}'
+
+
 def events_of(done):
     assert done.returncode == 0, done.stderr
     return [json.loads(line) for line in done.stdout.splitlines()]

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.monitoring.support import events_of, settings
+from tests.monitoring.support import events_of, query, settings
 from tests.test_docs import ROOT, blocks
 from truckroll.errors import BadSetup
 from truckroll.settings.daemon import load_settings
@@ -30,11 +30,6 @@ def run(truckroll, past, start, tmp_path):
         return truckroll("import", "prometheus", "--config", config, "--since", since, "--until", until)
 
     return run
-
-
-def query(kind, **keys):
-    lines = "".join(f"{key} = {json.dumps(value)}\n" for key, value in keys.items())
-    return f'[[prometheus.queries]]\ntype = "{kind}"\n{lines}'
 
 
 @pytest.mark.parametrize("server", ["past", "victoria"])
@@ -122,6 +117,8 @@ def test_a_time_that_cannot_be_read_is_bad_usage(run):
         ("http://localhost", query("power", battery_minutes="a"), "for mains and perhaps battery_minutes"),
         ("http://localhost", query("link", up="a"), "needs `to`"),
         ("http://localhost", query("level", dbm="a", count=3), "count is only for ping"),
+        ("http://localhost", query("ping", up="a", device="b"), "device is not for ping"),
+        ("http://localhost", query("level", dbm="a", device="b c"), "device takes the names of labels"),
         ("http://localhost", "find_pings = false", "nothing would be read"),
         ("http://localhost", '[[prometheus]]\nname = "prometheus"\nurl = "http://localhost"', "give each its own"),
     ],

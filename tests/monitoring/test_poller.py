@@ -21,8 +21,9 @@ from truckroll.inputs.sources import Translator
 from truckroll.settings.sources import SourceSettings
 from truckroll.topology import Node, Topology
 
-TOPOLOGY = Topology([Node("hub-1", hosts=("192.0.2.1",))])
+TOPOLOGY = Topology([Node("hub-1", hosts=("192.0.2.1",)), Node("failing")])
 ONTS = {"type": "presence", "online": "sum by (job, instance) (onts)"}
+SESSIONS = {"type": "presence", "online": "sessions", "node": "pop"}
 
 
 class Rig:
@@ -31,21 +32,25 @@ class Rig:
     def __init__(self, http, past, start, folder):
         self.http, self.past, self.origin, self.folder = http, past, start, folder
         self.spoil, self.requests, self.events, self.delay = None, [], [], 0
+        self.aligns = False
 
     async def relay(self, request):
         self.requests.append(request)
         await asyncio.sleep(self.delay)
-        async with self.http.get(f"{self.past}/api/v1/{request.match_info['endpoint']}", params=request.query) as real:
+        asked = dict(request.query)
+        if self.aligns and "step" in asked:  # as the frontend of Thanos does
+            asked |= {key: float(asked[key]) // 60 * 60 for key in ("start", "end")}
+        async with self.http.get(f"{self.past}/api/v1/{request.match_info['endpoint']}", params=asked) as real:
             answer = await real.json()
         answer = (self.spoil and self.spoil(answer)) or answer
         return answer if isinstance(answer, web.Response) else web.json_response(answer, status=real.status)
 
-    def restart(self, now, servers=({},)):
+    def restart(self, now, servers=({},), topology=TOPOLOGY):
         async def submit(parsed):
             self.events += parsed.events
 
         self.now, self.names = now, [server.get("name", "prometheus") for server in servers]
-        translator = Translator(TOPOLOGY, SourceSettings(prometheus=[{"url": self.url} | each for each in servers]))
+        translator = Translator(topology, SourceSettings(prometheus=[{"url": self.url} | each for each in servers]))
         self.poller = PrometheusPoller(translator, self.http, submit, self.folder, 60, lambda: self.origin + self.now)
 
     async def poll(self, *moments):
@@ -87,7 +92,7 @@ async def test_polls_that_overlap_count_each_sample_once(rig):
 
 async def test_a_sample_that_is_stored_late_still_counts(rig):
     def delay(answer):
-        for series in answer["data"]["result"]:
+        for series in (series for series in answer["data"]["result"] if series["metric"]):
             series["values"] = [sample for sample in series["values"] if sample[0] < rig.origin + rig.now - 100]
 
     rig.restart(655)
@@ -96,6 +101,42 @@ async def test_a_sample_that_is_stored_late_still_counts(rig):
     rig.spoil = None
     await rig.poll(835)
     assert rig.probes() == scrapes(655, 835)
+
+
+async def test_a_server_that_aligns_the_steps_gives_the_same_events(rig):
+    topology, found = Topology([*TOPOLOGY.nodes, Node("192.0.2.12")]), []
+    for rig.aligns in (False, True):
+        rig.events = []
+        (rig.folder / "prometheus.json").unlink(missing_ok=True)
+        rig.restart(3595, [{"queries": [ONTS]}], topology)
+        await rig.poll(*range(3595, 4400, 60))
+        found.append(rig.events)
+    assert found[0] == found[1]
+    assert {ping.lost for ping in rig.of(Ping)} == {0}  # though 192.0.2.12 was probed without leave
+    assert len(rig.of(Presence)) == 5
+
+
+async def test_a_restart_does_not_forget_the_router_that_is_failing(rig):
+    servers = [{"queries": [SESSIONS], "find_pings": False}]
+    rig.restart(1135, servers)
+    await rig.poll(1135, 1195, 1255, 2395)
+    rig.restart(2455, servers)
+    await rig.poll(*range(2455, 3720, 60))
+    counts = [((count.time - rig.origin) // 60, count.online) for count in rig.of(Presence)]
+    assert counts == [(minute, 298) for minute in (*range(14, 20), 60, 61)]
+
+
+async def test_a_count_waits_for_the_part_that_is_stored_late(rig):
+    def delay(answer):
+        for series in (series for series in answer["data"]["result"] if series["metric"].get("instance") == "a"):
+            series["values"] = [sample for sample in series["values"] if sample[0] < rig.origin + rig.now - 100]
+
+    rig.restart(655, [{"queries": [SESSIONS], "find_pings": False}])
+    rig.spoil = delay
+    await rig.poll(*range(655, 1200, 60))
+    times = [count.time - rig.origin for count in rig.of(Presence)]
+    assert {count.online for count in rig.of(Presence)} == {298}
+    assert (times, times[-1] > 1000) == (sorted(set(times)), True)
 
 
 async def test_after_downtime_the_gap_is_read_in_time_order_from_all_servers(rig):

@@ -37,6 +37,7 @@ class Query(Section):
     to: Labels | None = None
     target: str | None = None
     prober: Labels = ("job", "instance", "source", "prober")
+    device: Labels = ("target", "routerboard_name")  # tell apart the devices behind one exporter
     count: int | None = Field(None, ge=1, le=10_000)  # the probes behind a `loss`
 
     up: PromQL | None = None
@@ -49,6 +50,7 @@ class Query(Section):
     mains: PromQL | None = None
     battery_minutes: PromQL | None = None
     unless: PromQL | None = None  # where this has a result, nothing was measured
+    ignore: PromQL | None = None  # a result with the very labels of one of its series is left out
 
     @property
     def figures(self) -> dict[str, str]:
@@ -67,8 +69,11 @@ class Query(Section):
         for key, kind in _KEYS_OF_ONE_TYPE.items():
             if key in self.model_fields_set and kind != self.type:
                 raise ValueError(f"{key} is only for {kind} queries")
-        if self.type == "ping" and self.port:
-            raise ValueError("port is not for ping queries")
+        for key in ("port", "device"):
+            if self.type == "ping" and key in self.model_fields_set and getattr(self, key):
+                raise ValueError(f"{key} is not for ping queries")
+        if not all(re.fullmatch(r"[a-zA-Z_]\w*", label, re.ASCII) for label in self.device):
+            raise ValueError("device takes the names of labels, such as 'router'")
         if self.type == "link" and self.to is None:
             raise ValueError("a link query needs `to`, the label that names the far end")
         return self
@@ -79,6 +84,8 @@ USUAL_PINGS = (
         type="ping",
         node=("target", "instance"),
         up='probe_success{instance!~".+://.*",target!~".+://.*"}',  # a web page can fail on a sound line
+        # So can a service at a bare address. Each of these series comes from one kind of probe, even when it fails.
+        ignore='{__name__=~"probe_http_status_code|probe_dns_answer_rrs|probe_grpc_status_code"}',
         # With no leave to ping, or no address for the name, it reports a failure without having sent anything.
         unless='min_over_time(probe_icmp_duration_seconds{phase="setup"}[$step]) == 0',
     ),
@@ -88,6 +95,14 @@ USUAL_PINGS = (
         target="ip",
         sent="smokeping_requests_total",
         received="smokeping_response_duration_seconds_count",
+    ),
+    Query(  # smokeping_prober, where a native histogram has taken the place of the series above
+        type="ping",
+        node=("host", "ip"),
+        target="ip",
+        # On a server that has none this has no result, so it is never asked for a function that it may lack.
+        sent="smokeping_requests_total unless smokeping_response_duration_seconds_count",
+        received="histogram_count(smokeping_response_duration_seconds)",
     ),
     Query(  # ping_exporter, whose older "percent" is a ratio too
         type="ping",

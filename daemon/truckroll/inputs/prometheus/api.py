@@ -13,16 +13,10 @@ from truckroll.inputs import web
 from truckroll.inputs.parsed import Unreadable
 from truckroll.settings.prometheus import PrometheusSettings
 
-_SELECTOR = re.compile(r"""([a-zA-Z_:][\w:]*)?\s*(\{("(\\.|[^"\\])*"|'(\\.|[^'\\])*'|[^{}"'])*\})?""")
 _NOT_FINITE = re.compile(rb"NaN|[+-]?Inf")
 _TOO_MUCH = re.compile(r"too many samples|exceed|more than -search")
 _NO_LEAVE = "it refuses the request; check token, tenant, or the user in the url"
 _HINTS = {401: _NO_LEAVE, 403: _NO_LEAVE, 404: "there is no Prometheus API at its url; check the path"}
-
-# Prometheus repeats a sample for five minutes. `up` says when each target was really scraped.
-_ONLY_IF_SCRAPED = """({promql}
-) unless on (job, instance) (timestamp(up) <= time() - {seconds})
-unless on (instance) (max by (instance) (timestamp(up)) <= time() - {seconds})"""
 
 
 class Page(NamedTuple):
@@ -35,6 +29,11 @@ class Page(NamedTuple):
     @property
     def steps(self) -> int:
         return -((self.start - self.end) // self.step)
+
+    @property
+    def width(self) -> int:
+        """Of each step."""
+        return min(self.step, self.end - self.start)
 
 
 class Samples(NamedTuple):
@@ -50,16 +49,17 @@ class Samples(NamedTuple):
 class _Series(msgspec.Struct, gc=False):
     metric: msgspec.Raw
     values: msgspec.Raw = msgspec.Raw(b"[]")
+    value: msgspec.Raw = msgspec.Raw(b"[]")  # at one instant
 
 
-class _Matrix(msgspec.Struct, rename="camel"):
-    result_type: Literal["matrix"] = "matrix"
+class _Data(msgspec.Struct, rename="camel"):
+    result_type: Literal["matrix", "vector"] = "matrix"
     result: list[_Series] | None = None
 
 
 class _Answer(msgspec.Struct, rename="camel"):
     status: str
-    data: _Matrix | None = None
+    data: _Data | None = None
     error: str = ""
     warnings: list[str] | None = None
     is_partial: bool = False  # VictoriaMetrics
@@ -67,11 +67,12 @@ class _Answer(msgspec.Struct, rename="camel"):
 
 _answer = msgspec.json.Decoder(_Answer).decode
 _numbers = msgspec.json.Decoder(list[float | None]).decode
+_labels = msgspec.json.Decoder(dict[str, object]).decode
 
 
-def is_selector(promql: str) -> bool:
-    """Whether it only picks series, whose samples can then be had with their true times."""
-    return _SELECTOR.fullmatch(promql) is not None
+def labels_of(series: bytes) -> dict[str, str]:
+    """Without the metric's name."""
+    return {label: str(value)[:256] for label, value in _labels(series).items() if label != "__name__"}
 
 
 class Api:
@@ -82,26 +83,38 @@ class Api:
         self._headers = {"Authorization": f"Bearer {server.token.get_secret_value()}"} if server.token else {}
         if server.tenant:
             self._headers |= {"X-Scope-OrgID": server.tenant, "THANOS-TENANT": server.tenant}
+        self._checked: tuple[Page, bool] | None = None
 
     async def stored(self, selector: str, start: int, end: int) -> Samples:
         """The samples from `start` to `end`, and some before: releases differ on whether a range holds its start."""
         return await self._ask("query", query=f"{selector}[{(end - start) // 1000 + 2}s]", time=f"{end / 1000:.3f}")
 
     async def evaluated(self, promql: str, page: Page, earlier: int = 0) -> Samples:
-        """The results at the end of each step, and of some `earlier` ones, for targets that were scraped in it."""
-        width = min(page.step, page.end - page.start)
-        query = _ONLY_IF_SCRAPED.format(promql=promql.replace("$step", f"{page.step // 1000}s"), seconds=width / 1000)
-        return await self._ask(
-            "query_range",
-            query=query,
-            start=f"{(page.start - earlier * page.step + width - 1) / 1000:.3f}",
-            end=f"{(page.end - 1) / 1000:.3f}",
-            step=str(page.step // 1000),
-            nocache="1",  # or VictoriaMetrics moves the steps
-        )
+        """The results at the end of each step, and of some `earlier` ones."""
+        query = promql.replace("$step", f"{page.step // 1000}s")
+        moments = range(page.start - earlier * page.step + page.width - 1, page.end, page.step)
+        if await self._keeps_steps(page):
+            return await self._over(query, moments)
+        return _merged([await self._ask("query", query=query, time=f"{each / 1000:.3f}") for each in moments])
+
+    async def _keeps_steps(self, page: Page) -> bool:
+        """Whether a range query gives the results for the very moments that it names, as an instant query does.
+
+        The frontends of Thanos and Mimir can round those down to a multiple of the step. With steps of under a minute,
+        VictoriaMetrics overwrites the results of the last 30 seconds with the one before.
+        """
+        if self._checked is None or self._checked[0] != page:
+            times = await self._over("time()", range(page.end - 1, page.end, page.step))
+            self._checked = page, np.rint(times.value * 1000).tolist() == [page.end - 1]
+        return self._checked[1]
+
+    async def _over(self, query: str, moments: range) -> Samples:
+        start, end = (f"{moment / 1000:.3f}" for moment in (moments[0], moments[-1]))
+        return await self._ask("query_range", query=query, start=start, end=end, step=str(moments.step // 1000))
 
     async def _ask(self, endpoint: str, **parameters: str) -> Samples:
         address = self._server.address
+        parameters["nocache"] = "1"  # or VictoriaMetrics moves the moments
         url = (address / "api/v1" / endpoint).with_query({**address.query, **parameters})
         return read(*await web.get(self._http, url, self._headers, self._server.timeout_seconds, self._tls))
 
@@ -114,7 +127,7 @@ def read(status: int, body: bytes) -> Samples:
             # Remarks on the PromQL itself come as warnings too, and mean no missing data.
             missing = [warning for warning in answer.warnings or () if not warning.startswith("PromQL ")]
             missing += ["a storage node did not answer"] * answer.is_partial
-            return _as_arrays(answer.data.result or [], missing[0] if missing else None)
+            return _as_arrays(answer.data, missing[0] if missing else None)
         error = answer.error
     except (ValueError, RecursionError):
         error = ""
@@ -124,9 +137,10 @@ def read(status: int, body: bytes) -> Samples:
     raise (web.TooLarge if _TOO_MUCH.search(error) else Unreadable)(" ".join(error.split())[-300:])
 
 
-def _as_arrays(result: list[_Series], missing: str | None) -> Samples:
+def _as_arrays(data: _Data, missing: str | None) -> Samples:
     """Reads `[[time,"value"],...]` of all series as one flat list, which makes no object for each pair."""
-    texts = [bytes(series.values) for series in result]
+    result, is_instant = data.result or [], data.result_type == "vector"
+    texts = [b"[%b]" % bytes(series.value) if is_instant else bytes(series.values) for series in result]
     counts = [text.count(b"[", 1) for text in texts]
     flat = b",".join([text for text in texts if b"," in text]).translate(None, b'[]"')
     if b"N" in flat or b"I" in flat:
@@ -138,3 +152,14 @@ def _as_arrays(result: list[_Series], missing: str | None) -> Samples:
     if not (in_order and all(each.startswith(b"{") and each.decode() for each in labels)):
         raise ValueError
     return Samples(labels, series, np.rint(time * 1000).astype(np.int64), value, missing)
+
+
+def _merged(answers: list[Samples]) -> Samples:
+    """Those for successive moments as one."""
+    rows: dict[bytes, int] = {}
+    numbers = [np.array([rows.setdefault(each, len(rows)) for each in answer.labels], np.intp) for answer in answers]
+    series = np.concatenate([own[answer.series] for own, answer in zip(numbers, answers, strict=True)])
+    order = series.argsort(kind="stable")
+    time, value = np.concatenate([each.time for each in answers]), np.concatenate([each.value for each in answers])
+    missing = next((each.missing for each in answers if each.missing), None)
+    return Samples(list(rows), series[order], time[order], value[order], missing)

@@ -58,7 +58,11 @@ def range_of(figure: str) -> str:
 def by_series(kind: str, figure: str, samples: Samples, page: Page, after: NDArray[np.int64]) -> Column:
     """A row for each series, of its samples later than `after`. Probes add up; of a state, the last word counts."""
     series, time, value = samples.series, samples.time, samples.value
-    usable = ~np.isnan(value) & ~out_of_range(figure, samples) & (time > after[series]) & (time < page.end)
+    usable = (time > after[series]) & (time < page.end)
+    if figure == "online":  # a port with no number spoils the sum over its device
+        value = np.where(out_of_range(figure, samples), np.nan, value)
+    else:
+        usable &= ~np.isnan(value) & ~out_of_range(figure, samples)
     if figure in ("sent", "received"):
         value = np.diff(value, prepend=np.nan)
         usable[1:] &= (series[1:] == series[:-1]) & (np.diff(time) <= LONGEST_SCRAPE * 1.1)
@@ -76,7 +80,7 @@ def by_series(kind: str, figure: str, samples: Samples, page: Page, after: NDArr
 
 
 def by_place(kind: str, figure: str, column: Column, members: list[list[int]]) -> Column:
-    """Joins the rows that are `members` of each place: an OLT's ports, or the links of a bundle."""
+    """Joins the rows of one device that are `members` of each place: an OLT's ports, or the links of a bundle."""
     nothing = np.full((1, column.value.shape[1]), np.nan)
     first = [rows[0] if rows else -1 for rows in members]
     joined = Column(*(np.concatenate([grid, nothing])[first] for grid in column))
@@ -85,6 +89,7 @@ def by_place(kind: str, figure: str, column: Column, members: list[list[int]]) -
         if len(rows) > 1:
             joined.value[place], joined.samples[place] = join(column.value[rows]), _total(column.samples[rows])
             joined.time[place] = np.fmax.reduce(column.time[rows])
+            joined.value[place, (np.isnan(column.value[rows]) & (column.samples[rows] > 0)).any(axis=0)] = np.nan
     return joined
 
 
@@ -108,11 +113,8 @@ _JOINS: dict[str, Callable[[Grid], Grid]] = {
 
 def as_events(kind: str, columns: dict[str, Column], places: list[Place], probes: int) -> Events:
     """`probes` is the number behind a `loss`."""
-    unless = columns.pop("unless", None)
     figures = _pings(columns, probes) if kind == "ping" else {name: each.value for name, each in columns.items()}
     measured = ~np.isnan(next(iter(figures.values())))
-    if unless is not None:
-        measured &= np.isnan(unless.time)
     time = next(iter(columns.values())).time[measured].astype(np.int64)
     return Events(places, time, {name: grid[measured] for name, grid in figures.items()}, measured.nonzero()[0])
 

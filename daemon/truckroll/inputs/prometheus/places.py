@@ -1,6 +1,7 @@
 """Finds, from a series' labels, what its events are about."""
 
 import re
+from collections.abc import Iterable
 
 import msgspec
 
@@ -8,13 +9,13 @@ from truckroll.events import Ping
 from truckroll.inputs.directory import host_key
 from truckroll.inputs.parsed import Problem, unmatched
 from truckroll.inputs.ping.matching import Reading
+from truckroll.inputs.prometheus.api import labels_of
 from truckroll.inputs.sources import Translator
 from truckroll.settings.prometheus import Query
 
 Place = bytes  # the JSON of an event's constant part, left open for its time and figures
 
 _WITH_PORT = re.compile(r"(?:\w+://)?(?:\[(.+)]|([^:]+)):\d+")
-_labels = msgspec.json.Decoder(dict[str, object]).decode
 
 
 class Places:
@@ -26,11 +27,35 @@ class Places:
         self._known: dict[bytes, list[Place]] = {}
         self._earlier: dict[bytes, list[Place]] = {}
         self._problems: set[Problem] = set()
+        self._telling: dict[Place, list[str]] = {}  # the labels in which the pings of one place have differed
+        self._split: dict[Place, dict[Place, None]] = {}  # the places that those labels have made of it
 
     def of(self, series: bytes) -> list[Place]:
         if (places := self._known.get(series)) is None:
             places = self._known[series] = self._earlier[series] if series in self._earlier else self._find(series)
         return places
+
+    def keep_apart(self, series: list[bytes]) -> None:
+        """Where pings differ in a label that `prober` does not list, such as `module`, it joins the prober's name.
+
+        Otherwise a check that always fails, beside one that works, would be read as half the packets lost.
+        """
+        if self._query.type != "ping" or "prober" in self._query.model_fields_set:
+            return
+        sharing: dict[Place, list[bytes]] = {}
+        for each in series:
+            for place in self.of(each)[:1]:
+                sharing.setdefault(place, []).append(each)
+        for group in (group for group in sharing.values() if len(group) > 1):
+            labels = [set(labels_of(each).items()) for each in group]
+            if differing := {label for label, _ in set.union(*labels) - set.intersection(*labels)}:
+                whole = self._matched(labels_of(group[0]), [])[0]
+                self._telling[whole] = sorted(differing.union(self._telling.get(whole, ())))
+                self._known, self._earlier = {}, {}
+
+    def within(self, place: Place) -> Iterable[Place]:
+        """Those into which it was split. They are what a result stands for if it lacks the labels that split it."""
+        return self._split.get(place, ())
 
     def turn_page(self) -> list[Problem]:
         """Forgets the series that have ended. Returns the new ones that no node has."""
@@ -39,24 +64,34 @@ class Places:
         return problems
 
     def _find(self, series: bytes) -> list[Place]:
+        labels = labels_of(series)
+        wholes = self._matched(labels, [])
+        if not wholes or wholes[0] not in self._telling:
+            return wholes
+        places = self._matched(labels, self._telling[wholes[0]])
+        for whole, place in zip(wholes, places, strict=True):
+            self._split.setdefault(whole, {})[place] = None
+        return places
+
+    def _matched(self, labels: dict[str, str], telling: list[str]) -> list[Place]:
         query = self._query
-        labels = {label: str(value)[:256] for label, value in _labels(series).items()}
         names = [labels[label] for label in query.node if labels.get(label, "").strip()]
         if not names:
             cause = f"a result has no label {' or '.join(query.node)}; set `node` to the label that names the node"
             self._problems.add(Problem("invalid", "", cause))
             return []
         for name in names:
-            if found := self._pinged(name, labels) if query.type == "ping" else self._measured(name, labels):
+            if found := self._pinged(name, labels, telling) if query.type == "ping" else self._measured(name, labels):
                 return [msgspec.json.encode({"type": query.type, **keys})[:-1] for keys in found if keys]
         port = labels.get(query.port or "")
         name = f"{(self._device(names[0]) or names)[0]}/{port}" if port else names[0]
         self._problems.add(unmatched("", name, "hosts"))
         return []
 
-    def _pinged(self, name: str, labels: dict[str, str]) -> list[dict[str, str]]:
+    def _pinged(self, name: str, labels: dict[str, str], telling: list[str]) -> list[dict[str, str]]:
         query = self._query
         own = [labels[label] for label in query.prober if labels.get(label) and labels[label] != name]
+        own += [labels[label] for label in telling if label in labels]
         keys = {
             "target": labels.get(query.target or "") or host_key(name),
             "prober": "/".join(filter(None, [self._server, *own]))[:256] or "prometheus",

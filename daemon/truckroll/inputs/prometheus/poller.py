@@ -27,6 +27,7 @@ _LONGEST_GAP = 86_400_000
 class Position(msgspec.Struct):
     read_to: dict[str, int] = {}  # Unix milliseconds, by a digest of the query
     error: str | None = None
+    parts: dict[str, dict[str, list[str]]] = {}  # by the same digest: the devices of each place that has several
 
 
 class Positions(msgspec.Struct):
@@ -51,8 +52,10 @@ class PrometheusPoller:
         self._announced: dict[str, str | None] = {}
         self._began = self._readable()
         for name, readers in self._servers.items():
-            saved = self._saved.state.servers.setdefault(name, Position()).read_to
-            saved |= {key: saved.get(key, self._began) for key in map(_key, readers)}
+            position = self._saved.state.servers.setdefault(name, Position())
+            for reader in readers:
+                position.read_to.setdefault(_key(reader), self._began)
+                reader.parts.expect(position.parts.get(_key(reader), {}))
 
     async def run(self, caught_up: Callable[[], None] = lambda: None) -> None:
         """Runs until it is cancelled."""
@@ -81,6 +84,9 @@ class PrometheusPoller:
                 position.read_to = {
                     _key(reader): max(position.read_to[_key(reader)], reader.position) for reader in self._servers[name]
                 }
+                position.parts = {}
+                for reader in self._servers[name]:  # two queries may differ only in their labels, and so share a digest
+                    position.parts.setdefault(_key(reader), {}).update(reader.parts.shared)
             self._saved.save()
         for name in names:
             error = trouble(self._servers[name])

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Iterable, Sequence
+from itertools import compress
 from math import ceil
 from typing import NamedTuple
 
@@ -11,9 +12,10 @@ from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from truckroll.inputs.parsed import Problem, Unreadable, shown
-from truckroll.inputs.prometheus import figures, lines
-from truckroll.inputs.prometheus.api import Api, Page, Samples, is_selector
-from truckroll.inputs.prometheus.figures import LONGEST_SCRAPE, Events
+from truckroll.inputs.prometheus import figures, lines, promql
+from truckroll.inputs.prometheus.api import Api, Page, Samples, labels_of
+from truckroll.inputs.prometheus.figures import LONGEST_SCRAPE, Column, Events
+from truckroll.inputs.prometheus.parts import Name, Parts
 from truckroll.inputs.prometheus.places import Place, Places
 from truckroll.inputs.sources import Translator
 from truckroll.inputs.web import TooLarge
@@ -24,6 +26,10 @@ _MOST_STEPS = 360
 _SAMPLES_A_PAGE = 200_000
 _NOTHING = Samples([], np.empty(0, np.intp), np.empty(0, np.int64), np.empty(0))
 _NOT_MEASURED = "some targets could not be probed, which is not loss; may the exporter ping, and do the names resolve?"
+_NO_DEVICE = (
+    "a count has no label `instance`, so a router that fails its scrape would look like subscribers gone;"
+    " keep `job` and `instance` in the result, and the routers are added up here"
+)
 
 
 class Reader:
@@ -31,6 +37,7 @@ class Reader:
 
     def __init__(self, server: str, query: Query, api: Api, places: Places, probes: int) -> None:
         self.server, self.query, self._api, self._places, self._probes = server, query, api, places, probes
+        self.parts = Parts(query)
         self.position = 0
         self.error: str | None = None  # of the last page, which is then still to be read
         self.missing: str | None = None  # from the last page, which is not read again
@@ -39,6 +46,10 @@ class Reader:
         self.size = 0  # of the last page, in samples
         self._heard: dict[Place, int] = {}  # the time of each place's last sample
         self._complained: set[str] = set()
+        self._figures = query.figures
+        if query.type == "presence":
+            self._figures = {name: promql.split_total(text, self.parts.labels) for name, text in query.figures.items()}
+        self._are_stored = all(map(promql.is_selector, self._figures.values()))
 
     @property
     def title(self) -> str:
@@ -46,45 +57,87 @@ class Reader:
 
     async def fetch(self, page: Page) -> dict[str, Samples]:
         """Raises Unreadable."""
-        wanted = self.query.figures
-        are_stored = all(map(is_selector, wanted.values()))
-        before = LONGEST_SCRAPE if "sent" in wanted else 0  # a counter needs the sample before
-        fetched = {}
-        for figure, promql in wanted.items():
-            if are_stored:
-                fetched[figure] = await self._api.stored(promql, page.start - before, page.end)
-            else:
-                fetched[figure] = await self._api.evaluated(promql, page, ceil(before / page.step))
-        if self.query.unless and any(samples.labels for samples in fetched.values()):
-            fetched["unless"] = await self._api.evaluated(self.query.unless, page)
+        query, (first, *others) = self.query, self._figures
+        before = LONGEST_SCRAPE if first == "sent" else 0  # a counter needs the sample before
+        fetched = dict.fromkeys([*self._figures, "unless", "ignore", "failing"], _NOTHING)
+        fetched[first] = await self._samples(self._figures[first], self._are_stored, page, before)
+        if fetched[first].labels:
+            for figure in others:
+                fetched[figure] = await self._samples(self._figures[figure], self._are_stored, page, before)
+            if query.unless:
+                fetched["unless"] = await self._samples(query.unless, False, page)
+            if query.ignore:
+                fetched["ignore"] = await self._samples(query.ignore, promql.is_selector(query.ignore), page)
+            if query.type != "ping":
+                fetched["failing"] = await self._api.evaluated(promql.FAILING, page)
         self.missing = next(filter(None, (samples.missing for samples in fetched.values())), None)
         # A count over some of the data would look like subscribers gone.
-        is_safe = are_stored and self.query.type == "ping"
+        is_safe = self._are_stored and query.type == "ping"
         return fetched if is_safe or not self.missing else dict.fromkeys(fetched, _NOTHING)
+
+    async def _samples(self, text: str, are_stored: bool, page: Page, before: int = 0) -> Samples:
+        if are_stored:
+            return await self._api.stored(text, page.start - before, page.end)
+        # A counter that is repeated between scrapes has not grown, and gives no event anyway.
+        scraped = text if before else promql.only_if_scraped(text, page.width / 1000)
+        return await self._api.evaluated(scraped, page, ceil(before / page.step))
 
     def digest(self, fetched: dict[str, Samples], page: Page) -> Events:
         """The events that are new."""
-        kind, floor = self.query.type, max(page.start, self.position) - 1
-        found = {figure: list(map(self._places.of, samples.labels)) for figure, samples in fetched.items()}
-        places = list(dict.fromkeys(place for each in next(iter(found.values())) for place in each))
-        columns = {}
-        for figure, samples in fetched.items():
-            members: dict[Place, list[int]] = {place: [] for place in places}
-            for row, each in enumerate(found[figure]):
-                for place in each:
-                    members.get(place, []).append(row)
-            heard = [self._heard.get(each[0], floor) if each else page.end for each in found[figure]]
-            column = figures.by_series(kind, figure, samples, page, np.maximum(np.array(heard, np.int64), floor))
-            columns[figure] = figures.by_place(kind, figure, column, list(members.values()))
-            self._check_range(figure, samples)
-        if "unless" in columns and "unless" not in self._complained and not np.isnan(columns["unless"].time).all():
-            self._complain("unless", Problem("unmeasured", "", _NOT_MEASURED))
+        kind, first = self.query.type, next(iter(self._figures))
+        wanted = _without(fetched[first], fetched["ignore"])
+        self._places.keep_apart(wanted.labels)
+        rows: dict[Place, dict[Name, int]] = {}  # of the columns: one for each part of a place
+        places: list[Place] = []
+        for series in wanted.labels:
+            name = self._part_of(series)
+            for place in self._places.of(series):
+                if rows.setdefault(place, {}).setdefault(name, len(places)) == len(places):
+                    places.append(place)
+        columns = {
+            figure: self._column(figure, wanted if figure == first else fetched[figure], rows, page)
+            for figure in self._figures
+        }
+        self._spoil(columns[first], fetched["unless"], rows, page)
+        if kind != "ping":
+            self.parts.join(rows, list(columns.values()), fetched["failing"], page)
+        if kind == "presence" and not self._are_stored and any(b'"instance"' not in each for each in wanted.labels):
+            self._complain("instance", Problem("invalid", "", _NO_DEVICE))
         events = figures.as_events(kind, columns, places, self.query.count or self._probes)
         self._remember(events, page)
-        self.problems += self._places.turn_page()
+        self.problems += self._places.turn_page() + self.parts.take_problems()
         self.position, self.has_results = page.end, self.has_results or len(events.time) > 0
         self.size = sum(max(len(each.time), len(each.labels) * page.steps) for each in fetched.values())
         return events
+
+    def _part_of(self, series: bytes) -> Name:
+        """Probes need no others to count."""
+        return "" if self.query.type == "ping" else self.parts.name(series)
+
+    def _column(self, figure: str, samples: Samples, rows: dict[Place, dict[Name, int]], page: Page) -> Column:
+        kind, floor = self.query.type, max(page.start, self.position) - 1
+        found = list(map(self._places.of, samples.labels))
+        members: list[list[int]] = [[] for parts in rows.values() for _ in parts]
+        for number, places in enumerate(found):
+            for parts in filter(None, map(rows.get, places)):
+                row = parts.get(self._part_of(samples.labels[number])) if len(parts) > 1 else min(parts.values())
+                if row is not None:
+                    members[row].append(number)
+        heard = [self._heard.get(places[0], floor) if places else page.end for places in found]
+        column = figures.by_series(kind, figure, samples, page, np.maximum(np.array(heard, np.int64), floor))
+        self._check_range(figure, samples)
+        return figures.by_place(kind, figure, column, members)
+
+    def _spoil(self, column: Column, unless: Samples, rows: dict[Place, dict[Name, int]], page: Page) -> None:
+        """Takes out the steps in which nothing was measured."""
+        steps = figures.by_series(self.query.type, "unless", unless, page, np.full(len(unless.labels), page.start - 1))
+        for series, spoilt in zip(unless.labels, steps.samples > 0, strict=True):
+            for whole in self._places.of(series):
+                for place in [whole] if whole in rows else self._places.within(whole):
+                    for row in rows.get(place, {}).values():
+                        column.value[row, spoilt] = np.nan
+                        if self.query.type == "ping" and spoilt.any():
+                            self._complain("unless", Problem("unmeasured", "", _NOT_MEASURED))
 
     def _remember(self, events: Events, page: Page) -> None:
         last = np.flatnonzero(np.diff(events.place, append=-1))
@@ -92,13 +145,25 @@ class Reader:
         self._heard |= zip([events.places[i] for i in events.place[last]], events.time[last].tolist(), strict=True)
 
     def _check_range(self, figure: str, samples: Samples) -> None:
-        if figure not in self._complained and len(wrong := samples.value[figures.out_of_range(figure, samples)]):
+        if len(wrong := samples.value[figures.out_of_range(figure, samples)]):
             cause = f"`{figure}` is {wrong[0]:g}, and only values {figures.range_of(figure)} are read"
             self._complain(figure, Problem("invalid", "", cause))
 
     def _complain(self, subject: str, problem: Problem) -> None:
-        self._complained.add(subject)
-        self.problems.append(problem)
+        if subject not in self._complained:
+            self._complained.add(subject)
+            self.problems.append(problem)
+
+
+def _without(samples: Samples, others: Samples) -> Samples:
+    """Leaves out the series that have the same labels as one of the others."""
+    if not others.labels:
+        return samples
+    unwanted = {frozenset(labels_of(series).items()) for series in others.labels}
+    wanted = np.array([frozenset(labels_of(series).items()) not in unwanted for series in samples.labels])
+    kept, numbers = wanted[samples.series], wanted.cumsum() - 1
+    labels = list(compress(samples.labels, wanted))
+    return Samples(labels, numbers[samples.series[kept]], samples.time[kept], samples.value[kept])
 
 
 def open_readers(server: PrometheusSettings, translator: Translator, http: aiohttp.ClientSession) -> list[Reader]:

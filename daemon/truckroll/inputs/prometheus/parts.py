@@ -1,0 +1,152 @@
+"""Joins the figures that several devices give for one place, once all have spoken. Times are Unix milliseconds."""
+
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass
+from math import inf, isnan, nan
+from statistics import median
+
+import msgspec
+import numpy as np
+
+from truckroll.inputs.parsed import Problem
+from truckroll.inputs.prometheus.api import Page, Samples, labels_of
+from truckroll.inputs.prometheus.figures import LONGEST_SCRAPE, Column, Grid
+from truckroll.inputs.prometheus.places import Place
+from truckroll.settings.prometheus import Query
+
+Name = str  # of a part: the labels that tell it from the others, as JSON
+
+_TARGET = ("job", "instance", "module")
+_PATIENCE = 2 * LONGEST_SCRAPE  # a scrape may come that seldom, and take as long again
+_PATIENCE_WITHOUT_UP = 86_400_000  # nothing tells whether such a device has failed or was removed
+
+
+def _known(pick: Callable[[list[float]], float]) -> Callable[[Sequence[float]], float]:
+    return lambda values: pick([value for value in values if not isnan(value)] or [nan])
+
+
+_JOINS: dict[str, Callable[[Sequence[float]], float]] = {
+    "online": sum,
+    "unpowered": sum,
+    "dbm": lambda values: nan if any(map(isnan, values)) else median(values),
+    "up": _known(max),
+    "mains": _known(min),
+    "battery_minutes": _known(min),
+}
+
+
+@dataclass(slots=True)
+class _Part:
+    values: Sequence[float] = ()  # its last word on each figure
+    time: float = -inf
+    is_new: bool = False  # since the place's last event
+    waited: float = 0  # while the others spoke, so that a pause of the whole server does not count
+    waited_until: float = inf
+    excused: float = 0  # how much of the wait had passed when its scrape last failed
+
+
+class Parts:
+    """Of the places of one query."""
+
+    def __init__(self, query: Query) -> None:
+        self.labels = (*_TARGET, *query.device)
+        self._problems: list[Problem] = []
+        self._joins = [_JOINS[figure] for figure in query.figures if figure in _JOINS]
+        self._is_yes_or_no = query.type in ("link", "power")
+        self._places: dict[Place, dict[Name, _Part]] = {}
+
+    @property
+    def shared(self) -> dict[str, list[Name]]:
+        """The places with several parts. A restart must not forget a device that is failing."""
+        return {place.decode(): list(parts) for place, parts in self._places.items() if len(parts) > 1}
+
+    def expect(self, shared: dict[str, list[Name]]) -> None:
+        self._places |= {place.encode(): {name: _Part() for name in names} for place, names in shared.items()}
+
+    def take_problems(self) -> list[Problem]:
+        problems, self._problems = self._problems, []
+        return problems
+
+    def name(self, series: bytes) -> Name:
+        """A series that names no device is a part of its own."""
+        labels = labels_of(series)
+        own = {label: labels[label] for label in self.labels if label in labels}
+        return msgspec.json.encode(own if own.keys() - {"job"} else labels, order="sorted").decode()
+
+    def join(self, rows: dict[Place, dict[Name, int]], columns: list[Column], failing: Samples, page: Page) -> None:
+        """The columns have a row for each part. A place's events are left in its first, and the others are emptied."""
+        targets = [_target(labels_of(series)) for series in failing.labels]
+        steps = ((failing.time - page.start) // page.step).tolist()
+        failures = {(targets[series], step) for series, step in zip(failing.series.tolist(), steps, strict=True)}
+        time = columns[0].time
+        for place, own in rows.items():
+            if not self._places.get(place):
+                self._places[place] = {name: _Part() for name in _there_from_the_start(own, time)}
+            if len(own.keys() | self._places[place].keys()) == 1:
+                continue
+            at = list(own.values())
+            times, values = time[at].T.tolist(), np.array([column.value[at] for column in columns]).T.tolist()
+            for column in columns:
+                column.value[at] = nan
+            for step in range(page.steps):
+                if self._hear(place, zip(own, times[step], values[step], strict=True)):
+                    time[at[0], step] = now = max(part.time for part in self._places[place].values())
+                    self._wait(place, now, step, failures)
+                    for column, value in zip(columns, self._figures(self._places[place].values()), strict=False):
+                        column.value[at[0], step] = value
+
+    def _hear(self, place: Place, words: Iterable[tuple[Name, float, list[float]]]) -> bool:
+        """Whether any is new, since a poll reads the last few steps again."""
+        parts = self._places[place]
+        news = {
+            name: _Part(values, time, is_new=True)
+            for name, time, values in words
+            if time > (parts[name].time if name in parts else -inf)
+        }
+        parts |= news
+        return bool(news)
+
+    def _wait(self, place: Place, now: float, step: int, failures: set[tuple[tuple[str, ...], int]]) -> None:
+        """Gives up the parts that have ended. One whose scrape fails has not."""
+        parts = self._places[place]
+        for name, part in list(parts.items()):
+            part.is_new &= part.time >= now - LONGEST_SCRAPE
+            if part.is_new:
+                continue
+            before, labels = part.waited, labels_of(name.encode())
+            part.waited += min(max(now - part.waited_until, 0), LONGEST_SCRAPE)
+            part.waited_until = now
+            if (_target(labels), step) in failures:
+                part.excused = part.waited
+            has_up = "instance" in labels and labels.keys() <= {*_TARGET}
+            if part.waited - part.excused > (_PATIENCE if has_up else _PATIENCE_WITHOUT_UP):
+                del parts[name]
+            elif before <= _PATIENCE < part.waited:
+                node = labels_of(place + b"}")["node"]
+                cause = f"a part of the figure for {node!r} is missing: {name}"
+                self._problems.append(Problem("unmeasured", "", cause))
+
+    def _figures(self, parts: Collection[_Part]) -> list[float]:
+        """Those of an event, if one is due."""
+        new, missing = [part for part in parts if part.is_new], [part for part in parts if not part.is_new]
+        figures = [join([part.values[i] for part in new]) for i, join in enumerate(self._joins)]
+        if not all(self._changes_nothing(part, figures[0]) for part in missing):
+            return []
+        for part in new:
+            part.is_new = False
+        return figures
+
+    def _changes_nothing(self, missing: _Part, figure: float) -> bool:
+        """A UPS that was last on mains must not hide that another is on battery, or is back."""
+        if not self._is_yes_or_no:
+            return False
+        return self._joins[0]([figure, missing.values[0]]) == figure if missing.values else missing.waited > _PATIENCE
+
+
+def _target(labels: dict[str, str]) -> tuple[str, ...]:
+    return labels.get("job", ""), labels.get("instance", "")
+
+
+def _there_from_the_start(rows: dict[Name, int], time: Grid) -> list[Name]:
+    firsts = np.fmin.reduce(time[list(rows.values())], axis=1)
+    return [name for name, first in zip(rows, firsts, strict=True) if first <= np.fmin.reduce(firsts) + LONGEST_SCRAPE]
