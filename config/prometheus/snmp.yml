@@ -2,12 +2,13 @@
 # From snmp_exporter 0.24, add this file with a second --config.file; the first holds your `auths`.
 # Before 0.23, delete the line `modules:`, and give each module its `auth`.
 modules:
+  # Huawei and ZTE fetch each level from its ONT, which is slow, and a scrape that times out gives nothing at all.
+  # So the levels have modules of their own. Scrape those in another job.
   truckroll_huawei:
     walk:
       - 1.3.6.1.2.1.31.1.1.1.1
       - 1.3.6.1.4.1.2011.6.128.1.1.2.46.1.15
       - 1.3.6.1.4.1.2011.6.128.1.1.2.46.1.24
-      - 1.3.6.1.4.1.2011.6.128.1.1.2.51.1.4
     metrics:
       - name: huawei_ont_state
         oid: 1.3.6.1.4.1.2011.6.128.1.1.2.46.1.15
@@ -20,6 +21,9 @@ modules:
         oid: 1.3.6.1.4.1.2011.6.128.1.1.2.46.1.24
         help: 13 is a dying gasp
         <<: *huawei_ont
+  truckroll_huawei_levels:
+    walk: [1.3.6.1.2.1.31.1.1.1.1, 1.3.6.1.4.1.2011.6.128.1.1.2.51.1.4]
+    metrics:
       - name: huawei_ont_receive_power
         oid: 1.3.6.1.4.1.2011.6.128.1.1.2.51.1.4
         help: Hundredths of a dBm, or 2147483647 for no reading
@@ -27,7 +31,7 @@ modules:
 
   # ZTE has two trees. Use the one that your firmware answers, and not both.
   truckroll_zte_1012:
-    walk: [1.3.6.1.4.1.3902.1012.3.28.2.1.4, 1.3.6.1.4.1.3902.1012.3.50.12.1.1.10]
+    walk: [1.3.6.1.4.1.3902.1012.3.28.2.1.4]
     metrics:
       - name: zte_1012_ont_state
         oid: 1.3.6.1.4.1.3902.1012.3.28.2.1.4
@@ -35,19 +39,25 @@ modules:
         <<: &zte_ont
           type: gauge
           indexes: [{labelname: port, type: gauge}, {labelname: ont, type: gauge}]
+  truckroll_zte_1012_levels:
+    walk: [1.3.6.1.4.1.3902.1012.3.50.12.1.1.10]
+    metrics:
       - oid: 1.3.6.1.4.1.3902.1012.3.50.12.1.1.10
         <<: &zte_power
           name: zte_ont_receive_power
-          help: Steps of 0.002 dB from -30 dBm, as 16 bits with a sign, or 65535 for no reading
+          help: Steps of 0.002 dB from -30 dBm, as 16 bits with a sign, or 0 or 65535 for no reading
           type: gauge
           indexes: [{labelname: port, type: gauge}, {labelname: ont, type: gauge}, {labelname: receiver, type: gauge}]
   truckroll_zte_1082:
-    walk: [1.3.6.1.4.1.3902.1082.500.10.2.3.8.1.4, 1.3.6.1.4.1.3902.1082.500.20.2.2.2.1.10]
+    walk: [1.3.6.1.4.1.3902.1082.500.10.2.3.8.1.4]
     metrics:
       - name: zte_1082_ont_state
         oid: 1.3.6.1.4.1.3902.1082.500.10.2.3.8.1.4
         help: 2 no signal, 4 online, 5 dying gasp, 7 offline
         <<: *zte_ont
+  truckroll_zte_1082_levels:
+    walk: [1.3.6.1.4.1.3902.1082.500.20.2.2.2.1.10]
+    metrics:
       - oid: 1.3.6.1.4.1.3902.1082.500.20.2.2.2.1.10
         <<: *zte_power
 
