@@ -11,6 +11,7 @@ from truckroll.engine import Engine
 from truckroll.events import Feed, Ping, seconds
 from truckroll.inputs import folder
 from truckroll.inputs.files import read_history
+from truckroll.inputs.formats import Format
 from truckroll.settings.policy import Policy
 from truckroll.topology import Node, Topology
 from truckroll_models.fleet import Model
@@ -57,6 +58,10 @@ def state(event):
 
 def story(events):
     return [(round(seconds(event.time) - NOW), state(event)) for event in events]
+
+
+def mac(number):
+    return {"Calling_Station_Id": f'"02:00:00:00:00:{number:02X}"'}
 
 
 REGULAR = [start(0), *(update(second) for second in (300, 600, 900, 1200))]
@@ -113,6 +118,37 @@ STORIES = {
         [(0, UP), (1950, NO_FAULT), (4000, FAULT)],
     ),
     "a NAS sends no updates": ([start(0), start(50_000, user="other")], [(0, UP), (50_000, UP)]),
+    "the NAS's address changes": (
+        [start(0, NAS_Identifier="a"), stop(500, nas="10.0.0.9", NAS_Identifier="a")],
+        [(0, UP), (500, FAULT)],
+    ),
+    "and it has no identifier": ([start(0), stop(500, nas="10.0.0.9")], [(0, UP), (500, FAULT)]),
+    "and it restarts under the new one": (
+        [
+            start(0, NAS_Identifier="a"),
+            start(1, "s2", "line-2", NAS_Identifier="a"),
+            update(300, nas="10.0.0.9", NAS_Identifier="a"),
+            record(400, "Accounting-On", user=None, nas="10.0.0.9", NAS_Identifier="a"),
+        ],
+        [(0, UP), (1, UP), (400, NO_FAULT), (400, NO_FAULT)],
+    ),
+    "a standby takes the session over, and the first restarts": (
+        [start(0), update(300, nas="10.0.0.9"), restart(400), stop(500, nas="10.0.0.9")],
+        [(0, UP), (500, FAULT)],
+    ),
+    "a restart gives fewer names": ([start(0, NAS_Identifier="a"), restart(500)], [(0, UP), (500, NO_FAULT)]),
+    "a router is replaced": (
+        [start(0, **mac(1)), stop(500, **mac(1)), start(600, "s2", **mac(2))],
+        [(0, UP), (500, FAULT), (600, UP)],
+    ),
+    "and the NAS notices later": (
+        [start(0, **mac(1)), start(400, "s2", **mac(2)), update(450, **mac(1)), stop(500, **mac(1))],
+        [(0, UP), (400, UP)],
+    ),
+    "two makers spell one station": (
+        [start(0, **mac(1)), start(2, "s2", nas="10.0.0.9", Calling_Station_Id="0200.0000.0001"), stop(5000, **mac(1))],
+        [(0, UP), (2, UP)],
+    ),
     "updates say it again each hour": ([update(second) for second in range(0, 4000, 300)], [(0, UP), (3600, UP)]),
 }
 
@@ -121,7 +157,111 @@ STORIES = {
 def test_only_a_dead_line_looks_like_a_fault(translator_with, records, expected):
     events = translator_with(ACCESS).translate("".join(records).encode()).events
     assert story(events) == expected
-    assert [event.time for event in events] == sorted({event.time for event in events})
+    times = [event.time for event in events if event.subscriber == "line-1"]
+    assert times == sorted(set(times))
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs"),
+    [
+        ({"nas": "127.0.0.1", "NAS_Identifier": "a"}, {"nas": "127.0.0.1", "NAS_Identifier": "b"}),
+        ({"NAS_Identifier": "MikroTik"}, {"nas": "10.0.0.9", "NAS_Identifier": "MikroTik"}),
+        ({"Packet_Src_IP_Address": "10.0.0.7"}, {"Packet_Src_IP_Address": "10.0.0.8"}),
+    ],
+)
+def test_the_restart_of_a_namesake_hides_no_fault(translator_with, ours, theirs):
+    records = [
+        start(0, **ours),
+        start(5, user="b", **theirs),
+        record(100, "Accounting-On", **theirs),
+        stop(200, **ours),
+    ]
+    events = translator_with(ACCESS).translate("".join(records).encode()).events
+    assert story(events) == [(0, UP), (5, UP), (100, NO_FAULT), (200, FAULT)]
+
+
+PARENT = {"Acct_Multi_Session_Id": '"s1"'}
+SERVICES = {
+    "Cisco": {"Cisco_AVPair": '"parent-session-id=s1"\n\tCisco-AVPair = "service-name=night"'},
+    "Cisco's own attribute": {"Cisco_Parent_Session_Id": '"s1"'},
+    "Juniper": {"ERX_Service_Session": '"night(10)"'},
+    "Nokia": PARENT | {"Alc_Sub_Serv_Activate": '"night"'},
+    "Nokia with no dictionary": PARENT | {"Attr-26.6527.151": "0x6e69676874"},
+    "Huawei": PARENT | {"Huawei_Service_Info": '"Nnight"'},
+    "Ericsson": PARENT | {"Service-Name:1": '"night"'},
+}
+
+
+@pytest.mark.parametrize("marks", SERVICES.values(), ids=SERVICES)
+def test_a_service_inside_a_session_is_no_session(translator_with, marks):
+    first = start(100, "x", **marks) + stop(160, "x", lasted=60, cause="Idle-Timeout", **marks)
+    text = start(0) + first + start(200, "y", **marks) + stop(250)
+    parsed = translator_with(ACCESS).translate(text.encode())
+    assert (story(parsed.events), len(parsed.left_out)) == ([(0, UP), (250, FAULT)], 3)
+
+
+@pytest.mark.parametrize(
+    "marks",
+    [{"Acct_Multi_Session_Id": '"bundle"'}, {"Huawei_Service_Info": '"Ngold"'}, {"Cisco_AVPair": '"vrf-id=default"'}],
+)
+def test_a_session_may_name_its_bundle_or_its_tariff(translator_with, marks):
+    events = translator_with(ACCESS).translate((start(0, **marks) + stop(9, **marks)).encode()).events
+    assert story(events) == [(0, UP), (9, FAULT)]
+
+
+def test_a_nas_that_accounts_only_for_services_is_named(translator_with):
+    reader = translator_with(ACCESS).log_reader(Format.RADIUS)
+    reader.absorb(reader.records(start(0, **SERVICES["Juniper"]).encode() * 1000))
+    assert "'10.0.0.2' tells only of services" in reader.trouble
+    reader.absorb(reader.records(start(1).encode()))
+    assert reader.trouble is None
+
+
+def last_states(translator, records):
+    events = translator.translate("".join(records).encode()).events
+    return Counter({event.subscriber: (event.node, state(event)) for event in events}.values())
+
+
+@pytest.mark.parametrize("size", [2, 3, 40])
+@pytest.mark.parametrize("apart", [1, 200, 5000])
+@pytest.mark.parametrize("station", [mac, lambda number: {"ADSL_Agent_Circuit_Id": f'"port {number}"'}])
+def test_those_who_share_a_user_name_are_told_apart(translator_with, size, apart, station):
+    end = size * apart + 1000
+    records = [start(n * apart, n, "ipoe", **station(n)) for n in range(size)]
+    records += [stop(end + n, n, "ipoe", lasted=end + n - n * apart, **station(n)) for n in range(size - 1)]
+    assert last_states(translator_with(ACCESS), records) == {("tower", FAULT): size - 1, ("tower", UP): 1}
+
+
+def test_they_are_also_when_their_starts_were_before_the_file(translator_with):
+    records = [stop(9000 + n, n, "ipoe", lasted=8000 - 500 * n, **mac(n)) for n in range(5)]
+    assert last_states(translator_with(ACCESS), records) == {("tower", FAULT): 5}
+
+
+def test_each_keeps_its_own_node_and_a_stop_need_not_name_the_station(translator_with):
+    records = [start(0, 1, "ipoe", **mac(1)), start(500, 2, "ipoe", Called_Station_Id="service-2", **mac(2))]
+    records += [update(1500, 1, "ipoe", **mac(1)), stop(1600, 2, "ipoe", lasted=1100)]
+    assert last_states(translator_with(ACCESS), records) == {("tower", UP): 1, ("pon-2", FAULT): 1}
+
+
+def test_the_devices_on_a_line_that_is_the_user_name_are_one_subscriber(translator_with):
+    records = [start(n, n, "olt-1 3/7", ADSL_Agent_Circuit_Id='"olt-1 3/7"', **mac(n)) for n in range(3)]
+    assert last_states(translator_with(ACCESS), records) == {("tower", UP): 1}
+
+
+@pytest.mark.parametrize(
+    ("called", "node", "listed"),
+    [
+        ("eth1.100", "pon-1", []),
+        ("eth1.100.37", "pon-1", []),
+        ("eth1.100:4a:79:d4:82:6e:5b", "pon-1", []),
+        ("eth1.200.37", None, ["accel:eth1.200"]),
+        ("4a:79:d4:82:6e:5b", None, ["accel:4a:79:d4:82:6e:5b"]),
+    ],
+)
+def test_accel_ppps_port_is_in_the_called_station(translator_with, called, node, listed):
+    text = start(0, nas="127.0.0.1", NAS_Identifier="accel", NAS_Port_Id='"ppp17"', Called_Station_Id=f'"{called}"')
+    parsed = translator_with([Node("pon-1", hosts=("accel:eth1.100",)), Node("ppp17")]).translate(text.encode())
+    assert (parsed.events[0].node, [problem.name for problem in parsed.problems]) == (node, listed)
 
 
 def test_reconnects_with_lost_late_and_repeated_packets_never_end_as_a_fault(translator_with):

@@ -5,14 +5,11 @@ an end counts as a possible fault only if the NAS reports it of the last session
 Every other end has the cause `user`: the subscriber is no longer known to be online, and that is no sign of damage.
 """
 
-from collections import deque
 from collections.abc import Iterable
 from datetime import tzinfo
 from itertools import takewhile
 from math import inf
 from statistics import median
-
-from msgspec import Struct, field
 
 from truckroll.events import Event, Session, seconds, utc
 from truckroll.inputs.calls.subscribers import Subscribers
@@ -21,49 +18,19 @@ from truckroll.inputs.parsed import Parsed, Problem, shown
 from truckroll.inputs.radius import detail
 from truckroll.inputs.radius.detail import Record
 from truckroll.inputs.radius.naming import node_of, port_name, subscriber_of
+from truckroll.inputs.radius.nases import Nas, Nases
+from truckroll.inputs.radius.sessions import RESENT_WITHIN, Login, Roll, Subscriber
 from truckroll.settings.sources import TERMINATE_CAUSES, RadiusSettings
 
-_RESENT_WITHIN = 60  # seconds for which a NAS may repeat a packet with no word of the delay
 _SHUTDOWN_SECONDS = 120  # before a restart, in which a NAS's Stops are part of it
 _PATIENCE = 2.5  # intervals: two interim updates in a row have to go missing
 _SHORTEST_INTERVAL = 30
-_GAPS_NEEDED, _GAPS_KEPT = 3, 15
+_GAPS_NEEDED = 3
 _REPEAT_SECONDS = 3600  # how often interim updates say again that a subscriber is online
 _SWEEP_SECONDS = 30
 _FORGET_SECONDS = 86_400
-_SESSIONS_KEPT = 8  # of one subscriber
+_ONLY_SERVICES = 1000  # records in a row
 _TICK = 0.001
-
-
-class _Subscriber(Struct, eq=False):
-    name: str
-    sessions: dict[tuple[str, str], "_Session"] = {}  # by NAS and id, the oldest first
-    replaced_before: float = -inf  # a session that was last heard of before a later one began has lost its Stop
-    node: str | None = None
-    told: Session | None = None
-
-    @property
-    def is_online(self) -> bool:
-        return any(session in session.nas.live for session in self.sessions.values())
-
-
-class _Nas(Struct, eq=False):
-    arrived: float = -inf
-    restarted: float = -inf
-    live: dict["_Session", None] = {}  # the longest unheard first
-    dropped: deque["_Session"] = field(default_factory=deque)  # those that have just ended as possible faults
-    gaps: deque[float] = field(default_factory=lambda: deque(maxlen=_GAPS_KEPT))  # between interim updates
-    is_silent: bool = False
-
-
-class _Session(Struct, eq=False):
-    subscriber: _Subscriber
-    nas: _Nas
-    began: float | None
-    heard: float = -inf
-    updated: float | None = None
-    interval: float = 0
-    ended: float | None = None
 
 
 class Accounting:
@@ -75,10 +42,9 @@ class Accounting:
         self._directory, self._table, self._zone = directory, subscribers, zone
         numbers = {str(TERMINATE_CAUSES.index(cause) + 1) for cause in settings.fault_causes}
         self._fault_causes = {"", *settings.fault_causes, *numbers}
-        self._subscribers: dict[str, _Subscriber] = {}
-        self._nases: dict[str, _Nas] = {}
+        self._roll, self._nases = Roll(), Nases()
         self._swept = self._forgot = -inf
-        self._news = Parsed()
+        self._news, self._services = Parsed(), 0
 
     def records(self, data: bytes, line: int = 1) -> list[Record | Problem]:
         return detail.read(data, self._zone, line)
@@ -94,44 +60,70 @@ class Accounting:
         if now is not None:
             self._sweep(now)
         news, self._news = self._news, Parsed()
+        news.left_out, self._services = ("record of a service inside a session",) * self._services, 0
         return news
 
     def present_state(self) -> list[Event]:
         """The latest event of each subscriber."""
-        return sorted((each.told for each in self._subscribers.values() if each.told), key=_when)
+        return sorted((each.told for each in self._roll if each.told), key=_when)
 
     @property
     def trouble(self) -> str | None:
-        if silent := sorted(name for name, nas in self._nases.items() if nas.is_silent):
-            names = ", ".join(shown(name, 40) for name in silent[:5]) + ", ..." * (len(silent) > 5)
-            return f"accounting from {names} has stopped, so it is not known who is online there"
+        if silent := _listed([nas for nas in self._nases if nas.is_silent]):
+            return f"accounting from {silent} has stopped, so it is not known who is online there"
+        if partial := _listed([nas for nas in self._nases if nas.services >= _ONLY_SERVICES]):
+            return f"accounting from {partial} tells only of services; turn it on for their parent sessions too"
         return None
 
     def _hear(self, record: Record) -> None:
-        nas = self._nases.get(record.nas[0]) or self._nases.setdefault(record.nas[0], _Nas())
+        nas = self._nases.sender(record.nas)
         nas.arrived, nas.is_silent = record.arrived, False
-        if record.status == "restart":
-            self._restart(nas, record.time)
-            return
-        name, node = subscriber_of(record, self._table)
-        subscriber = self._subscribers.get(name) or self._subscribers.setdefault(name, _Subscriber(name))
-        key = record.nas[0], record.session
-        session = subscriber.sessions.get(key)
-        if record.time < subscriber.replaced_before or (session and _is_repeat(record, session)):
-            return
-        if session is None and record.status == "stop" and record.began == record.time:
-            return  # a failed log-in, which some NASes account for
-        if session is None or session.ended is not None:
-            subscriber.sessions.pop(key, None)
-            session = subscriber.sessions[key] = _Session(subscriber, nas, record.began)
-            if len(subscriber.sessions) > _SESSIONS_KEPT:
-                _close(subscriber.sessions.pop(next(iter(subscriber.sessions))))
-        if record.status == "stop":
-            self._stop(session, record, node)
-        elif record.time >= nas.restarted:
-            self._alive(session, record, node)
+        if record.status == "service":
+            self._services += 1
+            nas.services += not nas.live
+        elif record.status == "restart":
+            for each in dict.fromkeys((nas, *self._nases.answering_to(record.nas))):
+                self._restart(each, record.time)
+        elif session := self._session_of(record, nas):
+            nas.services = 0
+            if record.status == "stop":
+                self._stop(session, record)
+            elif record.time >= nas.restarted:
+                self._alive(session, record)
 
-    def _alive(self, session: _Session, record: Record, node: str | None) -> None:
+    def _session_of(self, record: Record, nas: Nas) -> Login | None:
+        """None if the record is no news."""
+        user, station, node = subscriber_of(record, self._table)
+        subscriber = self._roll.subscriber(user, station, nas, record.session)
+        session = subscriber.login_of(record, nas)
+        if session and _is_repeat(record, session):
+            return None
+        if session is None and record.status == "stop" and record.began == record.time:
+            return None  # a failed log-in, which some NASes account for
+        if session and session.ended is None:
+            self._move(session, nas)
+        elif record.time < subscriber.replaced_before:
+            return None
+        else:
+            subscriber.add(session := Login(subscriber, nas, record.session, station, None, record.began))
+        if node or session.node is None:
+            session.node = node or node_of(record, self._directory)
+        for other in self._roll.divide(user, session, record.time):
+            if other in other.nas.live and not (other.subscriber.told and other.subscriber.node == other.node):
+                other.subscriber.node = other.node
+                self._tell(other.subscriber, other.heard, up=True)
+        return session if record.time >= session.subscriber.replaced_before else None
+
+    def _move(self, session: Login, nas: Nas) -> None:
+        """Either its NAS has a new address, or a standby has taken the session over."""
+        if session.nas is not nas:
+            if session.nas.names.overlap(nas.names):
+                self._nases.merge(session.nas, nas)
+            else:
+                session.close()
+            session.nas = nas
+
+    def _alive(self, session: Login, record: Record) -> None:
         nas, told = session.nas, session.subscriber.told
         if record.status == "start":
             session.began = record.began
@@ -141,37 +133,35 @@ class Accounting:
                 nas.gaps += [gap] if session in nas.live else []
             session.updated = max(record.time, session.updated or -inf)
         session.heard, session.interval = max(session.heard, record.time), record.interval or session.interval
-        _close(session)
+        session.close()
         nas.live[session] = None
         if record.status == "start" or not (told and told.up) or record.time - _when(told) >= _REPEAT_SECONDS:
-            self._place(session.subscriber, record, node)
+            self._place(session, record)
             self._tell(session.subscriber, record.time, up=True)
 
-    def _stop(self, session: _Session, record: Record, node: str | None) -> None:
+    def _stop(self, session: Login, record: Record) -> None:
         subscriber, nas, told = session.subscriber, session.nas, session.subscriber.told
         began = next((time for time in (session.began, record.began) if time is not None), -inf)
         is_news = session.heard > -inf or told is None or told.up or began > _when(told)
         session.ended = record.time
-        _close(session)
+        session.close()
         subscriber.replaced_before = max(subscriber.replaced_before, began)
-        for other in subscriber.sessions.values():
+        for other in subscriber.logins:
             if other.ended is None and other.heard < began:
                 other.ended = began
-                _close(other)
+                other.close()
         # A later session counts even if its updates have gone missing, since this Stop says nothing of it.
-        is_replaced = any(
-            other.ended is None and (other.began or -inf) > began for other in subscriber.sessions.values()
-        )
+        is_replaced = any(other.ended is None and (other.began or -inf) > began for other in subscriber.logins)
         if subscriber.is_online or is_replaced or not is_news:
             return
         is_fault = record.cause in self._fault_causes and max(began, session.heard) >= nas.restarted
         if is_fault or told is None or told.up:
-            self._place(subscriber, record, node)
+            self._place(session, record)
             self._tell(subscriber, record.time, up=False, is_fault=is_fault)
         if is_fault:
             nas.dropped.append(session)
 
-    def _restart(self, nas: _Nas, time: float) -> None:
+    def _restart(self, nas: Nas, time: float) -> None:
         nas.restarted = max(nas.restarted, time)
         for session in [session for session in nas.live if session.heard <= time]:
             self._lose_track(session, time)
@@ -186,7 +176,7 @@ class Accounting:
         if abs(now - self._swept) < _SWEEP_SECONDS:
             return
         self._swept, lapsed = now, []
-        for nas in self._nases.values():
+        for nas in self._nases:
             while nas.dropped and now - (nas.dropped[0].ended or 0) > 2 * _SHUTDOWN_SECONDS:
                 nas.dropped.popleft()
             overdue = _overdue(nas, now)
@@ -200,28 +190,24 @@ class Accounting:
             self._lose_track(session, due)
         if abs(now - self._forgot) > _FORGET_SECONDS:
             self._forgot = now
-            self._subscribers = {
-                name: each
-                for name, each in self._subscribers.items()
-                if each.is_online or (each.told and now - _when(each.told) < _FORGET_SECONDS)
-            }
+            self._roll.forget(now - _FORGET_SECONDS)
 
-    def _lose_track(self, session: _Session, time: float) -> None:
-        _close(session)
+    def _lose_track(self, session: Login, time: float) -> None:
+        session.close()
         if not session.subscriber.is_online:
             self._tell(session.subscriber, time, up=False)
 
-    def _place(self, subscriber: _Subscriber, record: Record, node: str | None) -> None:
-        subscriber.node = node or node_of(record, self._directory)
-        if subscriber.node is None:
+    def _place(self, session: Login, record: Record) -> None:
+        session.subscriber.node = session.node
+        if session.node is None:
             port = port_name(record)
             cause = f"the subscriber table has no one node for the user, and no node has {shown(port)} in its `hosts`"
             self._news.problems.append(Problem("unmatched", f"line {record.line}", cause, port))
 
-    def _tell(self, subscriber: _Subscriber, time: float, *, up: bool, is_fault: bool = False) -> None:
+    def _tell(self, subscriber: Subscriber, time: float, *, up: bool, is_fault: bool = False) -> None:
         """The engine goes by event time, so what is known last has to be dated last."""
         told = subscriber.told
-        if told and told.up and up and told.node == subscriber.node and time - _when(told) < _RESENT_WITHIN:
+        if told and told.up and up and told.node == subscriber.node and time - _when(told) < RESENT_WITHIN:
             return
         subscriber.told = Session(
             time=utc(max(time, _when(told) + _TICK) if told else time),
@@ -237,19 +223,20 @@ def _when(event: Event) -> float:
     return seconds(event.time or 0)
 
 
-def _close(session: _Session) -> None:
-    session.nas.live.pop(session, None)
+def _listed(nases: list[Nas]) -> str:
+    names = sorted(nas.names.best_first()[0] for nas in nases)
+    return ", ".join(shown(name, 40) for name in names[:5]) + ", ..." * (len(names) > 5)
 
 
-def _is_repeat(record: Record, session: _Session) -> bool:
+def _is_repeat(record: Record, session: Login) -> bool:
     """Whether it is a straggler of a session that has ended. A NAS can also use the same id again."""
     if session.ended is None:
         return False
-    is_new = record.began is not None and record.began >= max(session.ended, (session.began or -inf) + _RESENT_WITHIN)
-    return not is_new and (record.status == "stop" or record.time <= session.ended + _RESENT_WITHIN)
+    is_new = record.began is not None and record.began >= max(session.ended, (session.began or -inf) + RESENT_WITHIN)
+    return not is_new and (record.status == "stop" or record.time <= session.ended + RESENT_WITHIN)
 
 
-def _overdue(nas: _Nas, now: float) -> list[tuple[float, _Session]]:
+def _overdue(nas: Nas, now: float) -> list[tuple[float, Login]]:
     """The sessions whose interim updates have stopped, each with the time at which that became plain."""
     if len(nas.gaps) < _GAPS_NEEDED:
         return []

@@ -3,7 +3,7 @@
 import re
 from contextlib import suppress
 from datetime import tzinfo
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
@@ -11,7 +11,7 @@ from truckroll.inputs.folder import Layout
 from truckroll.inputs.parsed import Problem
 from truckroll.inputs.times import read_time, unix_seconds
 
-Status = Literal["start", "interim", "stop", "restart"]
+Status = Literal["start", "interim", "stop", "restart", "service"]
 
 _LONGEST_DELAY = 7 * 86_400  # a longer one comes of a NAS whose clock was set while the packet waited
 _STATUSES: dict[str, Status] = {
@@ -20,10 +20,14 @@ _STATUSES: dict[str, Status] = {
     **dict.fromkeys(("Interim-Update", "Alive", "3"), "interim"),
     **dict.fromkeys(("Accounting-On", "Accounting-Off", "7", "8"), "restart"),
 }
+# Nokia's, by name and as a server with no such word in its dictionary writes it; Huawei's; and Ericsson's.
+_SERVICE_NAMES = ("Alc-Sub-Serv-Activate", "Attr-26.6527.151", "Huawei-Service-Info", "Service-Name")
 _ATTRIBUTE = re.compile(
     r"\n[ \t]+(Acct-(?:Status-Type|Session-Id|Session-Time|Delay-Time|Terminate-Cause|Interim-Interval)|User-Name"
     r"|NAS-(?:IP-Address|IPv6-Address|Identifier|Port-Id)|Call(?:ing|ed)-Station-Id|Timestamp"
-    r"|(?:ADSL-)?Agent-(?:Circuit|Remote)-Id) = (.*)"
+    r"|(?:ADSL-)?Agent-(?:Circuit|Remote)-Id|Packet-Src-IP(?:v6)?-Address|Acct-Multi-Session-Id|ERX-Service-Session"
+    r'|Cisco-Parent-Session-Id|Cisco-AVPair(?= = "parent-session-id=)'
+    rf"|{'|'.join(map(re.escape, _SERVICE_NAMES))})(?::\d+)? = (.*)"
 )
 _NEXT_RECORD = re.compile(r"(?<=\n)(?=\S)")
 _UP_TO_LAST_BOUNDARY = re.compile(rb".*\n(?:\r?\n|(?=\S))", re.DOTALL)
@@ -33,6 +37,24 @@ _SUBSCRIBER_NAMES = (
     *("User-Name", "Calling-Station-Id"),
     *("ADSL-Agent-Circuit-Id", "Agent-Circuit-Id", "ADSL-Agent-Remote-Id", "Agent-Remote-Id"),
 )
+
+
+class NasNames(NamedTuple):
+    """What a record calls its NAS. Those that it does not give are empty."""
+
+    address: str
+    identifier: str
+    address6: str
+    source: str  # of the packet, if the server logs that
+
+    def best_first(self) -> list[str]:
+        return sorted(filter(None, self), key=lambda name: name.startswith("127.")) or [""]
+
+    def overlap(self, other: "NasNames") -> bool:
+        return any(ours and ours == theirs for ours, theirs in zip(self, other, strict=True))
+
+    def contradict(self, other: "NasNames") -> bool:
+        return any(ours and theirs and ours != theirs for ours, theirs in zip(self, other, strict=True))
 
 
 class Record(Struct, kw_only=True, gc=False):
@@ -47,13 +69,14 @@ class Record(Struct, kw_only=True, gc=False):
     cause: str
     interval: int  # between interim updates, or 0 if it does not say
     subscriber: list[str]  # its names, the best first
-    nas: list[str]  # likewise
+    circuit: str
+    nas: NasNames
     port: str
-    service: str
+    called: str
 
 
 def _is_detail_file(name: str) -> bool:
-    """Not the logs of authentication beside them, which can hold passwords, nor what has been compressed."""
+    """Not the logs of authentication beside them, which can hold passwords."""
     return bool(_FILE_NAME.fullmatch(name))
 
 
@@ -90,10 +113,11 @@ def _record(text: str, line: int, zone: tzinfo) -> Record | None:
     delay = _number(given.get("Acct-Delay-Time")) or 0
     time = arrived - delay if delay <= _LONGEST_DELAY else arrived
     lasted = 0 if status == "start" else _number(given.get("Acct-Session-Time"))
-    nas = (given.get(attribute) for attribute in ("NAS-IP-Address", "NAS-Identifier", "NAS-IPv6-Address"))
+    nas = [given.get(attribute, "") for attribute in ("NAS-IP-Address", "NAS-Identifier", "NAS-IPv6-Address")]
+    nas.append(given.get("Packet-Src-IP-Address") or given.get("Packet-Src-IPv6-Address", ""))
     return Record(
         line=line,
-        status=status,
+        status="service" if _is_of_a_service(given) else status,
         arrived=arrived,
         time=time,
         began=None if lasted is None else time - lasted,
@@ -101,10 +125,20 @@ def _record(text: str, line: int, zone: tzinfo) -> Record | None:
         cause=given.get("Acct-Terminate-Cause", ""),
         interval=_number(given.get("Acct-Interim-Interval")) or 0,
         subscriber=subscriber,
-        nas=[name for name in nas if name and name not in ("0.0.0.0", "::")] or [""],
+        circuit=given.get("ADSL-Agent-Circuit-Id") or given.get("Agent-Circuit-Id", ""),
+        nas=NasNames(*("" if name in ("0.0.0.0", "::") else name for name in nas)),
         port=given.get("NAS-Port-Id", ""),
-        service=given.get("Called-Station-Id", ""),
+        called=given.get("Called-Station-Id", ""),
     )
+
+
+def _is_of_a_service(given: dict[str, str]) -> bool:
+    """A tariff or a filter inside a session has Starts and Stops of its own, which say nothing of the line."""
+    parent = given.get("Cisco-Parent-Session-Id") or given.get("Cisco-AVPair", "").partition("=")[2]
+    # Neither is a sign alone: a session can name its service, and the links of a bundle share an id.
+    if not given.keys().isdisjoint(_SERVICE_NAMES):
+        parent = parent or given.get("Acct-Multi-Session-Id", "")
+    return "ERX-Service-Session" in given or parent not in ("", given.get("Acct-Session-Id"))
 
 
 def _arrival(text: str, stamp: str | None, zone: tzinfo) -> float:

@@ -1,0 +1,137 @@
+"""Tells which subscriber and which session a record is about."""
+
+from collections.abc import Iterator
+from itertools import permutations
+from math import inf
+
+from msgspec import Struct
+
+from truckroll.events import Session, seconds
+from truckroll.inputs.radius.detail import Record
+from truckroll.inputs.radius.nases import Nas
+
+RESENT_WITHIN = 60  # seconds for which a NAS may repeat a packet with no word of the delay
+_NOTICED_WITHIN = 900  # seconds in which a NAS finds that a replaced router has gone
+_LOGINS_KEPT = 8  # of one subscriber
+
+
+class Login(Struct, eq=False):
+    """One session on a NAS."""
+
+    subscriber: "Subscriber"
+    nas: Nas
+    id: str
+    station: str
+    node: str | None
+    began: float | None
+    heard: float = -inf
+    updated: float | None = None
+    interval: float = 0
+    ended: float | None = None
+
+    def close(self) -> None:
+        self.nas.live.pop(self, None)
+
+
+class Subscriber(Struct, eq=False):
+    name: str
+    logins: list[Login] = []  # the oldest first
+    replaced_before: float = -inf  # a session that was last heard of before a later one began has lost its Stop
+    node: str | None = None
+    told: Session | None = None
+
+    @property
+    def is_online(self) -> bool:
+        return any(login in login.nas.live for login in self.logins)
+
+    def login_of(self, record: Record, nas: Nas) -> Login | None:
+        """Ids are unique only within a NAS, so under other names the session has to have begun at the same time."""
+        elsewhere = None
+        for login in self.logins:
+            if login.id != record.session:
+                continue
+            if login.nas is nas:
+                return login
+            if login.began is None or record.began is None:
+                elsewhere = login if login.nas.names.overlap(nas.names) else elsewhere
+            elif abs(login.began - record.began) <= RESENT_WITHIN:
+                elsewhere = login
+        return elsewhere
+
+    def add(self, login: Login) -> None:
+        self.logins = [each for each in self.logins if (each.nas, each.id) != (login.nas, login.id)] + [login]
+        if len(self.logins) > _LOGINS_KEPT:
+            self.logins.pop(0).close()
+
+
+class Roll:
+    """The subscribers. A user name is one, whatever router it logs in from, until several prove to use it at once."""
+
+    def __init__(self) -> None:
+        self._by_name: dict[str, Subscriber] = {}
+        self._shared: dict[str, str] = {}  # each such name, and the station that goes on under it
+        self._holders: dict[
+            tuple[str, Nas, str], Subscriber
+        ] = {}  # of their sessions, since a Stop can name no station
+
+    def __iter__(self) -> Iterator[Subscriber]:
+        return iter(self._by_name.values())
+
+    def subscriber(self, user: str, station: str, nas: Nas, session: str) -> Subscriber:
+        if user not in self._shared:
+            return self._named(user)
+        if not station and (holder := self._holders.get((user, nas, session))):
+            return holder
+        name = user if station == self._shared[user] else f"{user[:64]}/{station}"[:256]
+        holder = self._holders[user, nas, session] = self._named(name)
+        return holder
+
+    def divide(self, user: str, heard: Login, time: float) -> list[Login]:
+        """If this session shows the name to be shared, deals its sessions out by station and returns them."""
+        whole, logins = heard.subscriber, heard.subscriber.logins
+        if user in self._shared or not _are_several(logins, heard, time):
+            return []
+        # The name stays with a station of which the last word under it is true.
+        gone = sorted((login for login in logins if login.ended is not None), key=lambda login: -(login.ended or 0))
+        keeper = next(iter([login for login in logins if login in login.nas.live] or gone), heard)
+        self._shared[user], whole.logins, whole.replaced_before = keeper.station, [], -inf
+        for login in logins:
+            login.subscriber = self.subscriber(user, login.station, login.nas, login.id)
+            login.subscriber.add(login)
+        return logins
+
+    def forget(self, before: float) -> None:
+        """Those who have been offline since then."""
+        self._by_name = {
+            name: each
+            for name, each in self._by_name.items()
+            if each.is_online or (each.told and seconds(each.told.time or 0) > before)
+        }
+        self._holders = {
+            key: each
+            for key, each in self._holders.items()
+            if any(login.id == key[2] and login in login.nas.live for login in each.logins)
+        }
+
+    def _named(self, name: str) -> Subscriber:
+        return self._by_name.get(name) or self._by_name.setdefault(name, Subscriber(name))
+
+
+def _are_several(logins: list[Login], heard: Login, time: float) -> bool:
+    """A new router overlaps with the old one only until the NAS notices, and does not follow it within a minute."""
+    stations = [login for login in logins if login.station]
+    if all(login.station == heard.station for login in stations):
+        return False
+    if len({login.station for login in stations if login is heard or login in login.nas.live}) > 2:
+        return True
+    for first, second in permutations(stations, 2):
+        lead = _began(second, time) - _began(first, time)
+        if first.station != second.station and lead >= 0 and heard in (first, second):
+            last = time if first is heard else first.heard if first.ended is None else first.ended
+            if last - _began(second, time) > _NOTICED_WITHIN or (lead < RESENT_WITHIN and first.ended is None):
+                return True
+    return False
+
+
+def _began(login: Login, time: float) -> float:
+    return next(moment for moment in (login.began, login.ended, login.updated, time) if moment is not None)
