@@ -147,7 +147,8 @@ def cases(size, folder):
     yield "subscriber table", size, lambda: Translator(topology, settings), *rows(path)
     translator = Translator(topology, settings)
     data = lines(lambda i: f"{unix(i)}|{i}.1|support|NONE|ENTERQUEUE||+1{phone(i)}|1", size)
-    ours = lambda: translator.read_lines(Format.QUEUE_LOG, data.splitlines())  # noqa: E731
+    reader = translator.log_reader(Format.QUEUE_LOG)
+    ours = lambda: reader.absorb(reader.records(data))  # noqa: E731
     yield "queue_log", size, ours, "bytes.split", each(lambda line: line.split(b"|"), data)
     path = saved("calls.csv", "time,phone\n" + lines(lambda i: f"{stamp(i)},{phone(i)}", size).decode())
     yield "call export", size, lambda: read_export(path, translator.subscribers, settings.calls, UTC), *rows(path)

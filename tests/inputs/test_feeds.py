@@ -1,7 +1,6 @@
 import asyncio
 import json
-import shutil
-from contextlib import asynccontextmanager, closing
+from contextlib import asynccontextmanager
 
 import pytest
 from aiohttp import web
@@ -10,8 +9,7 @@ from pydantic import ValidationError
 
 from tests.inputs.samples import NOW, at, calendar, cap, collection, feature, info, notice, reasons, spans
 from truckroll.events import Feed
-from truckroll.inputs import feeds, fetching
-from truckroll.inputs.calls.tail import Position, Tail
+from truckroll.inputs import fetching
 from truckroll.inputs.feeds import run_feeds
 from truckroll.inputs.parsed import Parsed
 from truckroll.inputs.polling import FeedStates, Poller, session
@@ -178,75 +176,6 @@ async def test_a_window_that_vanishes_during_a_restart_is_cancelled(running, tmp
     async with running(feeds=[{"name": "work", "path": path}] * feed_is_kept) as following:
         [closed] = (await following()).events
     assert (closed.id, closed.cancelled) == (opened.id, True)
-
-
-def arrival(call, ago=0):
-    return f"{NOW - ago:.0f}|{call}|9000|NONE|ENTERQUEUE||5550100|1\n"
-
-
-def append(path, text):
-    with path.open("a") as file:
-        file.write(text)
-
-
-async def test_the_queue_log_is_followed_across_a_restart_without_its_history(running, tmp_path):
-    log = tmp_path / "queue_log"
-    log.write_text(arrival("old", 86_400) + arrival("a"))
-    async with running(calls={"queue_log": log, "queues": [9000]}) as following:
-        assert [call.id for call in (await following()).events] == ["a"]
-    append(log, arrival("b"))
-    async with running(calls={"queue_log": log, "queues": [9000]}) as following:
-        assert [call.id for call in (await following()).events] == ["b"]
-    assert "5550100" not in (tmp_path / "queue-log.json").read_text()
-
-
-async def test_a_missing_queue_log_raises_a_notice_until_it_appears(running, tmp_path, monkeypatch):
-    monkeypatch.setattr(feeds, "_ROTATION_SECONDS", 0)
-    async with running(calls={"queue_log": tmp_path / "queue_log", "queues": ["9000"]}) as following:
-        assert "No such file" in (await following()).events[0].error
-        append(tmp_path / "queue_log", arrival("a"))
-        assert (await following()).events == [Feed(name="queue_log")]
-        assert (await following()).events[0].id == "a"
-
-
-@pytest.mark.parametrize("restart", [False, True])
-@pytest.mark.parametrize("rotation", ["rename", "copy"])
-def test_rotation_loses_and_repeats_no_line(tmp_path, rotation, restart):
-    log, old, seen = tmp_path / "queue_log", tmp_path / "queue_log.1", []
-
-    def catch_up():
-        while lines := tail.read():
-            seen.extend(line.split(b"|")[1].decode() for line in lines)
-            tail.advance(lines)
-        if restart:
-            tail.close()
-
-    with closing(Tail(log, Position())) as tail:
-        log.write_text(arrival("a") + arrival("b")[:20])
-        catch_up()
-        assert seen == ["a"]
-        append(log, arrival("b")[20:] + arrival("c"))
-        (shutil.copy if rotation == "copy" else shutil.move)(log, old)
-        log.write_text("")
-        catch_up()
-        append(old if rotation == "rename" else log, arrival("d"))
-        append(log, "".join(map(arrival, "efghij")))
-        catch_up()
-    assert seen == list("abcdefghij")
-
-
-def test_the_first_lines_of_an_empty_log_are_read_after_it_is_renamed(tmp_path):
-    log, seen = tmp_path / "queue_log", []
-    log.write_text("")
-    with closing(Tail(log, Position())) as tail:
-        assert tail.read() == []
-        append(log, arrival("a"))
-        log.rename(tmp_path / "queue_log.1")
-        log.write_text(arrival("b"))
-        while lines := tail.read():
-            seen += lines
-            tail.advance(lines)
-    assert seen == [arrival("a").encode(), arrival("b").encode()]
 
 
 @pytest.mark.parametrize(

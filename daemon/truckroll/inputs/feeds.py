@@ -2,14 +2,10 @@
 
 import asyncio
 from collections.abc import Callable
-from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
-from msgspec.structs import replace
-
-from truckroll.events import Feed, seconds
-from truckroll.inputs.calls.tail import Position, Tail
+from truckroll.events import Feed
 from truckroll.inputs.following import Follower
 from truckroll.inputs.formats import Format
 from truckroll.inputs.parsed import Parsed
@@ -19,11 +15,7 @@ from truckroll.inputs.saved import Saved
 from truckroll.inputs.sources import Translator
 from truckroll.settings.sources import SourceSettings
 
-_QUEUE_LOG = "queue_log"
-_FOLLOW_SECONDS = 0.25
-_ROTATION_SECONDS = 2  # for which a log may be missing
 _RETRY_SECONDS = 30
-_OLDEST_CALL = 3600  # at the first start; the rest of the log is history
 
 
 class Backlog(NamedTuple):
@@ -47,11 +39,7 @@ async def run_feeds(
     # All before the first wait, or one source could move the clock before another is known to have a backlog.
     metrics, radius, zabbix, calls = (backlog() if backlog else Backlog(submit) for _ in range(4))
     states = Saved(state_dir / "feeds.json", FeedStates())
-    position = Saved(state_dir / "queue-log.json", Position())
     await _retire(states, {feed.name for feed in settings.feeds}, submit, now())
-    if not settings.calls.queue_log:
-        calls.end()
-        await _report(position, None, submit)
 
     async def keep_polling(poller: Poller, name: str, every: float) -> None:
         while True:
@@ -68,11 +56,10 @@ async def run_feeds(
         for kind, path, missed in (
             (Format.RADIUS, settings.radius.detail, radius),
             (Format.ZABBIX, settings.zabbix.export, zabbix),
+            (Format.QUEUE_LOG, settings.calls.queue_log, calls),
         ):
             follower = Follower(kind.name.lower(), translator.log_reader(kind), state_dir, missed.submit, now)
             tasks.create_task(follower.run(path, on_answer, missed.end))
-        if settings.calls.queue_log:
-            tasks.create_task(_follow(settings.calls.queue_log, position, translator, calls, now(), on_answer))
         await asyncio.Event().wait()
 
 
@@ -85,45 +72,3 @@ async def _retire(states: Saved[FeedStates], wanted: set[str], submit: Submit, n
             await submit(farewell)
         del states.state.feeds[name]
         states.save()
-
-
-async def _follow(
-    path: Path,
-    position: Saved[Position],
-    translator: Translator,
-    backlog: Backlog,
-    now: float,
-    on_answer: Callable[[str], None],
-) -> None:
-    is_history = not position.state.opening
-    submit, failures = backlog.submit, 0
-    with closing(Tail(path, position.state)) as tail:
-        while True:
-            try:
-                lines, failures = await asyncio.to_thread(tail.read), 0
-                is_history = is_history and bool(lines)
-                await _report(position, None, submit)
-                on_answer(_QUEUE_LOG)
-            except OSError as error:
-                lines, failures = [], failures + 1
-                if failures * _FOLLOW_SECONDS > _ROTATION_SECONDS:
-                    await _report(position, f"{path}: {error.strerror}"[-500:], submit)
-            if not lines:
-                backlog.end()
-                await asyncio.sleep(_FOLLOW_SECONDS)
-                continue
-            parsed = translator.read_lines(Format.QUEUE_LOG, lines, position.state.line)
-            parsed.problems = [replace(problem, where=f"{path.name}, {problem.where}") for problem in parsed.problems]
-            if is_history:
-                parsed = Parsed([call for call in parsed.events if seconds(call.time or now) > now - _OLDEST_CALL])
-            if parsed.events or parsed.problems:
-                await submit(parsed)
-            tail.advance(lines)
-            position.save()
-
-
-async def _report(position: Saved[Position], error: str | None, submit: Submit) -> None:
-    if position.state.error != error:
-        await submit(Parsed([Feed(name=_QUEUE_LOG, error=error)]))
-        position.state.error = error
-        position.save()

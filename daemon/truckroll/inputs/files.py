@@ -11,6 +11,7 @@ from truckroll.errors import Failure
 from truckroll.events import Event, Schedule, seconds, utc
 from truckroll.inputs.bulletins import Bulletin, Noticeboard
 from truckroll.inputs.calls.records import read_export
+from truckroll.inputs.compressed import opened
 from truckroll.inputs.folder import blocks
 from truckroll.inputs.formats import SNIFFED_BYTES, Format, sniff, trimmed
 from truckroll.inputs.merging import LogReader, in_order_of_arrival
@@ -32,10 +33,11 @@ def read_history(
     logs: dict[Format, list[Path]] = {}
     for path in paths:
         try:
-            with path.open("rb") as file:
-                head = file.read(SNIFFED_BYTES)
-            if (kind := sniff(head)) in WINDOW_FORMATS:
-                document = translator.read_document(path.read_bytes(), since, until)
+            with opened(path) as file:
+                kind = sniff(head := file.read(SNIFFED_BYTES))
+                rest = file.read() if kind in WINDOW_FORMATS else b""
+            if kind in WINDOW_FORMATS:
+                document = translator.read_document(head + rest, since, until)
                 bulletins += document.bulletins
                 observe(path, Parsed([], document.problems, tuple(document.left_out)))
             elif kind in LOG_FORMATS:
@@ -57,7 +59,7 @@ def _when(event: Event) -> float:
 
 
 def _events(path: Path, kind: Format, translator: Translator, observe: Observer) -> Iterator[Event]:
-    with path.open("rb") as file:
+    with opened(path) as file:
         for parsed in _chunks(path, file, kind, translator):
             observe(path, parsed)
             yield from parsed.events

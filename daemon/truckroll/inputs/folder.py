@@ -1,17 +1,26 @@
-"""Reads what is added to the logs in a folder, however they are named, rotated or copied."""
+"""Reads what is added to the logs in a folder, however they are named, rotated, copied or compressed."""
 
 import os
 import re
+import sys
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from glob import escape
+from hashlib import sha256
+from itertools import takewhile
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import NamedTuple
+
+from truckroll.errors import Failure
+from truckroll.inputs.compressed import is_compressed, opened, plain_name
 
 BLOCK_BYTES = 1 << 16
 _OPENING_BYTES = 4096
 _RECENT_BYTES = 8 << 20  # of a file that is met for the first time, at least so much is read
 _ACTIVE_SECONDS = 86_400
+_UNKNOWN = sys.maxsize  # the length of what is still packed
+_ROTATED = re.compile(r"([-._].*(\d|old))?")  # .1, -20260316 or .old
 
 
 class Layout(NamedTuple):
@@ -20,6 +29,7 @@ class Layout(NamedTuple):
     is_log: Callable[[str], bool]  # by a file's name
     whole: Callable[[bytes], int]  # how many of the bytes are whole records
     stamp: re.Pattern[bytes]  # finds a record's Unix time
+    first_seconds: float = 600  # at the first start, what is older is history
 
 
 class Block(NamedTuple):
@@ -29,31 +39,33 @@ class Block(NamedTuple):
 
 
 def blocks(path: Path, layout: Layout, offset: int = 0, size: int | None = None) -> Iterator[Block]:
-    """Whole records, up to about `size`. With no size, the file is finished, and its last bytes count as a record.
-
-    The file is not kept open, since a month of a hundred routers is more files than a process may have.
-    """
-    while size is None or offset < size:
-        with path.open("rb") as file:
-            data = os.pread(file.fileno(), BLOCK_BYTES, offset)
-        is_full = len(data) == BLOCK_BYTES
-        if not (end := len(data) if size is None and not is_full else layout.whole(data) or is_full * BLOCK_BYTES):
-            return
-        yield Block(path, offset, data[:end])
-        offset += end
+    """Whole records, up to about `size`. With no size, the file is finished, and its last bytes count as a record."""
+    with opened(path) as file:
+        file.seek(offset)
+        data = b""
+        while size is None or offset < size:
+            data += file.read(BLOCK_BYTES - len(data))
+            is_full = len(data) == BLOCK_BYTES
+            if not (end := len(data) if size is None and not is_full else layout.whole(data) or is_full * BLOCK_BYTES):
+                return
+            yield Block(path, offset, data[:end])
+            data, offset = data[end:], offset + end
 
 
 class _Seen(NamedTuple):
     size: int
     changed: int
-    opening: bytes
+    opening: bytes  # a digest of its first record
+    length: int  # once unpacked
+    damage: str | None = None
 
 
 class Folder:
-    """A file is known by how it starts, which renaming and copying keep."""
+    """A file is known by how it starts, which renaming, copying and compressing keep."""
 
-    def __init__(self, path: Path, layout: Layout) -> None:
-        self._path, self._layout = path, layout
+    def __init__(self, path: Path, layout: Layout, bookmark: tuple[bytes, int] | None = None) -> None:
+        """A `bookmark` is the first bytes of a file, and the offset from which to read it."""
+        self._path, self._layout, self._bookmark = path, layout, bookmark
         self._seen: dict[Path, _Seen] = {}
         self._offsets: dict[bytes, int] = {}
         self.error: str | None = None  # in the last scan, or in reading since
@@ -61,68 +73,101 @@ class Folder:
     def scan(self, since: float, now: float) -> list[Iterator[Block]]:
         """What each file has gained. One that is new here is read from the records of `since`, or before."""
         self.error, before, self._seen = None, self._seen, {}
-        grown: dict[bytes, Path] = {}
-        for path in self._logs():
+        lengths = {(seen.opening, seen.changed): seen.length for seen in before.values() if not seen.damage}
+        for path in sorted(self._logs(), key=is_compressed):
+            is_active = True
             try:
                 status, known = path.stat(), before.get(path)
+                is_active = status.st_mtime > (since if is_compressed(path) else min(since, now - _ACTIVE_SECONDS))
                 if known and known[:2] == (status.st_size, status.st_mtime_ns):
                     self._seen[path] = known
-                elif known or status.st_mtime > now - _ACTIVE_SECONDS:
-                    self._look(path, since)
-            except OSError as error:
-                self._failed(error)
-        for path, seen in sorted(self._seen.items(), key=lambda item: item[1].size):
-            if seen.size > self._offsets[seen.opening]:
-                grown[seen.opening] = path  # the longest, if it is being copied
+                    self.error = self.error or (known.damage if is_active else None)
+                else:
+                    self._look(path, status, lengths, since if is_active else None)
+            except (OSError, Failure) as error:
+                # One that is being compressed cannot be unpacked yet, and its original is still there.
+                if is_active and not (is_compressed(path) and path.with_suffix("") in self._seen):
+                    self._failed(error)
+        # Of a file that is being copied the longest is read, and of one that is being compressed the original.
+        ranked = sorted(self._seen.items(), key=lambda item: (not is_compressed(item[0]), item[1].size))
+        best = {seen.opening: (path, seen) for path, seen in ranked}
         if not self.error:  # a file that is renamed during a scan is missed by it
             present = {seen.opening for seen in (*before.values(), *self._seen.values())}
             self._offsets = {opening: offset for opening, offset in self._offsets.items() if opening in present}
-        return [self._gained(path, self._seen[path]) for path in grown.values()]
+        return [self._gained(path, seen) for path, seen in best.values() if seen.length > self._offsets[seen.opening]]
 
     def _logs(self) -> list[Path]:
-        if self._path.is_file():
-            rotated = self._path.parent.glob(f"{escape(self._path.name)}[.-]*[0-9d]")  # .1, -20260316 or .old
-            return [self._path, *rotated]
-        walk = os.walk(self._path, onerror=self._failed)
-        logs = [Path(folder, name) for folder, _, names in walk for name in names if self._layout.is_log(name)]
-        if not logs:
-            self.error = self.error or f"{self._path}: it holds no log yet"
-        return logs
+        if self._path.is_dir():
+            walk, is_log = os.walk(self._path, onerror=self._failed), self._layout.is_log
+            logs = [Path(folder, name) for folder, _, names in walk for name in names if is_log(plain_name(name))]
+            if not logs:
+                self.error = self.error or f"{self._path}: it holds no log yet"
+            return logs
+        name = self._path.name
+        beside = self._path.parent.glob(f"{escape(name)}?*")
+        return [self._path, *(path for path in beside if _ROTATED.fullmatch(plain_name(path.name), len(name)))]
 
-    def _look(self, path: Path, since: float) -> None:
-        with path.open("rb") as file:
-            status, opening = os.fstat(file.fileno()), self._opening(file)
-            if opening:
-                self._seen[path] = _Seen(status.st_size, status.st_mtime_ns, opening)
-                if opening not in self._offsets:
-                    self._offsets[opening] = self._start(file, status.st_size, since)
+    def _look(
+        self, path: Path, status: os.stat_result, lengths: dict[tuple[bytes, int], int], since: float | None
+    ) -> None:
+        """With no `since` the file is old. It is noted all the same, or it would be news once it grew or was packed."""
+        if not (head := self._first_record(path)):
+            return
+        opening, length = sha256(head).digest(), status.st_size
+        if is_compressed(path):  # logrotate keeps a file's time, so one that is known need not be unpacked
+            length = lengths.get((opening, status.st_mtime_ns), _UNKNOWN)
+        if opening not in self._offsets:
+            if self._bookmark and head.startswith(self._bookmark[0]):
+                self._offsets[opening] = self._bookmark[1]
+            else:
+                self._offsets[opening] = length if since is None else self._start(path, length, since)
+        self._seen[path] = _Seen(status.st_size, status.st_mtime_ns, opening, length)
 
-    def _opening(self, file: BinaryIO) -> bytes:
-        """Up to the first time in it. Empty until that has been written."""
-        head = os.pread(file.fileno(), _OPENING_BYTES, 0)
-        ends = (found.end() for found in self._layout.stamp.finditer(head) if found.end() < len(head))
-        return head[: next(ends, 0) or (_OPENING_BYTES if len(head) == _OPENING_BYTES else 0)]
+    def _first_record(self, path: Path) -> bytes:
+        """Empty until that has been written."""
+        head = _read(path, 0, _OPENING_BYTES)
+        text = head.lstrip()
+        end = bisect_left(range(len(text) + 1), 1, key=lambda length: self._layout.whole(text[:length]))
+        return text[:end] if end <= len(text) or len(head) == _OPENING_BYTES else b""
 
-    def _start(self, file: BinaryIO, size: int, since: float) -> int:
-        def time_at(offset: int) -> float:
-            found = self._layout.stamp.search(os.pread(file.fileno(), BLOCK_BYTES, offset))
-            return float(found[1]) if found else since
+    def _start(self, path: Path, length: int, since: float) -> int:
+        def time_in(data: bytes) -> float:
+            return float(found[1]) if (found := self._layout.stamp.search(data)) else since
 
-        offset = bisect_left(range(max(size - _RECENT_BYTES, 0)), since, key=time_at) - 2 * BLOCK_BYTES
-        return offset + self._layout.whole(os.pread(file.fileno(), BLOCK_BYTES, offset)) if offset > 0 else 0
+        if is_compressed(path):  # which can be read only from its start
+            offset = 0
+            with suppress(Failure):  # reading it will say so
+                for block in takewhile(lambda block: time_in(block.data) < since, blocks(path, self._layout)):
+                    offset = block.offset
+            return offset
+        offsets = range(max(length - _RECENT_BYTES, 0))
+        offset = bisect_left(offsets, since, key=lambda at: time_in(_read(path, at, BLOCK_BYTES))) - 2 * BLOCK_BYTES
+        return offset + self._layout.whole(_read(path, offset, BLOCK_BYTES)) if offset > 0 else 0
 
     def _gained(self, path: Path, seen: _Seen) -> Iterator[Block]:
+        damage = None
         try:
-            for block in blocks(path, self._layout, self._offsets[seen.opening], seen.size):
-                with path.open("rb") as file:
-                    if self._opening(file) != seen.opening:  # rotated meanwhile; the next scan finds it
-                        return
+            for block in blocks(path, self._layout, self._offsets[seen.opening], seen.length):
+                if sha256(self._first_record(path)).digest() != seen.opening:  # rotated; the next scan finds it
+                    return
                 self._offsets[seen.opening] = block.offset + len(block.data)
                 yield block
         except OSError as error:
             self._failed(error)
+            return
+        except Failure as error:
+            self.error = damage = str(error)[-500:]
+        if is_compressed(path):  # it is not unpacked again unless it changes
+            self._seen[path] = seen._replace(length=self._offsets[seen.opening], damage=damage)
 
-    def _failed(self, error: OSError) -> None:
-        is_rotation = isinstance(error, FileNotFoundError) and error.filename != str(self._path)
-        if not is_rotation:
+    def _failed(self, error: OSError | Failure) -> None:
+        if isinstance(error, Failure):
+            self.error = self.error or str(error)[-500:]
+        elif not isinstance(error, FileNotFoundError) or error.filename == str(self._path):  # else it was rotated
             self.error = self.error or f"{error.filename}: {error.strerror}"[-500:]
+
+
+def _read(path: Path, offset: int, count: int) -> bytes:
+    with opened(path) as file:
+        file.seek(offset)
+        return file.read(count)

@@ -1,10 +1,11 @@
-"""Follows the folders in which FreeRADIUS and Zabbix write.
+"""Follows the logs that FreeRADIUS, Zabbix and Asterisk write.
 
-All that is stored is the time of the last record that was committed. After a restart the reader is brought up to that
-point from the files themselves, so no subscriber's name is kept here, and the engine drops what comes twice.
+The place that is stored is the time of the last record that was committed. After a restart the reader is brought up to
+that point from the files themselves, so no subscriber's name is kept here, and the engine drops what comes twice.
 """
 
 import asyncio
+from collections import deque
 from collections.abc import Callable, Iterator
 from math import inf, isfinite
 from pathlib import Path
@@ -13,7 +14,7 @@ from time import monotonic
 from msgspec import Struct
 from msgspec.structs import replace
 
-from truckroll.events import Feed, seconds
+from truckroll.events import Feed, Session, seconds
 from truckroll.inputs.folder import Folder
 from truckroll.inputs.merging import LogReader, Run, in_order_of_arrival
 from truckroll.inputs.parsed import Parsed
@@ -22,10 +23,11 @@ from truckroll.inputs.saved import Saved
 
 _SCAN_SECONDS = 0.5
 _SHARE_FOR_SCANS = 0.05  # of the time, in a folder of very many files
+_SCANS_TIMED = 5  # the quickest is what a scan costs, since any can be held up by something else
+_LONGEST_PAUSE = 10
 _ROTATION_SCANS = 6  # for which a log may be missing
 _RECORDS_IN_A_BATCH = 2000
 _OVERLAP_SECONDS = 5  # files are not written in quite the order of their records' times
-_FIRST_SECONDS = 600  # at the first start, what is older is history
 _LOOK_BACK_SECONDS = 3600
 _OLDEST_STATE = 23 * 3600  # the engine takes nothing that is over a day old
 
@@ -33,13 +35,17 @@ _OLDEST_STATE = 23 * 3600  # the engine takes nothing that is over a day old
 class Progress(Struct):
     arrived: float | None = None
     error: str | None = None
+    ids: dict[str, float] = {}  # with their times, of the last events, which a restart reads again
+    # Release 0.1.0 kept its place in the queue log as the time and call id of a file's first line, and an offset.
+    opening: str = ""
+    offset: int = 0
 
 
 class Follower:
     def __init__(self, name: str, reader: LogReader, state_dir: Path, submit: Submit, now: Callable[[], float]) -> None:
         """Raises Failure on damaged state."""
         self._name, self._reader, self._submit, self._now = name, reader, submit, now
-        self._saved = Saved(state_dir / f"{name}.json", Progress())
+        self._saved = Saved(state_dir / f"{name.replace('_', '-')}.json", Progress())
         self._is_first_start = self._saved.state.arrived is None
         self._lag = 0.0  # of the records' clock behind ours
 
@@ -48,16 +54,19 @@ class Follower:
         progress = self._saved.state
         if path is None:
             caught_up()
-            progress.arrived = None
+            progress.arrived, progress.opening = None, ""
             await self._report(None)
             return
-        folder, failures = Folder(path, self._reader.layout), 0
-        history_ends = (progress.arrived or self._now() - _FIRST_SECONDS) - _OVERLAP_SECONDS
+        layout, failures, costs = self._reader.layout, 0, deque([0.0], maxlen=_SCANS_TIMED)
+        folder = Folder(path, layout, (progress.opening.encode(), progress.offset) if progress.opening else None)
+        if (began := progress.opening.partition("|")[0]).isdecimal():
+            progress.arrived = float(began) + _OVERLAP_SECONDS
+        history_ends = (progress.arrived or self._now() - layout.first_seconds) - _OVERLAP_SECONDS
         while True:
-            began, since = monotonic(), (progress.arrived or history_ends) - _LOOK_BACK_SECONDS
-            files = await asyncio.to_thread(folder.scan, since, self._now())
-            pause = max(_SCAN_SECONDS, (monotonic() - began) / _SHARE_FOR_SCANS)
-            await self._catch_up(in_order_of_arrival(self._reader, files, history_ends), history_ends > -inf)
+            started, now = monotonic(), self._now()
+            files = await asyncio.to_thread(folder.scan, (progress.arrived or history_ends) - _LOOK_BACK_SECONDS, now)
+            costs.append(monotonic() - started)
+            await self._catch_up(in_order_of_arrival(self._reader, files, history_ends), history_ends > -inf, now)
             caught_up()
             if files or not folder.error:  # else the folder's past is still to come
                 progress.arrived, history_ends = progress.arrived or history_ends, -inf
@@ -66,23 +75,29 @@ class Follower:
                 on_answer(self._name)
             if not failures or failures > _ROTATION_SCANS:
                 await self._report(folder.error or self._reader.trouble)
-            await asyncio.sleep(pause)
+            await asyncio.sleep(min(max(_SCAN_SECONDS, min(costs) / _SHARE_FOR_SCANS), _LONGEST_PAUSE))
 
-    async def _catch_up(self, runs: Iterator[Run], is_backlog: bool) -> None:
-        is_finished = False
+    async def _catch_up(self, runs: Iterator[Run], is_backlog: bool, scanned: float) -> None:
+        progress, is_finished = self._saved.state, False
         while not is_finished:
-            news, arrived, is_finished = await asyncio.to_thread(self._batch, runs)
+            news, arrived, is_finished = await asyncio.to_thread(self._batch, runs, scanned)
             if arrived is not None and not is_backlog:
                 self._lag = self._now() - arrived
-            # An event that could not be placed has its problem already.
-            news.events = [event for event in news.events if getattr(event, "node", None)]
+            news.events = [
+                event
+                for event in news.events
+                # A session that could not be placed has its problem already.
+                if not (isinstance(event, Session) and event.node is None) and event.id not in progress.ids
+            ]
             if news.events or news.problems:
                 await self._submit(news)
             if arrived is not None:
-                self._saved.state.arrived = min(arrived, self._now())
+                progress.arrived, progress.opening = min(arrived, self._now()), ""
+                ids = progress.ids | {event.id: seconds(event.time or 0) for event in news.events if event.id}
+                progress.ids = {name: time for name, time in ids.items() if time >= arrived - _OVERLAP_SECONDS}
                 self._saved.save()
 
-    def _batch(self, runs: Iterator[Run]) -> tuple[Parsed, float | None, bool]:
+    def _batch(self, runs: Iterator[Run], scanned: float) -> tuple[Parsed, float | None, bool]:
         """The next events, when the last of their records arrived, and whether there are no more."""
         news, arrived, count = Parsed(), None, 0
         for run in runs:
@@ -98,8 +113,8 @@ class Follower:
                 return news, arrived, False
         if count:
             self._end_history(news)
-        else:
-            news.events += self._reader.absorb([], self._now() - self._lag).events
+        else:  # of the time since the scan nothing is known, however long a stall has made it
+            news.events += self._reader.absorb([], scanned - self._lag).events
         return news, arrived, True
 
     def _end_history(self, news: Parsed) -> None:

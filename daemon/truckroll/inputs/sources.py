@@ -10,7 +10,7 @@ from zoneinfo import ZoneInfo
 import structlog
 
 from truckroll.inputs.bulletins import Document, Noticeboard
-from truckroll.inputs.calls.queue_log import read_queue_log
+from truckroll.inputs.calls.queue_log import QueueLog
 from truckroll.inputs.calls.subscribers import Subscribers
 from truckroll.inputs.directory import Directory
 from truckroll.inputs.formats import Format, sniff, trimmed
@@ -29,8 +29,8 @@ from truckroll.topology import Topology
 
 DAY = 86_400
 WINDOW_FORMATS = (Format.CAP, Format.NWS, Format.CALENDAR)
-LOG_FORMATS = (Format.RADIUS, Format.ZABBIX)
-LINE_FORMATS = (Format.TELEGRAF_LINES, Format.FPING, Format.QUEUE_LOG)
+LOG_FORMATS = (Format.RADIUS, Format.ZABBIX, Format.QUEUE_LOG)
+LINE_FORMATS = (Format.TELEGRAF_LINES, Format.FPING)
 
 log = structlog.get_logger()
 
@@ -72,12 +72,12 @@ class Translator:
         """A new reader for one of the LOG_FORMATS, which remembers the records that it has been given."""
         if kind is Format.RADIUS:
             return Accounting(self.directory, self.subscribers, self.settings.radius, self.zone)
+        if kind is Format.QUEUE_LOG:
+            return QueueLog(self.subscribers, self.settings.calls.queues, self.zone)
         return Zabbix(self.pings, self.settings.zabbix)
 
     def read_lines(self, kind: Format, lines: Iterable[bytes], first_line: int = 1) -> Parsed:
         """Reads one of the LINE_FORMATS."""
-        if kind is Format.QUEUE_LOG:
-            return read_queue_log(lines, self.subscribers, self.settings.calls.queues, self.zone, first_line)
         if kind is Format.FPING:
             return self.pings.match(fping.read(lines, self.zone))
         return self.pings.match(telegraf.read_lines(lines, self.settings.ping.count, first_line))

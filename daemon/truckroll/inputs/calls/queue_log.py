@@ -1,33 +1,68 @@
 """Calls from Asterisk's queue_log."""
 
+import re
+from codecs import BOM_UTF8
 from collections.abc import Iterable
 from datetime import tzinfo
 
-from truckroll.events import utc
+from msgspec import Struct
+
+from truckroll.events import Event, utc
 from truckroll.inputs.calls.subscribers import Subscribers
+from truckroll.inputs.folder import Layout
 from truckroll.inputs.parsed import Parsed, Problem, shown
 from truckroll.inputs.times import read_time, unix_seconds
 
 
-def read_queue_log(
-    lines: Iterable[bytes], subscribers: Subscribers, queues: Iterable[str], zone: tzinfo, first_line: int = 1
-) -> Parsed:
+class Arrival(Struct, gc=False):
+    line: int
+    arrived: float
+    call: str
+    queue: str
+    caller: str
+
+
+class QueueLog:
     """A call is an arrival in one of the `queues`, or in any if none is named."""
-    parsed, wanted, others = Parsed(), {queue.casefold() for queue in queues}, []
-    for number, line in enumerate(lines, first_line):
-        if b"|ENTERQUEUE" not in line:
-            if line.count(b"|") < 4 and line.strip():
-                parsed.problems.append(Problem("malformed", f"line {number}", "it is not a line of a queue_log"))
-            continue
-        time, call, queue, *rest = line.decode(errors="replace").strip().split("|") + [""] * 5
-        if wanted and queue.casefold() not in wanted:
-            others.append(f"call to the queue {shown(queue)}")
-            continue
-        try:
-            moment = utc(unix_seconds(int(time))) if time.isdecimal() else read_time(time, zone)
-        except ValueError:
-            parsed.problems.append(Problem("invalid", f"line {number}", "it does not start with a time"))
-        else:
-            subscribers.add_call(parsed, number, moment, "" if call == "NONE" else call, rest[3])
-    parsed.left_out = tuple(others)
-    return parsed
+
+    layout = Layout(
+        is_log=lambda name: name.startswith("queue_log"),
+        whole=lambda data: data.rfind(b"\n") + 1,
+        stamp=re.compile(rb"\n(\d{10})\|"),
+        first_seconds=3600,
+    )
+    trouble = None
+
+    def __init__(self, subscribers: Subscribers, queues: Iterable[str], zone: tzinfo) -> None:
+        self._subscribers, self._zone = subscribers, zone
+        self._wanted = {queue.casefold() for queue in queues}
+
+    def records(self, data: bytes, line: int = 1) -> list[Arrival | Problem]:
+        found: list[Arrival | Problem] = []
+        for number, text in enumerate(data.removeprefix(BOM_UTF8).splitlines(), line):
+            if b"|ENTERQUEUE" in text:
+                time, call, queue, *rest = text.decode(errors="replace").strip().split("|") + [""] * 5
+                try:
+                    arrived = unix_seconds(int(time)) if time.isdecimal() else read_time(time, self._zone).timestamp()
+                except ValueError:
+                    found.append(Problem("invalid", f"line {number}", "it does not start with a time"))
+                else:
+                    found.append(Arrival(number, arrived, "" if call == "NONE" else call, queue, rest[3]))
+            elif text.count(b"|") < 4 and text.strip():
+                found.append(Problem("malformed", f"line {number}", "it is not a line of a queue_log"))
+        return found
+
+    def absorb(self, records: list[Arrival | Problem], now: float | None = None) -> Parsed:
+        parsed, others = Parsed(), []
+        for each in records:
+            if isinstance(each, Problem):
+                parsed.problems.append(each)
+            elif self._wanted and each.queue.casefold() not in self._wanted:
+                others.append(f"call to the queue {shown(each.queue)}")
+            else:
+                self._subscribers.add_call(parsed, each.line, utc(each.arrived), each.call, each.caller)
+        parsed.left_out = tuple(others)
+        return parsed
+
+    def present_state(self) -> list[Event]:
+        return []
