@@ -4,12 +4,12 @@ import asyncio
 import time
 from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
-from typing import TYPE_CHECKING, TypeAlias
 
 import structlog
 
 from truckroll.events import Feed
 from truckroll.inputs.aiomqtt_acks import Message
+from truckroll.inputs.broker import EmbeddedBroker
 from truckroll.inputs.mqtt import MqttLink
 from truckroll.service import shards
 from truckroll.service.faults import Faults
@@ -19,9 +19,6 @@ from truckroll.service.setup import Setup
 from truckroll.service.tasks import Tasks
 from truckroll.store import Store, Unavailable
 
-if TYPE_CHECKING:
-    from truckroll.inputs.broker import EmbeddedBroker
-
 log = structlog.get_logger()
 
 AWAY_SECONDS = 120
@@ -29,7 +26,7 @@ SILENT_STEPS = 10
 _BEAT_SECONDS = 0.1
 
 
-Link: TypeAlias = "MqttLink | EmbeddedBroker"
+Link = MqttLink | EmbeddedBroker
 
 
 class Messaging:
@@ -45,9 +42,9 @@ class Messaging:
 
     async def open(self, stack: AsyncExitStack) -> None:
         if self._settings.url is None:
-            from truckroll.inputs.broker import EmbeddedBroker  # slow to import
-
-            broker = EmbeddedBroker(self._setup().settings.broker, self._settings.topics, self._commit)
+            broker = EmbeddedBroker(
+                self._setup().settings.broker, self._settings.topics, self._commit, self._store.folder
+            )
             self.link = await stack.enter_async_context(broker.listening())
         else:
             self.link = self._new_link()
