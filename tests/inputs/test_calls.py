@@ -216,3 +216,29 @@ def test_closed_tickets_give_outcomes_in_the_users_own_words(export):
 )
 def test_a_crews_job_list_gives_outcomes_only(export, text, columns):
     assert summary(export(text, columns=columns, timezone="Europe/Berlin")) == [("Outcome", 12, "oak", "power")]
+
+
+@pytest.mark.parametrize(
+    ("text", "columns"),
+    [
+        ("Date,node,Time\n2026-03-16 12:00:00,oak,0:45\n", {}),
+        ("Date,node,Time\n46097.5,oak,0:45\n", {}),
+        ("Created at,node,Date,Time\n2026-03-16 12:00,oak,2026-03-20,0:45\n", {}),
+        ("Call time,node,Start\n00:03:10,oak,16/03/2026 12:00\n", {}),
+        ("Date,node,Time\n2026-03-16 00:00:00,oak,12:00\n", {}),
+        ("Day,node,Time\n2026-03-16,oak,12:00\n", {}),
+        ("Date,node,Time\n2026-03-16,oak,12:00\n", {"time": "Date"}),
+        ("Date,node,Time,Created at\n2026-03-16,oak,12:00,2026-03-20 09:00\n", {"time": "Time"}),
+        ("Logged,node,Date,Time\n2026-03-16 12:00,oak,2026-03-20,0:45\n", {"time": "Logged"}),
+        ("node,Closed date,Closed time,Result\noak,2026-03-16 12:00,0:45,power\n", {}),
+        ("node,Resolved time,Closed,Result\noak,26:10,2026-03-16 12:00,power\n", {}),
+    ],
+)
+def test_the_time_spent_is_not_taken_for_the_time_of_day(export, text, columns):
+    parsed = export(text, columns=columns)
+    assert ([event.time for event in parsed.events], parsed.problems) == ([at(12)], [])
+
+
+def test_a_length_of_time_beside_a_bare_date_is_refused(export):
+    with pytest.raises(BadSetup, match="line 3: 26:30 shows that the column 'Time' holds lengths of time"):
+        export("Date,node,Time\n2026-03-16,oak,0:45\n2026-03-17,oak,26:30\n")

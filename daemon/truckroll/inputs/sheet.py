@@ -69,10 +69,12 @@ class Sheet:
 
     def rows(self, *columns: str) -> Iterator[tuple[int, list[str]]]:
         """Each row's line number and its cells in these columns. A missing cell is empty."""
+        return self.rows_at(*(self.position.get(column, -1) for column in columns))
+
+    def rows_at(self, *positions: int) -> Iterator[tuple[int, list[str]]]:
         self._text.seek(self._body)
         reader = csv.reader(self._text, delimiter=self._separator, skipinitialspace=True, strict=True)
         width = len(self._header)
-        positions = [self.position.get(column, -1) for column in columns]
         header_start, following = self._header[0], self.header_line + 1
         try:
             for cells in reader:

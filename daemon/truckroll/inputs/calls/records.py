@@ -1,29 +1,22 @@
 """Calls and outcomes from the exports of phone and ticket systems."""
 
-import re
 from collections.abc import Iterator
-from datetime import UTC, datetime, timedelta, tzinfo
+from datetime import UTC, datetime, tzinfo
 from pathlib import Path
 
 from truckroll.errors import Failure
 from truckroll.events import seconds
+from truckroll.inputs.calls import dating
 from truckroll.inputs.calls.legs import LEG_COLUMNS, Leg, asterisk_titles, calls_among
 from truckroll.inputs.calls.subscribers import ACCOUNT_TITLES, NODE_TITLES, PHONE_TITLES, Subscribers
 from truckroll.inputs.calls.tickets import Findings
 from truckroll.inputs.parsed import Parsed, Problem, shown
 from truckroll.inputs.sheet import Sheet, is_blank, is_total
-from truckroll.inputs.times import date_order, read_time
+from truckroll.inputs.times import date_order
 from truckroll.settings.sources import CallSettings
 
 _TITLES = {
-    "time": (
-        *("timestamp", "date time", "call date", "start time", "call time", "created at", "created", "created time"),
-        *("opened at", "opened", "started at", "start", "event time", "created date", "date created", "time", "date"),
-    ),
-    "closed": (
-        *("resolved at", "solved at", "closed at", "resolved time", "closed time", "close time", "closed on"),
-        *("resolution date", "date closed", "closed date", "close date", "resolved", "closed"),
-    ),
+    **dating.TITLES,
     "result": ("result", "outcome", "resolution code", "close code", "closure code", "resolution", "finding"),
     "phone": (*PHONE_TITLES, "src", "from", "ani", "caller number", "calling number", "cid num", "clid"),
     "account": ACCOUNT_TITLES,
@@ -41,13 +34,6 @@ _TITLES = {
     "data": ("data",),
     "data2": ("data2",),
 }
-# Where a date and its time of day are in two columns.
-_HALVES = {
-    "time": (("date", "call date", "day", "created date"), ("time", "call time", "start time", "created time")),
-    "closed": (("closed date", "close date", "date closed"), ("closed time", "close time", "time closed")),
-}
-_LONGEST_CLOCK = len("12:00:00 PM")
-_SERIAL_DAY = re.compile(r"[3-6]\d{4}[.,]\d+")
 
 
 def read_export(path: Path, subscribers: Subscribers, settings: CallSettings, zone: tzinfo) -> Parsed:
@@ -60,7 +46,7 @@ def read_export(path: Path, subscribers: Subscribers, settings: CallSettings, zo
 
     def moment(line: int, text: str, name: str) -> datetime | None:
         try:
-            found = _serial_day(text, zone) if _SERIAL_DAY.fullmatch(text) else read_time(text, zone, order)
+            found = dating.read_cell(text, zone, order)
         except ValueError as error:
             if "the day or the month" in str(error):
                 raise sheet.error(line, f"{error}; pass --date-order dmy or mdy") from None
@@ -89,20 +75,15 @@ def read_export(path: Path, subscribers: Subscribers, settings: CallSettings, zo
 def _open(path: Path, settings: CallSettings) -> Sheet:
     mapped = settings.columns.model_dump()
     titles = {column: (mapped.get(column) or "", *usual) for column, usual in _TITLES.items()}
-    for column, (days, clocks) in _HALVES.items():
-        titles |= {f"{column} day": days, f"{column} clock": clocks}
     sheet = Sheet(path, titles, asterisk_titles)
+    for column in dating.TITLES:
+        dating.choose_columns(sheet, column, mapped[column])
     position = sheet.position
     if "time" not in position and not {"closed", "result"} <= position.keys():
         raise Failure(
             f"{path}: it is in none of the formats that convert reads; "
             'if it is a table of calls, set time = "the title of that column" under [calls.columns]'
         )
-    for column in _HALVES:
-        if f"{column} day" in position and f"{column} clock" in position and not mapped[column]:
-            position[column] = position[f"{column} clock"]
-        if position.get(f"{column} day") == position.get(column):
-            position.pop(f"{column} day", None)
     return sheet
 
 
@@ -112,13 +93,4 @@ def _rows(sheet: Sheet) -> Iterator[tuple[str, str, str, Leg]]:
     for line, (day, time, closed_day, closed, result, *cells) in sheet.rows(*columns):
         leg = Leg(line, *cells)
         if not is_total(day or time) and not is_total(leg.id or leg.call):
-            yield _joined(day, time), _joined(closed_day, closed), result, leg
-
-
-def _joined(day: str, clock: str) -> str:
-    return f"{day} {clock}".strip() if day and not is_blank(day) and len(clock) <= _LONGEST_CLOCK else clock
-
-
-def _serial_day(text: str, zone: tzinfo) -> datetime:
-    """A spreadsheet's own count of days."""
-    return datetime(1899, 12, 30, tzinfo=zone) + timedelta(seconds=round(float(text.replace(",", ".")) * 86_400))
+            yield dating.joined(day, time), dating.joined(closed_day, closed), result, leg

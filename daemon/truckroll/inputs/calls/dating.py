@@ -1,0 +1,81 @@
+"""Finds when the rows of an export happened, in whichever columns it has that."""
+
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from datetime import UTC, datetime, time, timedelta, tzinfo
+from itertools import islice
+
+from truckroll.inputs.sheet import Sheet, is_blank, plain
+from truckroll.inputs.times import date_order, read_time
+from truckroll.settings.sources import DateOrder
+
+TITLES = {
+    "time": (
+        *("timestamp", "date time", "call date", "start time", "call time", "created at", "created", "created time"),
+        *("opened at", "opened", "started at", "start", "event time", "created date", "date created", "time", "date"),
+    ),
+    "closed": (
+        *("resolved at", "solved at", "closed at", "resolved time", "closed time", "close time", "closed on"),
+        *("resolution date", "date closed", "closed date", "close date", "resolved", "closed"),
+    ),
+}
+# Where a date and its time of day are in two columns.
+_HALVES = {
+    "time": (("date", "call date", "day", "created date"), ("time", "call time", "start time", "created time")),
+    "closed": (("closed date", "close date", "date closed"), ("closed time", "close time", "time closed")),
+}
+_SAMPLE = 50  # cells that show what a column holds
+_LONGEST_CLOCK = len("12:00:00 PM")
+_SERIAL_DAY = re.compile(r"[3-6]\d{4}[.,]\d+")
+_OVER_A_DAY = re.compile(r"(2[5-9]|[3-9]\d|[1-9]\d\d+):\d\d(:\d\d)?")
+
+
+def choose_columns(sheet: Sheet, column: str, named: str | None) -> None:
+    """Sets where the sheet has `column`, and "`column` day" if the date is apart. Raises BadSetup.
+
+    Titles cannot settle it, since "Time", "Call time" and "Resolved time" are as often how long something took.
+    """
+    days, clocks = (_positions(sheet, titles) for titles in _HALVES[column])
+    candidates = _positions(sheet, [named or ""])
+    if candidates:
+        days, clocks = (candidates, clocks) if candidates[0] in days else (days, [*{*candidates} & {*clocks}])
+    else:
+        candidates = _positions(sheet, TITLES[column])
+    whole = next((at for at in candidates if any(map(_has_time_of_day, islice(_cells(sheet, at), _SAMPLE)))), None)
+    if whole is not None:
+        sheet.position[column] = whole
+    elif days and clocks:
+        sheet.position[f"{column} day"], sheet.position[column] = days[0], clocks[0]
+        for line, (cell,) in sheet.rows(column):
+            if _OVER_A_DAY.fullmatch(cell):
+                title = sheet.titles[clocks[0]]
+                cause = f"{cell} shows that the column {title!r} holds lengths of time, and not times of day"
+                raise sheet.error(line, f"{cause}; export the dates with their times")
+
+
+def joined(day: str, clock: str) -> str:
+    return f"{day} {clock}".strip() if day and not is_blank(day) and len(clock) <= _LONGEST_CLOCK else clock
+
+
+def read_cell(text: str, zone: tzinfo, order: DateOrder | None) -> datetime:
+    """Raises ValueError."""
+    if not _SERIAL_DAY.fullmatch(text):  # a spreadsheet's own count of days
+        return read_time(text, zone, order)
+    return datetime(1899, 12, 30, tzinfo=zone) + timedelta(seconds=round(float(text.replace(",", ".")) * 86_400))
+
+
+def _positions(sheet: Sheet, titles: Iterable[str]) -> list[int]:
+    header = list(map(plain, sheet.titles))
+    return [header.index(title) for title in map(plain, titles) if title and title in header]
+
+
+def _cells(sheet: Sheet, position: int) -> Iterator[str]:
+    return (cell for _, (cell,) in sheet.rows_at(position) if not is_blank(cell))
+
+
+def _has_time_of_day(text: str) -> bool:
+    """As well as a date. Midnight is what spreadsheets and databases add to a bare date."""
+    with suppress(ValueError):
+        return read_cell(text, UTC, date_order(text) or "dmy").time() != time()
+    return False
