@@ -218,3 +218,47 @@ def test_a_mailbox_with_envelope_lines_and_its_own_charset(translator, sender):
     mails = (head + calendar(entry("SUMMARY:oak", uid=uid)).replace(b"oak", b"oak, S\xfcd") + b"\n" for uid in "ab")
     parsed = translator.translate(b"".join(mails))
     assert [(work.id, work.title) for work in parsed.events] == [("a@oak", "oak, S\xfcd"), ("b@oak", "oak, S\xfcd")]
+
+
+@pytest.mark.parametrize("method", ["COUNTER", "DECLINECOUNTER", "reply", "REFRESH"])
+def test_talk_about_the_work_changes_nothing(translator, method):
+    translator.translate(calendar(notice()))
+    talk = notice("STATUS:CANCELLED", start="20260324T010000Z", end="20260324T050000Z", stamp=LATER)
+    parsed = translator.translate(calendar(f"METHOD:{method}", talk))
+    assert (parsed.events, parsed.problems, len(parsed.left_out)) == ([], [], 1)
+    assert spans(translator.translate(calendar(notice()))) == [WORK]
+
+
+def test_an_added_night_leaves_the_first_and_is_cancelled_with_it(translator):
+    [first] = translator.translate(calendar(notice())).events
+    night = notice("SEQUENCE:1", start="20260318T010000Z", end="20260318T050000Z", stamp=LATER)
+    added = translator.translate(calendar("METHOD:ADD", night))
+    assert (spans(added), added.events[0].id != first.id) == ([("hub-1", at(1, 18), at(5, 18))], True)
+    off = translator.translate(calendar("METHOD:CANCEL", entry("SEQUENCE:2", stamp="20260312T000000Z")))
+    assert {window.id for window in off.events if window.cancelled} == {first.id, added.events[0].id}
+
+
+VIENNA = ";TZID=Europe/Vienna"
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        "DTSTART;VALUE=DATE:{day} DTEND;VALUE=DATE:{day}",
+        f"DTSTART{VIENNA};VALUE=DATE:{{day}} DTEND{VIENNA};VALUE=DATE:{{day}}",
+        f"DTSTART{VIENNA};VALUE=DATE:{{day}} DTEND{VIENNA};VALUE=DATE:{{next}}",
+        f"DTSTART{VIENNA}:{{day}}",
+        f"DTSTART{VIENNA};VALUE=DATE:{{day}} DURATION:P0D",
+        f"DTSTART{VIENNA}:{{day}}T000000 DTEND{VIENNA}:{{day}}T000000 X-MICROSOFT-CDO-ALLDAYEVENT:TRUE",
+    ],
+)
+@pytest.mark.parametrize(("day", "rule"), [(20260329, ""), (20260322, "RRULE:FREQ=WEEKLY;COUNT=2")])
+def test_an_all_day_entry_lasts_its_day_which_can_have_23_hours(translator_with, lines, day, rule):
+    written = f"BEGIN:VEVENT UID:7 SUMMARY:oak {lines.format(day=day, next=day + 1)} {rule} END:VEVENT"
+    parsed = translator_with(timezone="Europe/Vienna").translate(calendar(*written.split()))
+    assert (spans(parsed)[-1], parsed.problems) == (("oak", at(23, 28), at(22, 29)), [])
+
+
+def test_a_carriers_bare_date_for_both_ends_is_that_day(translator):
+    parsed = translator.translate(calendar(notice(start="20260317Z", end="20260317Z")))
+    assert spans(parsed) == [("hub-1", at(0, 17), at(0, 18))]

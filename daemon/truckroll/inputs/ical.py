@@ -28,12 +28,15 @@ _HARMLESS = re.compile(
 )
 _CANCELLED = re.compile(r"cancell?ed(:|$)", re.IGNORECASE)
 _DATE_IN_UTC = re.compile(rb"^(DT(?:START|END)[^:\n]*:\d{8})Z", re.MULTILINE)
+# The library gives a date a time of day if it has a zone, and Outlook writes one out.
+_WHOLE_DAYS = re.compile(rb"^(DTSTART[^:\n]*:\d{8}Z?|X-MICROSOFT-CDO-ALLDAYEVENT:TRUE)$", re.MULTILINE | re.IGNORECASE)
 _DURATION = re.compile(rb"^DURATION(?:;[^:\n]*)?:\+?P(?:(\d{1,9})W)?(?:(\d{1,9})D)?.*", re.MULTILINE | re.IGNORECASE)
 _NEXT_CALENDAR = re.compile(rb"\n(?=BEGIN:VCALENDAR)", re.IGNORECASE)
 _NEXT_MAIL = re.compile(rb"\n(?=From \S+ +\w{3} \w{3} )")
 
 # The libraries add all lengths on the wall clock, where only days belong. These notes survive their expansion.
-_DAYS, _SECONDS = "X-TRUCKROLL-DAYS", "X-TRUCKROLL-SECONDS"
+_DAYS, _SECONDS, _ALL_DAY = "X-TRUCKROLL-DAYS", "X-TRUCKROLL-SECONDS", "X-TRUCKROLL-ALL-DAY"
+_DISCUSSION = ("REPLY", "COUNTER", "DECLINECOUNTER", "REFRESH")  # RFC 5546's methods that leave an event as it is
 _ZONES = Lock()  # icalendar keeps the zones that calendars define in one cache for the process, by name
 
 
@@ -50,9 +53,14 @@ def read(data: bytes, directory: Directory, zone: tzinfo, since: float, until: f
 def _read_one(
     calendar: Entry, directory: Directory, zone: tzinfo, since: float, until: float, document: Document
 ) -> None:
+    if (method := _text(calendar, "METHOD").upper()) in _DISCUSSION:
+        document.left_out.append(f"calendar with METHOD:{method}, which changes no work")
+        return
     reader = _Reader(calendar, directory, zone, document)
     series: dict[str, list[Entry]] = {}
     for entry in calendar.walk("VEVENT"):
+        if method == "ADD" and "DTSTART" in entry:  # one more occurrence, beside those that there are
+            entry["RECURRENCE-ID"] = entry["DTSTART"]
         uid = _text(entry, "UID") or _text(entry, "X-MAINTNOTE-MAINTENANCE-ID")
         series.setdefault(uid or f"{_text(entry, 'SUMMARY')}/{_written(entry, 'DTSTART')}", []).append(entry)
     for uid, entries in series.items():
@@ -85,8 +93,8 @@ def _parsed(text: bytes) -> Entry:
 def _mended(data: bytes) -> bytes:
     """Without the flaws of carriers' files that the library refuses: spaces after a value, and dates like 20201013Z."""
     unfolded = re.sub(rb"\n[ \t]", b"", b"\n".join(data.splitlines()))
-    mended = _DATE_IN_UTC.sub(rb"\1T000000Z", b"\n".join(map(bytes.rstrip, unfolded.splitlines())))
-    return _DURATION.sub(_with_its_days, mended)
+    noted = _WHOLE_DAYS.sub(rb"\1\n%b:1" % _ALL_DAY.encode(), b"\n".join(map(bytes.rstrip, unfolded.splitlines())))
+    return _DURATION.sub(_with_its_days, _DATE_IN_UTC.sub(rb"\1T000000Z", noted))
 
 
 def _with_its_days(duration: re.Match[bytes]) -> bytes:
@@ -120,6 +128,14 @@ def _written(entry: Entry, name: str) -> str:
 
 def _where(entry: Entry) -> str:
     return f"calendar entry {shown(_text(entry, 'SUMMARY') or _text(entry, 'UID'))}"
+
+
+def _on_the_wall(entry: Entry, name: str) -> datetime:
+    """By the clock of the entry's start."""
+    moment, zone = _all(entry, name)[0].dt, _all(entry, "DTSTART")[0].dt.tzinfo
+    if not isinstance(moment, datetime):
+        return datetime.combine(moment, time())
+    return (moment.astimezone(zone) if moment.tzinfo and zone else moment).replace(tzinfo=None)
 
 
 def _recurs(entry: Entry) -> bool:
@@ -177,7 +193,10 @@ class _Reader:
         with suppress(ValueError, LookupError, AttributeError):  # `_span` says what is wrong
             if "/" in _written(entry, "RDATE") or not isinstance(_all(entry, "DTSTART")[0].dt, datetime):
                 return
-            if "DTEND" in entry:
+            if "DTEND" in entry and _ALL_DAY in entry:
+                entry[_DAYS], rest = divmod(_on_the_wall(entry, "DTEND") - _on_the_wall(entry, "DTSTART"), timedelta(1))
+                entry[_SECONDS] = rest.total_seconds()
+            elif "DTEND" in entry:
                 entry[_DAYS], entry[_SECONDS] = 0, self._seconds(entry, "DTEND") - self._seconds(entry, "DTSTART")
             else:
                 entry[_SECONDS] = entry["DURATION"].dt.total_seconds() - 86_400 * int(entry[_DAYS])
@@ -240,7 +259,7 @@ class _Reader:
             raise ValueError("the notice has no DTEND, so the end of the work is unknown")
         else:
             end = start
-        if end == start and not isinstance(begins, datetime):
+        if end == start and _ALL_DAY in entry:
             end = self._aware(begins + timedelta(days=1)).timestamp()
         if _text(entry, "X-MAINTNOTE-STATUS").upper() == "COMPLETED" and (done := self._version(entry).sent) > start:
             end = min(end, done)  # from then on, darkness is a fault
