@@ -93,7 +93,7 @@ class Follower:
                 await self._submit(news)
             if arrived is not None:
                 progress.arrived, progress.opening = min(arrived, self._now()), ""
-                ids = progress.ids | {event.id: seconds(event.time or 0) for event in news.events if event.id}
+                ids = progress.ids | {str(event.id): seconds(event.time or 0) for event in news.events if event.id}
                 progress.ids = {name: time for name, time in ids.items() if time >= arrived - _OVERLAP_SECONDS}
                 self._saved.save()
 
