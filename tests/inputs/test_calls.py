@@ -226,6 +226,7 @@ def test_a_crews_job_list_gives_outcomes_only(export, text, columns):
         ("Created at,node,Date,Time\n2026-03-16 12:00,oak,2026-03-20,0:45\n", {}),
         ("Call time,node,Start\n00:03:10,oak,16/03/2026 12:00\n", {}),
         ("Date,node,Time\n2026-03-16 00:00:00,oak,12:00\n", {}),
+        ("Date,node,Time\n46097,oak,12:00\n", {}),
         ("Day,node,Time\n2026-03-16,oak,12:00\n", {}),
         ("Date,node,Time\n2026-03-16,oak,12:00\n", {"time": "Date"}),
         ("Date,node,Time,Created at\n2026-03-16,oak,12:00,2026-03-20 09:00\n", {"time": "Time"}),

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from datetime import UTC, datetime, time, timedelta, tzinfo
+from datetime import UTC, date, datetime, time, timedelta, tzinfo
 from itertools import islice
 
 from truckroll.inputs.sheet import Sheet, is_blank, plain
@@ -28,6 +28,8 @@ _HALVES = {
 _SAMPLE = 50  # cells that show what a column holds
 _LONGEST_CLOCK = len("12:00:00 PM")
 _SERIAL_DAY = re.compile(r"[3-6]\d{4}[.,]\d+")
+_SERIAL_DATE = re.compile(r"([3-6]\d{4})([.,]0+)?")
+_DAY_ZERO = date(1899, 12, 30)
 _OVER_A_DAY = re.compile(r"(2[5-9]|[3-9]\d|[1-9]\d\d+):\d\d(:\d\d)?")
 
 
@@ -55,6 +57,8 @@ def choose_columns(sheet: Sheet, column: str, named: str | None) -> None:
 
 
 def joined(day: str, clock: str) -> str:
+    if serial := _SERIAL_DATE.fullmatch(day):
+        day = f"{_DAY_ZERO + timedelta(int(serial[1]))}"
     return f"{day} {clock}".strip() if day and not is_blank(day) and len(clock) <= _LONGEST_CLOCK else clock
 
 
@@ -62,7 +66,7 @@ def read_cell(text: str, zone: tzinfo, order: DateOrder | None) -> datetime:
     """Raises ValueError."""
     if not _SERIAL_DAY.fullmatch(text):  # a spreadsheet's own count of days
         return read_time(text, zone, order)
-    return datetime(1899, 12, 30, tzinfo=zone) + timedelta(seconds=round(float(text.replace(",", ".")) * 86_400))
+    return datetime.combine(_DAY_ZERO, time(), zone) + timedelta(seconds=round(float(text.replace(",", ".")) * 86_400))
 
 
 def _positions(sheet: Sheet, titles: Iterable[str]) -> list[int]:
