@@ -281,6 +281,18 @@ def test_reconnects_with_lost_late_and_repeated_packets_never_end_as_a_fault(tra
     assert Counter(map(state, events)).keys() == {UP, NO_FAULT}
 
 
+def test_a_cut_among_many_with_one_user_name_is_found_whole_despite_lost_and_repeated_packets(translator_with):
+    chance, packets = random.Random(2), []
+    for line in range(200):
+        began, end = chance.randrange(-5000, 3000), 7200 if line < 50 else 9000
+        sent = [(began, start), *((at, update) for at in range(began + 300, end, 300) if chance.random() < 0.9)]
+        for at, kind in [*sent, (end + 60, stop if line < 50 else update)]:
+            fields = mac(line) | ({} if kind is start else {"lasted": at - began})
+            packets += [(at, kind(at, line, "ipoe", **fields))] * chance.choice([1, 1, 2]) * (at >= 0)
+    records = [text for _, text in sorted(packets)]
+    assert last_states(translator_with(ACCESS), records) == {("tower", FAULT): 50, ("tower", UP): 150}
+
+
 def test_the_causes_of_a_dead_line_can_be_set(translator_with):
     translator = translator_with(ACCESS, radius={"fault_causes": ["NAS-Request"]})
     assert story(translator.translate(stop(9, cause="NAS-Request").encode()).events) == [(9, FAULT)]

@@ -1,4 +1,4 @@
-"""The splitter, against packets that paho encodes."""
+"""The splitters, against packets that paho encodes."""
 
 from hypothesis import given
 from hypothesis import strategies as st
@@ -7,6 +7,7 @@ from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 
 from truckroll.inputs.aiomqtt_acks import PacketSplitter
+from truckroll.inputs.broker.packets import Message, Splitter, published
 
 LIMIT = 20_000
 PING_ANSWER = b"\xd0\x00"
@@ -42,3 +43,13 @@ def test_any_cut_of_the_stream_gives_the_same_messages(version, sent, chunk):
     for at in range(0, len(stream), chunk):
         splitter.feed(stream[at : at + chunk])
     assert (splitter.messages, splitter.acks, splitter.others) == (expected, acks, PING_ANSWER * len(sent))
+
+
+@given(st.lists(messages, max_size=8), st.sampled_from([1, 7, 1000, 1 << 18]))
+def test_the_embedded_broker_reads_and_writes_what_paho_does(sent, chunk):
+    expected = [Message("truckroll/events/a", b"x" * size, qos, retain) for size, qos, retain, _ in sent]
+    stream = b"".join(encoded(MQTTv311, 300, each.payload, each.qos, each.retain, 0) for each in expected)
+    assert b"".join(published(each, 300) for each in expected) == stream
+    splitter, chunk = Splitter(), max(chunk, len(stream) // 2000)
+    packets = [each for at in range(0, len(stream), chunk) for each in splitter.feed(stream[at : at + chunk])]
+    assert [packet.message for packet in packets] == expected

@@ -94,7 +94,7 @@ class Follower:
             if arrived is not None:
                 progress.arrived, progress.opening = min(arrived, self._now()), ""
                 ids = progress.ids | {str(event.id): seconds(event.time or 0) for event in news.events if event.id}
-                progress.ids = {name: time for name, time in ids.items() if time >= arrived - _OVERLAP_SECONDS}
+                progress.ids = {name: time for name, time in ids.items() if time >= progress.arrived - _OVERLAP_SECONDS}
                 self._saved.save()
 
     def _batch(self, runs: Iterator[Run], scanned: float) -> tuple[Parsed, float | None, bool]:
