@@ -14,7 +14,7 @@ from tests.service.rig import lines
 from tests.store import forms, scene
 from truckroll.store.formats import FORMAT
 
-RELEASED = 1  # the newest format that a release has written; raise it with each release
+RELEASED = 2  # the newest format that a release has written; raise it with each release
 DATA = Path(__file__).parent / "data"
 PRESENT = DATA / f"format-{FORMAT}"
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from truckroll.store.files import source_files, write_whole
-from truckroll.store.formats import v1, v2
+from truckroll.store.formats import v1, v2, v3
 from truckroll_models.fleet import Model
 
 APPLICATION_ID = int.from_bytes(b"TrkR")
@@ -25,7 +25,11 @@ class Upgrade(NamedTuple):
     keeps_records: bool = False  # `export` and `models` can read the format before it as it is
 
 
-STEPS = [Upgrade(v1.TABLES), Upgrade(v2.TABLES, v2.upgrade_rows, keeps_records=True)]
+STEPS = [
+    Upgrade(v1.TABLES),
+    Upgrade(v2.TABLES, v2.upgrade_rows, keeps_records=True),
+    Upgrade(v3.TABLES, keeps_records=True),
+]
 FORMAT = len(STEPS)
 
 
