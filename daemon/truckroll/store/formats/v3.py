@@ -1,4 +1,8 @@
-"""Format 3: outage records, and an engine whose detectors keep what was seen apart from what is believed."""
+"""Format 3: outage records, and an engine whose detectors keep what was seen apart from what is believed.
+
+The sources' files gain the embedded broker's sessions and the parts of Prometheus figures, which start empty. The queue
+log's old place is read as a bookmark.
+"""
 
 import sqlite3
 
