@@ -26,6 +26,7 @@ COUNTED = (*TABLES, MOVES, WEATHER)
 Tally = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 _MONDAY = 1_799_625_600.0
+_AILMENT = np.array([{"loss": 0, "count": 1, "shortfall": 1, "callers": 2}.get(table.name, -1) for table in TABLES])
 _KEYS, _ROOM = Keys.of(COUNTED), 1 << 18
 
 
@@ -43,7 +44,9 @@ def tally(seed: int, days: int) -> list[Tally]:
         np.zeros(graph.vertices, np.uint8),
         np.zeros(graph.vertices),
     )
-    columns = as_bytes(watch.signs)
+    short = troubles.gone + troubles.unpowered + troubles.moved > 0.02
+    upset = readings.dark | (troubles.gone + troubles.upset > 0.02)
+    columns, ailing = as_bytes(watch.signs), np.stack([readings.delivered.T < 0.97, short.T, upset.T], axis=1)
     for minute, now in enumerate(play(readings, watch)):
         before, after, tree = labels[minute % 2], labels[1 - minute % 2], graph.tree
         truth = (cause[minute], struck[minute], rain[minute], moved[minute])
@@ -61,7 +64,7 @@ def tally(seed: int, days: int) -> list[Tally]:
             lines,
         )
         _count(
-            columns, _KEYS, LOOKS, before, after, lines, storm[max(0, minute - 1)], storm[minute], tree.sites, counted
+            columns, _KEYS, LOOKS, before, after, lines, storm[max(0, minute - 1)], storm[minute], ailing[minute], tree.sites, counted
         )
     return [tuple(cases[cases[:, 2] > 0].T) for cases in counted]
 
@@ -133,10 +136,11 @@ def _count(
     inherited: np.ndarray,
     was_stormy: np.ndarray,
     stormy: np.ndarray,
+    ailing: np.ndarray,
     sites: int,
     counted: np.ndarray,
 ) -> None:
-    """`counted[table]` is a hash table of cases."""
+    """`counted[table]` is a hash table of cases. `ailing` is where packets or subscribers are missing, and people upset."""
     for v in range(len(signs)):
         for t in range(len(looks) + 1 + (v >= sites)):
             if t == len(looks):
@@ -145,6 +149,9 @@ def _count(
                 row, symbol = int(was_stormy[v]), int(stormy[v])
             elif signs[v, t]:
                 row, symbol = looks[t, inherited[v], after[v]], signs[v, t] - 1
+                # One cause can hide another, whose readings must not be counted as those of health.
+                if row == 0 and _AILMENT[t] >= 0 and ailing[_AILMENT[t], v]:
+                    continue
             else:
                 continue
             contexts, cell = total(keys.terms, t, signs, v), row * STATES + symbol

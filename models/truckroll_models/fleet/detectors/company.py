@@ -45,7 +45,8 @@ class Circles(NamedTuple):
         sites = np.flatnonzero(~graph.is_cpe[: graph.sites])
         narrow = sites[graph.listed_parent[sites] < graph.sites]
         shared = np.array([(v, graph.vertices + i) for i, vs in enumerate(graph.sharing.values()) for v in vs], int)
-        parts = [shared.reshape(-1, 2).T, (narrow, graph.listed_parent[narrow]), (sites, graph.region[sites])]
+        trunks = np.unique(graph.listed_parent[narrow])  # a power cut that a hub reports is its children's too
+        parts = [shared.reshape(-1, 2).T, (trunks, trunks), (narrow, graph.listed_parent[narrow]), (sites, graph.region[sites])]
         vertex, circle = np.concatenate([*parts, (sites, np.full(len(sites), graph.root))], axis=1)
         counts = (graph.sites, graph.root - graph.sites, 1, len(graph.sharing))
         kin, first = (
@@ -182,7 +183,7 @@ def _speak(
         back = (sums[_BACK] > 0.2 * sums[_ALL]) + (sums[_BACK] > 0.6 * sums[_ALL])
         past.relieved_at = past.relieved_at or now * (back == 2)
         sign.relief = back + (back == 2 and now > past.relieved_at + _RELIEF_SECONDS)
-        sign.fate = past.fate = 1 + back + 3 * (sums[_NO_MAINS] > 0)
+        sign.fate = past.fate = 1 + back + 3 * (sums[_NO_MAINS] > 0 or past.fate > 3)
         if ringing_minutes and sums[_AUDIENCE] >= 1 and sums[_DUE] < ENOUGH:
             sign.their_callers = 1 + rank(sums[_CALLERS], (0.5, 1.5, 3.5))
             sign.their_exposure = exposure(sums[_AUDIENCE] * ringing_minutes)
