@@ -160,3 +160,16 @@ def test_an_inventorys_rows_with_no_name_are_left_out_with_a_warning(read, warni
 def test_a_backup_column_about_batteries_closes_no_ring(read, warnings):
     assert read("node,backup\na,yes\nb,4 h\n") == [Node("a"), Node("b")]
     assert "`backup` names no node" in warnings[0]
+
+
+def test_what_a_node_shares_and_how_long_it_may_wait(read):
+    nodes = read('node,parent,Shares,max_wait_minutes\nhub,,,\nelm,hub,"Duct-7, card-2",20\noak,hub,duct-7,0\n')
+    assert [(node.shares, node.max_wait_minutes) for node in nodes] == [
+        ((), None),
+        (("duct-7", "card-2"), 20),
+        (("duct-7",), 0),
+    ]
+    [_, elm] = read("node,parent,Duct,SLA\nhub,,,\nelm,hub,d7,45\n", shares="Duct", max_wait_minutes="SLA")
+    assert (elm.shares, elm.max_wait_minutes) == (("d7",), 45)
+    with pytest.raises(BadSetup, match=r"line 2.*`max_wait_minutes` is .soon"):
+        read("node,parent,max_wait_minutes\nhub,,soon\n")

@@ -140,3 +140,17 @@ async def test_a_resolved_alert_is_repeated_until_it_fires_again(listen, start):
     sent = len(hook.taken)
     await until(lambda: len(hook.taken) > sent)
     assert [each["annotations"]["summary"] for each in hook.taken[-1].json] == ["Send a truck to a: a dark for 14 min"]
+
+
+async def test_a_notice_has_its_own_severity_and_pages_once_it_is_critical(alertmanager, start):
+    def severities(alerts):
+        return sorted((alert["labels"]["node"], alert["labels"]["severity"]) for alert in alerts)
+
+    daemon = start(alertmanagers=[{"url": alertmanager.url}])
+    hub = notice("hub", incident="one", severity="warning")
+    daemon.commit(hub, notice("old", incident="two"))
+    await daemon.settle()
+    assert severities(await alertmanager.firing(len)) == [("hub", "warning"), ("old", "info")]
+    daemon.commit(updated(hub, severity="critical"))
+    await alertmanager.firing(lambda alerts: severities(alerts) == [("hub", "critical"), ("old", "info")])
+    await until(lambda: alertmanager.pages)

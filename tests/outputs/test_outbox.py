@@ -253,3 +253,19 @@ async def test_any_mix_of_faults_holds_and_restarts_tells_whole_stories(listen, 
     with sqlite3.connect(tmp_path / "state.db") as db:
         left = [db.execute(f"SELECT * FROM outbox_{table}").fetchall() for table in ("messages", "open", "pages")]
     assert left == [[], [], []]
+
+
+async def test_filters_notices_by_severity_and_topic(listen, start):
+    grave, power = await listen(), await listen()
+    daemon = start(webhooks=[{"url": grave.url, "least_severity": "warning"}, {"url": power.url, "topics": ["power"]}])
+    mild, mains = notice("mild", severity="info"), notice("mains", topic="power", severity="warning")
+    daemon.commit(A, mild, mains, notice("old"))
+    await daemon.settle()
+    assert [name for name, _ in grave.story] == [name for name, _ in power.story] == ["d-a", "n-mains"]
+
+    # One that grows grave is news to the receiver, and one that it knows of is told to its end.
+    daemon.commit(updated(mild, severity="critical"))
+    await daemon.settle()
+    daemon.commit(resolved(replace(mains, severity="info")))
+    await daemon.settle()
+    assert grave.story[2:] == [("n-mild", "open"), ("n-mains", "resolved")]

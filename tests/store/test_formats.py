@@ -26,6 +26,7 @@ from truckroll.store.snapshot import decode, encode
 from truckroll_models.fleet import Model
 from truckroll_models.fleet.factors import factor
 
+GROUP = {"south", *scene.FARMS}  # one job at their hub may serve all the farms
 EVERY_FORMAT = pytest.mark.parametrize(
     "folder", [DATA / f"format-{n}" for n in range(1, FORMAT + 1)], ids=lambda path: path.name
 )
@@ -96,7 +97,10 @@ async def test_a_state_folder_carries_on(folder, ending, tmp_path, hook):
             node: (d["id"], d["incident"], d.get("acknowledged", False)) for node, d in sent.items()
         }
         faults = {each["id"] for each in was_open.values() if each.get("incident")}
-        assert faults <= {each.id for each in service.engine.open_decisions()}
+        for gone in faults - {each.id for each in service.engine.open_decisions()}:
+            # A later model may find in the journal that the group needs its truck by now.
+            assert was_open[gone]["topic"] == "common_cause" and trucks(service).keys() & GROUP
+            assert service.store.decisions.timeline(gone)[-1].status == "resolved"
         counted = Counter(event["type"] for event in scene.events_between(0, END))
         counted.update(["call", "alert", "schedule", "acknowledge", "acknowledge"])
         assert service.engine.accepted == counted
@@ -121,7 +125,7 @@ async def test_a_state_folder_carries_on(folder, ending, tmp_path, hook):
         assert service.engine.accepted["alert"] == 2
         # So the hold, the mute, the window and the lost mains still count, and the group keeps its incident.
         assert {node: trucks(service)[node].id for node in sent} == {node: d["id"] for node, d in sent.items()}
-        farms = trucks(service).keys() & scene.FARMS
+        farms = trucks(service).keys() & GROUP
         assert trucks(service).keys() - farms == {"harbour", "school-road"}
         assert {trucks(service)[farm].incident for farm in farms} <= {group}
 

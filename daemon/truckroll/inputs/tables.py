@@ -117,10 +117,10 @@ def _rows(sheet: Sheet, columns: ColumnSettings, warn: Warn) -> tuple[list[Node]
         except ValueError as error:
             raise sheet.error(line, str(error)) from None
         passed_on = tuple(pair for pair in zip(columns.details, details, strict=True) if pair[1]) if details else ()
-        listed = _names(hosts), _names(zones), _names(circuits)
         role = roles.get(role, "")
+        listed = _names(hosts), _names(zones), _names(circuits), passed_on
         of_jobs = backup or None, hourly_cost, _names(shares.casefold()), longest_wait
-        nodes.append(Node(name, parent or None, count, plant, role, *listed, passed_on, *of_jobs))
+        nodes.append(Node(name, parent or None, count, plant, role, *listed + of_jobs))
         lines.append(line)
     for line in unnamed[:_LINES_SHOWN]:
         warn(f"{sheet.path}, line {line}: the row has no node name, so it is left out")

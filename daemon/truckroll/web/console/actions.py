@@ -42,7 +42,7 @@ class _Acknowledging(Asked, kw_only=True):
 
 class _Finding(Asked, kw_only=True):
     node: Name
-    result: Literal["repaired", "no_fault", "power", "upstream"]
+    result: Literal["repaired", "no_fault", "power", "upstream", "generator_placed"]
     decision: Name | None = None  # the dispatch that is meant, lest a stale screen close a later one
 
 

@@ -131,7 +131,7 @@ def _standings(view: View) -> list[Standing]:
 
 def _named(decision: Decision) -> tuple[str | None, ...]:
     if isinstance(decision, Dispatch):
-        return decision.node, decision.to
+        return decision.node, decision.to, *decision.nodes
     return (decision.node, *decision.nodes) if isinstance(decision, Notice) else ()
 
 

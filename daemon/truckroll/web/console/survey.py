@@ -51,8 +51,9 @@ class Survey:
         self._beliefs = shared.each_step(view, View.beliefs)
         self._state = self._beliefs.state.copy()
         jobs = [each for each in view.open_decisions() if isinstance(each, Dispatch) and each.to is None]
-        self._state[self._numbers(job.node for job in jobs)] = _SCHEDULED
-        self._state[self._numbers(job.node for job in jobs if job.urgency != "scheduled")] = _DISPATCHED
+        served = [(node, job.urgency) for job in jobs for node in (job.node, *job.nodes)]
+        self._state[self._numbers(node for node, _ in served)] = _SCHEDULED
+        self._state[self._numbers(node for node, urgency in served if urgency != "scheduled")] = _DISPATCHED
         self._troubled = np.flatnonzero(self._state > State.HEALTHY)
         stake = self._beliefs.damage[self._troubled] * self._topology.behind[self._troubled]
         self._severity = self._state[self._troubled] + stake / (1 + stake)  # by state, then by the subscribers at stake

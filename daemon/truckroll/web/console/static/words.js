@@ -59,5 +59,6 @@ export const RESULTS = {
   repaired: ["Repaired", "The crew found damage and mended it."],
   no_fault: ["No fault found", "There was nothing to mend."],
   power: ["Power cut", "The site had no mains."],
+  generator_placed: ["Generator placed", "The site runs on a generator until mains is back."],
   upstream: ["Upstream", "The fault is somewhere above this node."],
 };

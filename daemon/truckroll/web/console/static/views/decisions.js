@@ -15,6 +15,7 @@ const TOPICS = {
   muted: "Trouble under a mute",
   maintenance: "Trouble during maintenance",
   prober: "The prober may be cut off",
+  internet: "The Internet ping has no answer",
   counts: "Subscriber counts in doubt",
   no_calls: "No calls",
   feed: "A feed has failed",
@@ -26,7 +27,7 @@ export const kindChip = (decision) =>
 
 export function subject(decision) {
   if (decision.to) return h("span", nodeLink(decision.node), " ↔ ", nodeLink(decision.to));
-  if (decision.node && !decision.nodes) return nodeLink(decision.node);
+  if (decision.kind === "dispatch" || (decision.node && !decision.nodes)) return nodeLink(decision.node);
   if (decision.kind === "staffing")
     return h("b", decision.status === "resolved" ? "Call centre" : `${count(decision.agents, "agent")} needed`);
   return h("b", TOPICS[decision.topic] ?? sentence(decision.topic.replaceAll("_", " ")));
@@ -97,6 +98,8 @@ export function card(standing) {
       "div.reason",
       wording(standing),
       crewTime(standing),
+      decision.deadline && h("p.due", "The battery lasts until ", moment(decision.deadline)),
+      decision.severity === "critical" && h("p.due", "Critical"),
       waits && h("p.due", "The wait ends by ", moment(decision.until)),
       details.length > 0 && h("small", details.join(" · ")),
       decision.nodes && members(decision),
