@@ -40,7 +40,7 @@ def test_the_demo_shows_its_scenes_and_leaves_nothing_behind(tmp_path):
     assert sent[0] == ("Send", "hub-2")
     assert {("Send", "cedar-street"), ("Send", "ash-park")} < set(sent)
     assert re.search(r"hub-2 is repaired after \d+ min: one truck", told)
-    assert re.search(r"cedar-street: \d+ of \d+ subscribers lost their signal", told)
+    assert re.search(r"cedar-street: \d+ of \d+ subscribers offline", told)
     assert re.search(r"a truck to the span hub-4 to hub-5", told)
     assert re.search(r"Mains is back around .*: no truck was sent", told)
     assert re.search(r"Schedule a truck to birch-street for \w+ 07:00", told)
@@ -85,7 +85,7 @@ def test_a_simulated_access_network_has_a_broken_branch_a_ring_cut_and_a_night_j
     jobs = [job for job in map(json.loads, replay.stdout.splitlines()) if job["kind"] == "dispatch"]
     truth = json.loads((tmp_path / "truth.json").read_text())["events"]
     branches = {damage["node"] for damage in truth["damages"] if damage["mode"] == "silent"}
-    assert any(job["node"] in branches and "lost their signal" in job["reason"] for job in jobs)
+    assert any(job["node"] in branches and "subscribers offline" in job["reason"] for job in jobs)
     spans = [{cut["node"], cut["to"]} for cut in truth["span_cuts"]]
     assert any({job["node"], job.get("to")} in spans for job in jobs)
     assert any(job["urgency"] == "scheduled" and "T07:00" in job["start"] for job in jobs)

@@ -6,14 +6,17 @@ from collections.abc import Callable, Iterable
 from functools import cache
 from typing import TypeVar
 
+import numpy as np
+
 from truckroll.engine import Engine
 from truckroll.engine.view import View
-from truckroll.events import Call, Event, Level, Link, Ping, Power, Presence, Schedule, Session
+from truckroll.events import Call, Event, Level, Link, Outcome, Ping, Power, Presence, Schedule, Session
 from truckroll.settings.policy import Policy
 from truckroll.store import snapshot
 from truckroll.topology import Node, Topology
 from truckroll_models.compiling import on_compile
 from truckroll_models.fleet import Model
+from truckroll_models.fleet.signs import SIZES
 
 T = TypeVar("T")
 
@@ -41,7 +44,8 @@ def _levels(time: float, bad: bool) -> Iterable[Event]:
 
 def _facts(time: float, bad: bool) -> Iterable[Event]:
     work = Schedule(time=time, id=1, node="b", start=_START, end=_START + 600)
-    return [*_pings(time, bad), work, Power(time=time, node="a", mains=not bad), Link(node="b", to="c", up=not bad)]
+    reports = Power(time=time, node="a", mains=not bad), Link(node="b", to="c", up=not bad)
+    return [*_pings(time, bad), work, *reports, *[Outcome(time=time, node="b", result="no_fault")] * bad]
 
 
 @cache
@@ -57,6 +61,9 @@ def warm_up() -> None:
             if minute == 20:
                 view, node = View(engine), engine.topology.index["a"]
                 view.report(node), view.explain(node), view.outlook()
+    # A table's distributions are worked out as their contexts occur, and it takes many to make their store grow.
+    signs = np.random.default_rng(0).integers(list(SIZES.values()), size=(1000, len(SIZES)), dtype=np.uint8)
+    engine.network.fleet.parameters.moves.slots(signs)
 
 
 async def run_compiling(work: Callable[[], T], progress: Callable[[int], None]) -> T:

@@ -91,6 +91,9 @@ def _by_vertex(old: Arrays) -> Arrays:
             pinged=pings("ever_answered") > 0,
         ),
     }
+    # Without this, the next step would weigh each outage that is under way as one that has just begun.
+    is_out = (new["seen"]["out_since"] > 0).astype(np.uint8)
+    new["company"] = records(since=new["seen"]["out_since"], company=is_out, stragglers=is_out)
     if "pings.memory" in old:
         fresh, is_dark = _reader(old, "pings.evidence"), pings("dark_since") > 0
         usual = pings("usual_lost") / np.maximum(1, pings("usual_sent"))
