@@ -48,7 +48,7 @@ def test_an_outcome_can_be_corrected_its_hold_lifted_and_a_truck_sent(stage, vis
     go(page, "node?node=street-1")
     press(page, "Send a truck now…: street-1")
     press(page, "Send the truck")
-    expect(region(page, "Verdict")).to_contain_text(re.compile("Why a truck was sent.*sent by an operator"))
+    expect(region(page, "Verdict")).to_contain_text(re.compile("Why a truck was sent.*Sent by an operator"))
 
 
 def test_a_shared_cause_is_one_card_with_its_members(stage, visit):
