@@ -164,6 +164,21 @@ async def test_a_durable_subscriber_gets_its_dispatch_days_and_a_restart_later(e
         assert (json.loads(message.payload)["node"], message.retain) == ("harbour", False)
 
 
+async def test_a_decision_is_not_delivered_until_it_is_on_disk(embedded, tmp_path):
+    running, path = await embedded(), tmp_path / "state/broker.json"
+    async with durable(running) as client:
+        await client.subscribe("a/b", 1)
+    path.unlink()
+    path.mkdir()
+    publishing = asyncio.create_task(running.service.link.publish("a/b", b"go"))
+    assert not (await asyncio.wait([publishing], timeout=0.3))[0]
+    path.rmdir()
+    await publishing
+    await running.stop()
+    async with durable(await embedded()) as client:
+        assert (await anext(client.messages)).payload == b"go"
+
+
 async def test_a_message_comes_again_until_it_is_acknowledged(embedded, raw):
     running = await embedded()
     client = await raw(running)

@@ -60,7 +60,7 @@ class Poller:
         self._reported: set[Problem] = set()
         self._announced: str | None = None
 
-    async def poll(self, submit: Submit, save: Callable[[], None], now: float) -> None:
+    async def poll(self, submit: Submit, save: Callable[[], object], now: float) -> None:
         """Submits only what has changed, also across a restart, so that an operator's change to a window stands."""
         state, name = self._state, self._feed.name
         try:

@@ -39,13 +39,14 @@ class Saved(Generic[T]):
         except (OSError, ValueError) as error:
             raise Failure(f"{path} cannot be read ({error}); move it away to start without it") from None
 
-    def save(self) -> None:
-        """A full disk is only logged: the state stays in memory, and the next call tries again."""
+    def save(self) -> bool:
+        """Whether the state is on disk. If the disk is full, it stays in memory and the next call tries again."""
         if self._path is None or (encoded := msgspec.json.encode(self.state)) == self._written:
-            return
+            return True
         try:
             self._path.parent.mkdir(parents=True, exist_ok=True)
             write_whole(self._path, msgspec.json.encode(_Envelope(FORMAT, msgspec.Raw(encoded))))
             self._written = encoded
         except OSError as error:
             log.warning("cannot save the state of a source", path=str(self._path), cause=error.strerror)
+        return self._written == encoded

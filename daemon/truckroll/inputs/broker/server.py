@@ -21,6 +21,12 @@ from truckroll.settings.daemon import Address, BrokerSettings
 log = structlog.get_logger()
 
 _LOGIN_SECONDS = 30
+_SAVE_AGAIN_SECONDS = 2
+_REFUSALS = {
+    packets.WRONG_VERSION: "it must speak MQTT 3.1.1",
+    packets.NOT_AUTHORIZED: "its user name or password is wrong",
+    packets.BAD_ID: "a durable session needs a client id",
+}
 _GRACE = 1.5  # of a client's keep-alive, as MQTT has it
 _READ_BYTES = 1 << 18
 
@@ -114,7 +120,8 @@ class EmbeddedBroker:
     async def publish(self, topic: str, payload: bytes) -> None:
         """Returns once the message is on disk for the durable subscribers."""
         self._sessions.route(Message(topic, payload), is_own=True)
-        await self._sessions.save()
+        while not await self._sessions.save():  # noqa: ASYNC110, as nothing tells when a disk has room again
+            await asyncio.sleep(_SAVE_AGAIN_SECONDS)
 
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         line = _Line(reader, writer)
@@ -124,6 +131,8 @@ class EmbeddedBroker:
                 if not first or (login := first[0].login) is None:
                     return
                 if refusal := self._refusal(login):
+                    peer = writer.get_extra_info("peername")
+                    log.warning("an MQTT client is refused", peer=peer, cause=_REFUSALS[refusal])
                     writer.write(encoded(packets.CONNACK, bytes([0, refusal])))
                     return
                 line.patience, batch = _GRACE * login.keep_alive or None, first[1:]

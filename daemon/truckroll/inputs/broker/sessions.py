@@ -173,8 +173,8 @@ class Sessions:
                 session.offer(replace(message, qos=min(message.qos, max(granted)), retain=False), is_own=is_own)
                 self._has_changed |= is_own and session.is_durable
 
-    async def save(self) -> None:
-        """Returns once all changes so far are on disk."""
+    async def save(self) -> bool:
+        """Whether all changes so far are on disk."""
         async with self._saving:
             if self._has_changed:
                 self._has_changed = False
@@ -183,7 +183,10 @@ class Sessions:
                     for client, session in self._sessions.items()
                     if session.is_durable and session.filters
                 }
-                await asyncio.to_thread(self._saved.save)
+                if not await asyncio.to_thread(self._saved.save):
+                    self._has_changed = True
+                    return False
+            return True
 
     def _expire(self) -> None:
         for client, session in list(self._sessions.items()):
