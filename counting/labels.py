@@ -50,7 +50,9 @@ _SEEN_WITHIN_MINUTES, _CHANGED_AFTER_SECONDS = 10, 900
 _MISCOUNTED, _COVERED_WITHIN_SECONDS = int(Cause.MISCOUNTED), 480
 _ALL_LOST = SYMBOLS["loss"]
 _IN_COMPANY = among(Cause.UNPOWERED, Cause.SHARED_PASSING)
-_CHANGED, _FADED, _FAINT, _SILENT, _DEAF, _CUT = (int(Cause[name]) for name in ("CHANGED", "FADED", "FAINT", "SILENT", "DEAF", "CUT"))
+_CHANGED, _FADED, _FAINT, _SILENT, _DEAF, _CUT = (
+    int(Cause[name]) for name in ("CHANGED", "FADED", "FAINT", "SILENT", "DEAF", "CUT")
+)
 
 
 @kernel
@@ -86,7 +88,14 @@ def label(
         unseen_for[v] = unseen_for[v] + 1 if _PLAIN_TO_SEE[own] and not shows else 0
         if signs[v].cover == BELOW_DARK or signs[v].cover == FOLLOWING:
             own = 0
-        elif struck[v] == _MISCOUNTED and me.depth == DARK and not OWN_DARK[own] and inherited[v] < UNCOUNTED and not me.witnesses and v < sites:
+        elif (
+            struck[v] == _MISCOUNTED
+            and me.depth == DARK
+            and not OWN_DARK[own]
+            and inherited[v] < UNCOUNTED
+            and not me.witnesses
+            and v < sites
+        ):
             own = _MISCOUNTED  # a count of zero hides whatever else it has
         elif is_out and CONDITION_OF[own] < UNCOUNTED and inherited[v] < UNCOUNTED and v < sites:
             if me.depth == DARK and me.sources & CHILDREN:

@@ -172,7 +172,9 @@ class Readings:
                 np.where(self.dark[node], 1, troubles.gone[node] + 0.15 * (1 - self.delivered[node]))
                 + troubles.upset[node]
             )
-            upset = np.minimum(upset, 2.5 if graph.is_cpe[node] else 1) * (1 - knowing * dice.chance(0.88) * troubles.unpowered[node])
+            upset = np.minimum(upset, 2.5 if graph.is_cpe[node] else 1) * (
+                1 - knowing * dice.chance(0.88) * troubles.unpowered[node]
+            )
             began = np.maximum.accumulate(np.where(upset > 0.1, 0, self.minute))
             upset = upset * np.exp(-(self.minute - began) / fades / (1 + 9 * graph.is_cpe[node]))
             rate = self._lagged(upset, notices) * troubles.bursts(len(hour), 400) ** 0.6

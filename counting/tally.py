@@ -26,7 +26,9 @@ COUNTED = (*TABLES, MOVES, WEATHER)
 Tally = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 _MONDAY = 1_799_625_600.0
-_AILMENT = np.array([{"loss": 0, "count": 1, "shortfall": 1, "callers": 2, "gasps": 3}.get(table.name, -1) for table in TABLES])
+_AILMENT = np.array(
+    [{"loss": 0, "count": 1, "shortfall": 1, "callers": 2, "gasps": 3}.get(table.name, -1) for table in TABLES]
+)
 _GASPS, _NO_MAINS_LOOK = NUMBER["gasps"], 1
 _KEYS, _ROOM = Keys.of(COUNTED), 1 << 18
 
@@ -61,12 +63,23 @@ def tally(seed: int, days: int) -> list[Tally]:
             tree.detached,
             tree.sites,
             now,
-            unseen_for, before,
+            unseen_for,
+            before,
             after,
             lines,
         )
         _count(
-            columns, _KEYS, LOOKS, before, after, lines, storm[max(0, minute - 1)], storm[minute], ailing[minute], tree.sites, counted
+            columns,
+            _KEYS,
+            LOOKS,
+            before,
+            after,
+            lines,
+            storm[max(0, minute - 1)],
+            storm[minute],
+            ailing[minute],
+            tree.sites,
+            counted,
         )
     return [tuple(cases[cases[:, 2] > 0].T) for cases in counted]
 

@@ -299,7 +299,10 @@ class Troubles:
 
     def _power_cut(self, district: Sequence[int], start: int, end: int) -> None:
         dice, isp = self.dice, self.isp
-        heard, off = dice.within(0.25, 0.95), dice.pick(0.95, 0.95, 0.9, 1, 1)  # gasps collide, and some homes have a UPS
+        heard, off = (
+            dice.within(0.25, 0.95),
+            dice.pick(0.95, 0.95, 0.9, 1, 1),
+        )  # gasps collide, and some homes have a UPS
         for node in district:
             share = dice.within(0.15, 1) if node in (district[0], district[-1]) and dice.chance(0.65) else 1
             back = end + (dice.minutes(30, 1) if dice.chance(0.08) else 0)
@@ -316,7 +319,11 @@ class Troubles:
 
     def _run_on_battery(self, node: int, start: int, end: int) -> None:
         dice, isp = self.dice, self.isp
-        battery = dice.pick(0, 0, 1, dice.minutes(6, 1)) if dice.chance(0.3) else dice.minutes(280 if isp.is_trunk[node] else 80, 0.8)
+        battery = (
+            dice.pick(0, 0, 1, dice.minutes(6, 1))
+            if dice.chance(0.3)
+            else dice.minutes(280 if isp.is_trunk[node] else 80, 0.8)
+        )
         runs_out, up = start + battery < end, end + dice.whole(1, 4)
         if isp.ups[node]:
             told = battery * dice.scale(0.8, 1.25) if dice.chance(0.4) else None

@@ -220,7 +220,10 @@ def test_a_new_table_and_model_keep_beliefs_and_open_decisions():
     later = subject.feed([event for event in timeline.events(200) if event.time >= timeline.at(100)])
     assert trucks(later) == []
     resolved = {decision.node: timeline.minute(decision) for decision in later if decision.status == "resolved"}
-    assert resolved == {CABINET: 115, "r0-h2-c0": pytest.approx(101, abs=1)}  # a dispatch waits, in case the table was half written
+    assert resolved == {
+        CABINET: 115,
+        "r0-h2-c0": pytest.approx(101, abs=1),
+    }  # a dispatch waits, in case the table was half written
 
 
 def test_a_damaged_snapshot_is_refused():

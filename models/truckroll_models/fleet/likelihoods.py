@@ -70,7 +70,15 @@ _TABLES: dict[str, tuple[list[np.ndarray], list[str]]] = {
     "gasps": ([NO_MAINS, TROUBLED], ["last_gasps", "last_gasps count_size", "last_gasps stage"]),
     "level": (
         [RAIN, _DEGRADED, among(Cause.CHANGED), TROUBLED | (INHERITED >= LOSSY)],
-        ["last_level", "last_level stage", "recent_level", "last_level noisy_level", "wet", "last_level level_pace", "fallen_for"],
+        [
+            "last_level",
+            "last_level stage",
+            "recent_level",
+            "last_level noisy_level",
+            "wet",
+            "last_level level_pace",
+            "fallen_for",
+        ],
     ),
     "wobble": (
         [RAIN, _DEGRADED | among(Cause.CHANGED)],
@@ -89,7 +97,17 @@ _TABLES: dict[str, tuple[list[np.ndarray], list[str]]] = {
             among(Cause.FAINT),
             among(Cause.BUSY, Cause.WASHED) | (INHERITED == LOSSY),
         ],
-        ["rang due", "aftermath rang", "exposure", "stage", "age", "usual_calls", "eagerness rang due", "surge", "feed"],
+        [
+            "rang due",
+            "aftermath rang",
+            "exposure",
+            "stage",
+            "age",
+            "usual_calls",
+            "eagerness rang due",
+            "surge",
+            "feed",
+        ],
     ),
     "company": (
         [NO_MAINS, _SHARED_DARK, FALSE_SOURCE, RAIN, among(Cause.WORK)],

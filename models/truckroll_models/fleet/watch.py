@@ -39,7 +39,9 @@ class Watch:
         tier[graph.nodes : graph.sites], tier[graph.sites :], tier[graph.root] = Tier.SPAN, Tier.REGION, Tier.ROOT
         above = graph.listed_parent[: graph.nodes]
         children = np.bincount(above, None, graph.vertices)
-        self.signs["top"][: graph.nodes] = (above >= graph.sites) & (children[above] == 1) & (children[: graph.nodes] > 0)
+        self.signs["top"][: graph.nodes] = (
+            (above >= graph.sites) & (children[above] == 1) & (children[: graph.nodes] > 0)
+        )
         self._devices = np.flatnonzero(graph.is_cpe)
 
     @property

@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from truckroll_models.arrays import Floats, Indices, Records
-from truckroll_models.compiling import inlined, kernel
+from truckroll_models.compiling import kernel
 from truckroll_models.demand.parameters import FIRST_CALLS
 from truckroll_models.fleet.detectors.base import DARK, LOSSY, PART, Detector, Step
 from truckroll_models.fleet.detectors.reports import JUST_BACK
@@ -46,7 +46,16 @@ _LAGS = (1.0, 660.0, 960.0)  # seconds left of the first
 class Calls(Detector):
     NAME = "calls"
     # Some desks book calls to a hub that has no subscribers of its own. It then speaks for them, until `named_until`.
-    MEMORY = np.dtype([("named_until", "f8"), ("upset_until", "f8"), ("callbacks_until", "f8"), ("heard", "f4"), ("queued", "f4"), ("out_for", "f4")])
+    MEMORY = np.dtype(
+        [
+            ("named_until", "f8"),
+            ("upset_until", "f8"),
+            ("callbacks_until", "f8"),
+            ("heard", "f4"),
+            ("queued", "f4"),
+            ("out_for", "f4"),
+        ]
+    )
 
     def __init__(self, graph: Graph) -> None:
         super().__init__(graph)

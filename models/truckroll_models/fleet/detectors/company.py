@@ -46,7 +46,12 @@ class Circles(NamedTuple):
         narrow = sites[graph.listed_parent[sites] < graph.sites]
         shared = np.array([(v, graph.vertices + i) for i, vs in enumerate(graph.sharing.values()) for v in vs], int)
         trunks = np.unique(graph.listed_parent[narrow])  # a power cut that a hub reports is its children's too
-        parts = [shared.reshape(-1, 2).T, (trunks, trunks), (narrow, graph.listed_parent[narrow]), (sites, graph.region[sites])]
+        parts = [
+            shared.reshape(-1, 2).T,
+            (trunks, trunks),
+            (narrow, graph.listed_parent[narrow]),
+            (sites, graph.region[sites]),
+        ]
         vertex, circle = np.concatenate([*parts, (sites, np.full(len(sites), graph.root))], axis=1)
         counts = (graph.sites, graph.root - graph.sites, 1, len(graph.sharing))
         kin, first = (

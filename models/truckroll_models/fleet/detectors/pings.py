@@ -25,7 +25,10 @@ class Pings(Detector):
     NAME, RESULTS, PLOTTED = "pings", "ping results", ("loss",)
     MEMORY = np.dtype(
         [
-            *((name, "f8") for name in ("heard_at", "newest", "answer_at", "lost_since", "rising_since", "lossy_since", "back_at")),
+            *(
+                (name, "f8")
+                for name in ("heard_at", "newest", "answer_at", "lost_since", "rising_since", "lossy_since", "back_at")
+            ),
             ("sent", "f4"),  # these two in the step under way
             ("lost", "f4"),
             ("share", "f4"),  # lost in the last result
@@ -78,7 +81,14 @@ class Pings(Detector):
 
 @kernel
 def _hear(
-    memory: Records, vertices: Indices, times: Floats, sent: Floats, lost: Floats, series: np.ndarray, overdue: float, aside: Flags
+    memory: Records,
+    vertices: Indices,
+    times: Floats,
+    sent: Floats,
+    lost: Floats,
+    series: np.ndarray,
+    overdue: float,
+    aside: Flags,
 ) -> None:
     for i in range(len(vertices)):
         past = memory[vertices[i]]
@@ -144,7 +154,9 @@ def _take(past: np.record, packets: float, minutes: float) -> None:
     # The usual stands still during trouble, unless the node may have been like this from the start.
     if not past.lossy_since or (past.usual_packets < _FIRST_PACKETS and past.recent < _MOST_USUAL):
         past.usual_packets = min(_USUAL_PACKETS, past.usual_packets + packets)
-        past.usual = min(_MOST_USUAL, past.usual + (lost - past.usual * packets) / (past.usual_packets + _CLEAN_PACKETS))
+        past.usual = min(
+            _MOST_USUAL, past.usual + (lost - past.usual * packets) / (past.usual_packets + _CLEAN_PACKETS)
+        )
     limit = _LOSSY_FROM + past.usual
     past.rising_since = (past.rising_since or past.newest) * (past.recent - past.usual > limit / 2)
     if past.recent - past.usual > limit or (past.usual_packets < _FIRST_PACKETS and past.recent > _MOST_USUAL):

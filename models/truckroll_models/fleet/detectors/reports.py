@@ -105,17 +105,14 @@ class Mains(Detector):
 def _look_at_mains(memory: Records, signs: Records, seen: Records, nodes: int, now: float) -> None:
     for v in range(nodes):
         past, sign, me = memory[v], signs[v], seen[v]
-        has_battery = past.empty_at > now + max(_BATTERY_MARGIN_SECONDS, _BATTERY_MARGIN * (past.empty_at - past.lost_since))
+        has_battery = past.empty_at > now + max(
+            _BATTERY_MARGIN_SECONDS, _BATTERY_MARGIN * (past.empty_at - past.lost_since)
+        )
         if past.lost_since:  # `out_since` is from the step before, so the detectors' order does not matter
             dark = me.out_since > 0 and signs[v].trouble == 5
             if past.died and not me.out_since and signs[v].stage == 0:  # it runs again, whatever became of its report
                 past.back_at, past.lost_since, past.empty_at, past.died = now, 0, 0, False
-            elif (
-                dark
-                and not past.died
-                and now > me.began + _RESTART_SECONDS
-                and not has_battery
-            ):
+            elif dark and not past.died and now > me.began + _RESTART_SECONDS and not has_battery:
                 on_battery = (me.began - past.lost_since) / 60
                 past.died, past.lasted = True, on_battery if on_battery > 5 else past.lasted
         is_lost = past.lost_since > 0

@@ -46,7 +46,12 @@ _DAY, _SAME_TIME_SECONDS = 86_400, (5400, 900)  # for lesser trouble, and for ou
 _LENGTHS = (4.5, 14.5, 45.0, 75.0, 200.0)  # minutes; an outage that is longer than all of them counts once it is
 _LEAF, _PASSIVE, _TRUNK, _UNWATCHED, _LONE = map(int, tuple(Tier)[:5])
 _BELOW = np.dtype(
-    [*((name, "i4") for name in ("all", "watched", "dark", "lossy", "serving")), ("since", "f8", 2), ("alive_at", "f8"), ("unheard_since", "f8")]
+    [
+        *((name, "i4") for name in ("all", "watched", "dark", "lossy", "serving")),
+        ("since", "f8", 2),
+        ("alive_at", "f8"),
+        ("unheard_since", "f8"),
+    ]
 )
 
 
@@ -75,7 +80,11 @@ def recall(seen: Records, signs: Records, habits: Records, now: float, minutes: 
             3 if age > 1.3 * me.healed_after[kind] + 5 and me.healed[kind] > 0.5 else rank(me.healed[kind], (0.5, 1.4))
         )
         later = (me.began or now) - me.healed_began[kind]
-        if 0 < sign.habit < 3 and later > _DAY / 2 and abs((later + _DAY / 2) % _DAY - _DAY / 2) < _SAME_TIME_SECONDS[kind]:
+        if (
+            0 < sign.habit < 3
+            and later > _DAY / 2
+            and abs((later + _DAY / 2) % _DAY - _DAY / 2) < _SAME_TIME_SECONDS[kind]
+        ):
             sign.habit = AT_ITS_TIME
         if now > me.last_drop_out + 3600 and not me.out_since:
             me.drop_outs = 0
