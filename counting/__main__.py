@@ -13,30 +13,30 @@ from counting.tally import COUNTED, Tally, tally
 from truckroll_models.arrays import Singles
 from truckroll_models.fleet.dynamics import MOVES
 from truckroll_models.fleet.parameters import DEFAULTS
-from truckroll_models.fleet.signs import COLUMN, SIZES
+from truckroll_models.fleet.signs import COLUMN
 from truckroll_models.fleet.states import STATES
-from truckroll_models.fleet.tables import Counts, Table, fit, strides
+from truckroll_models.fleet.tables import Counts, Table, fit
 
-ISPS, DAYS, SWEEPS = 400, 7, 25
+ISPS, DAYS, SWEEPS = 400, 7, 20
 SAMPLE = (range(3), 1)  # the seeds and days of the small run that ties the file to this code
-_THINNED_BELOW = 100  # quiet cases that came less often than this are sampled, which makes the fit quick
+# Cases with no move that came less often than these, in health and in trouble, are sampled. That makes the fit quick.
+_THINNED_BELOW = (600, 30)
 
 
 def counts_of(table: Table, tallies: Sequence[Tally]) -> Counts:
-    keys, cells, counts = map(np.concatenate, zip(*tallies, strict=True))
-    distinct, numbers = np.unique(keys, return_inverse=True)
+    keys, cells, counts, examples = map(np.concatenate, zip(*tallies, strict=True))
+    _, firsts, numbers = np.unique(keys, return_index=True, return_inverse=True)
     situations, picks = np.unique(numbers * table.rows + cells // STATES, return_inverse=True)
     found = np.zeros((len(situations), table.symbols), np.float32)
     np.add.at(found, (picks, cells % STATES), counts.astype(np.float32))
-    contexts, rows = distinct[situations // table.rows], situations % table.rows
+    contexts, rows = examples[firsts[situations // table.rows]], situations % table.rows
     if table is MOVES:
         stays = found[np.arange(len(found)), rows // 2]
-        kept = np.where(stays == found.sum(axis=1), np.minimum(1, stays / np.where(rows // 2, 10, _THINNED_BELOW)), 1)
+        kept = np.where(stays == found.sum(axis=1), np.minimum(1, stays / np.take(_THINNED_BELOW, rows > 1)), 1)
         chosen = np.random.default_rng(0).random(len(kept)) < kept
         contexts, rows, found = contexts[chosen], rows[chosen], (found / kept[:, None])[chosen].astype(np.float32)
     signs = np.zeros((len(rows), len(COLUMN)), np.uint8)
-    for name in table.contexts:
-        signs[:, COLUMN[name]] = contexts // strides(table.contexts)[COLUMN[name]] % SIZES[name]
+    signs[:, [COLUMN[name] for name in table.contexts]] = contexts
     return Counts(signs, rows.astype(np.int32), found)
 
 
@@ -48,7 +48,7 @@ def sample() -> np.ndarray:
     """[table, row and symbol]: how often each came in the small run."""
     found = np.zeros((len(COUNTED), MOVES.rows * STATES), np.int32)
     for seed in SAMPLE[0]:
-        for sums, (_, cells, counts) in zip(found, tally(seed, SAMPLE[1]), strict=True):
+        for sums, (_, cells, counts, _) in zip(found, tally(seed, SAMPLE[1]), strict=True):
             np.add.at(sums, cells, counts)
     return found
 

@@ -88,7 +88,7 @@ class Climate:
             power_cut_minutes=dice.scale(45, 300),
             silent_share=dice.within(0.08, 0.4),
             degraded_share=dice.within(0.12, 0.4),
-            busy_share=dice.pick(0, 0.02, 0.05, 0.1),
+            busy_share=dice.pick(0, 0, 0.02, 0.05, 0.1),
             noisy_share=dice.within(0, 0.4 if radio else 0.12),
             days_between_windows=dice.scale(12, 100),
             repair_minutes=dice.scale(350, 750),

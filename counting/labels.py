@@ -15,6 +15,7 @@ from truckroll_models.fleet.states import (
     BRANCH,
     CLEAR,
     CONDITION_OF,
+    CUTS,
     DAMAGED,
     FALSE_SOURCE,
     LINE,
@@ -34,9 +35,9 @@ def _renaming(**names: Cause) -> np.ndarray:
 # A cause as it looks at a vertex below the one that has it, and at the parent of children that all have it.
 _FROM_ABOVE = _renaming(
     CUT=Cause.SHARED_CUT,
-    **dict.fromkeys(("PASSING", "DROPPED", "UNPOWERED", "FLAT", "RAINED_OUT", "BLIND"), Cause.SHARED_PASSING),
+    **dict.fromkeys(("PASSING", "LONG_PASSING", "DROPPED", "UNPOWERED", "RAINED_OUT", "BLIND"), Cause.SHARED_PASSING),
 )
-_AS_ITS_OWN = _renaming(CUT=Cause.SHARED_CUT, PASSING=Cause.SHARED_PASSING, FLAT=Cause.UNPOWERED, BLIND=Cause.DEAF)
+_AS_ITS_OWN = _renaming(CUT=Cause.SHARED_CUT, PASSING=Cause.SHARED_PASSING, LONG_PASSING=Cause.SHARED_PASSING, BLIND=Cause.DEAF)
 _FROM_BELOW = _renaming(
     SHARED_CUT=Cause.CUT,
     SILENT=Cause.CUT,
@@ -46,12 +47,12 @@ _FROM_BELOW = _renaming(
     DEAF=Cause.BLIND,
 )
 _PLAIN_TO_SEE = OWN_DARK | FALSE_SOURCE | NO_MAINS | BRANCH
-_SEEN_WITHIN_MINUTES, _CHANGED_AFTER_SECONDS = 10, 900
+_SEEN_WITHIN_MINUTES = 10
 _MISCOUNTED, _COVERED_WITHIN_SECONDS = int(Cause.MISCOUNTED), 480
 _ALL_LOST = SYMBOLS["loss"]
 _IN_COMPANY = among(Cause.UNPOWERED, Cause.SHARED_PASSING)
-_CHANGED, _FADED, _FAINT, _SILENT, _DEAF, _CUT = (
-    int(Cause[name]) for name in ("CHANGED", "FADED", "FAINT", "SILENT", "DEAF", "CUT")
+_CHANGED, _FADED, _FAINT, _SILENT, _DEAF, _CUT, _PASSING, _UNPOWERED = (
+    int(Cause[name]) for name in ("CHANGED", "FADED", "FAINT", "SILENT", "DEAF", "CUT", "PASSING", "UNPOWERED")
 )
 
 
@@ -62,7 +63,7 @@ def label(
     cause: np.ndarray,
     struck: np.ndarray,
     rain: Flags,
-    moved: Flags,
+    cut: Flags,
     parent: Indices,
     order: Indices,
     detached: Flags,
@@ -114,11 +115,15 @@ def label(
                 own = _SILENT * DAMAGED[own]
         if own == _CUT and _IN_COMPANY[before[v]] and signs[v].relief == 1 and signs[v].company > 2:
             own = before[v]  # what it is left with shows once its company is back
+        elif CUTS[before[v]] and cut[v] and own == _UNPOWERED:
+            own = before[v]  # a power cut does not show at a node that is cut off already
+        elif is_out and me.depth == me.last_depth and _PLAIN_TO_SEE[before[v]] and not _PLAIN_TO_SEE[own]:
+            own = before[v] if inherited[v] < UNCOUNTED else own  # it lasts until it is seen to be over
         if own == 0 and is_out and detached[v]:
             own = _DEAF
         elif own == 0 and me.began and inherited[v] == CLEAR and v < sites:
             if me.depth == WEAK and me.sources & LEVELS:
                 own = _FADED if rain[v] else _CHANGED
-            elif me.depth == PART and (moved[v] or now > me.began + _CHANGED_AFTER_SECONDS):
-                own = _CHANGED
+            elif me.depth >= PART:
+                own = _CHANGED if me.depth == PART else _PASSING
         labels[v] = own if v < sites or OF_REGIONS[own] else 0

@@ -132,6 +132,7 @@ class Readings:
                 online[node, due] = count[due]
                 if at_the_hub:  # a gasp cannot cross a line that was dark already
                     gasped = np.round(0.7 * (size - in_use) + without_power * troubles.gasped[node])
+                    gasped += np.round(in_use * troubles.stale_gasps[node])
                     lit = np.maximum.accumulate(np.where(self.dark[node] & np.roll(self.dark[node], 1), 0, minute))
                     unpowered[node, due] = (gasped[lit][as_of] * ~(self.miscounted[node] | times_out))[due]
         return online, unpowered
@@ -192,7 +193,7 @@ class Readings:
     def _complaints(self) -> Singles:
         """The share of subscribers who ring about an outage that is over. After a night's they wait for the morning."""
         dice, troubles, isp, found = self.dice, self.troubles, self.isp, np.zeros(self.dark.shape, np.float32)
-        for node in np.flatnonzero(isp.pinged | isp.counted | isp.is_trunk).tolist():
+        for node in np.flatnonzero(isp.pinged | isp.counted).tolist():
             edges = np.flatnonzero(np.diff(troubles.dark[node], prepend=False, append=False)).reshape(-1, 2)
             for end in edges[edges[:, 1] - edges[:, 0] > 15, 1].tolist():
                 is_night = (until_morning := (dice.whole(7 * 60, 9 * 60) - end) % DAY) < 10 * 60

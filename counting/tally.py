@@ -2,7 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,14 +17,21 @@ from truckroll_models.fleet import Model
 from truckroll_models.fleet.detectors.base import Step
 from truckroll_models.fleet.dynamics import MOVES, WEATHER
 from truckroll_models.fleet.likelihoods import LOOKS, NUMBER, TABLES
-from truckroll_models.fleet.signs import as_bytes
+from truckroll_models.fleet.signs import COLUMN, as_bytes
 from truckroll_models.fleet.states import STATES
 from truckroll_models.fleet.tables import Keys, total
 from truckroll_models.fleet.watch import Watch
 
 COUNTED = (*TABLES, MOVES, WEATHER)
-# For one table: each case that occurred, as its contexts, its row and symbol, and how often.
-Tally = tuple[np.ndarray, np.ndarray, np.ndarray]
+
+class Tally(NamedTuple):
+    """For one table: each case that occurred."""
+
+    keys: np.ndarray  # of its contexts
+    cells: np.ndarray  # its row and symbol
+    counts: np.ndarray
+    contexts: np.ndarray  # [case, context]
+
 
 _MONDAY = 1_799_625_600.0
 _AILMENT = np.array(
@@ -39,9 +47,10 @@ def tally(seed: int, days: int) -> list[Tally]:
     climate = Climate.draw(dice)
     troubles = Troubles(dice, climate, draw_isp(dice, climate), days)
     readings, graph = Readings(troubles), troubles.isp.graph
-    watch, counted = Watch(graph), np.zeros((len(COUNTED), _ROOM, 3), np.int64)
-    truths = (troubles.cause, readings.struck, troubles.storm, troubles.rain > 0.5, troubles.moved > 0)
-    cause, struck, storm, rain, moved = (array.T.copy() for array in truths)
+    watch, counted = Watch(graph), np.zeros((len(COUNTED), _ROOM, 4), np.int64)
+    examples, used = np.empty((2 * _ROOM, len(COLUMN)), np.uint8), 0
+    truths = (troubles.cause, readings.struck, troubles.storm, troubles.rain > 0.5, troubles.cut)
+    cause, struck, storm, rain, cut = (array.T.copy() for array in truths)
     labels, lines, unseen_for = (
         np.zeros((2, graph.vertices), np.uint8),
         np.zeros(graph.vertices, np.uint8),
@@ -53,7 +62,7 @@ def tally(seed: int, days: int) -> list[Tally]:
     columns, ailing = as_bytes(watch.signs), np.stack([lossy.T, short.T, upset.T, troubles.unpowered.T > 0], axis=1)
     for minute, now in enumerate(play(readings, watch)):
         before, after, tree = labels[minute % 2], labels[1 - minute % 2], graph.tree
-        truth = (cause[minute], struck[minute], rain[minute], moved[minute])
+        truth = (cause[minute], struck[minute], rain[minute], cut[minute])
         label(
             watch.seen,
             watch.signs,
@@ -68,7 +77,7 @@ def tally(seed: int, days: int) -> list[Tally]:
             after,
             lines,
         )
-        _count(
+        used = _count(
             columns,
             _KEYS,
             LOOKS,
@@ -80,8 +89,14 @@ def tally(seed: int, days: int) -> list[Tally]:
             ailing[minute],
             tree.sites,
             counted,
+            examples,
+            used,
         )
-    return [tuple(cases[cases[:, 2] > 0].T) for cases in counted]
+    found = []
+    for table, slots in zip(COUNTED, counted, strict=True):
+        keys, cells, counts, firsts = slots[slots[:, 2] > 0].T.copy()
+        found.append(Tally(keys, cells, counts, examples[firsts][:, [COLUMN[name] for name in table.contexts]]))
+    return found
 
 
 def play(readings: Readings, watch: Watch) -> Iterator[float]:
@@ -123,6 +138,8 @@ def play(readings: Readings, watch: Watch) -> Iterator[float]:
         if rang[minute]:
             watch.calls.awake, heard[:], feed[0] = True, callers[minute], rang[minute]
             np.add.at(heard, watch.graph.listed_parent[watch.graph.is_cpe], callers[minute, watch.graph.is_cpe])
+        if minute in troubles.withdrawn:
+            watch.seen["withdrawn"][troubles.withdrawn[minute]] = True
         windows[:], alerts[:] = window[minute], warned[minute]
         watch.look(Step(now := _MONDAY + 60 * (minute + 1), 1.0, rhythm[minute % DAY // 30], minute % DAY / 60))
         yield now
@@ -137,7 +154,7 @@ def _by_minute(values: np.ndarray, *more: np.ndarray) -> Iterator[tuple[np.ndarr
         *(a[vertices, minutes].astype(float) for a in (values, *more)),
     )
     edges = np.searchsorted(minutes, np.arange(values.shape[1] + 1)).tolist()
-    for start, stop in zip(edges, edges[1:], strict=False):
+    for start, stop in pairwise(edges):
         yield tuple(column[start:stop] for column in columns)
 
 
@@ -154,8 +171,13 @@ def _count(
     ailing: np.ndarray,
     sites: int,
     counted: np.ndarray,
-) -> None:
-    """`counted[table]` is a hash table of cases. `ailing` is where packets, subscribers or mains are missing, or people upset."""
+    examples: np.ndarray,
+    used: int,
+) -> int:
+    """`counted[table]` is a hash table of cases, each with the place of its signs among the `examples` that are `used`.
+
+    `ailing` is where packets, subscribers or mains are missing, or people are upset.
+    """
     for v in range(len(signs)):
         for t in range(len(looks) + 1 + (v >= sites)):
             if t == len(looks):
@@ -174,5 +196,8 @@ def _count(
             place = ((contexts + 7919 * cell) * 0x2545F4914F6CDD1D >> 32) % _ROOM
             while counted[t, place, 2] and (counted[t, place, 0] != contexts or counted[t, place, 1] != cell):
                 place = (place + 1) % _ROOM
-            counted[t, place, 0], counted[t, place, 1] = contexts, cell
+            if not counted[t, place, 2]:
+                counted[t, place, 0], counted[t, place, 1], counted[t, place, 3] = contexts, cell, used
+                examples[used], used = signs[v], used + 1
             counted[t, place, 2] += 1
+    return used

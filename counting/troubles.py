@@ -10,7 +10,7 @@ import numpy as np
 from counting.isps import DAY, Climate, Dice, Isp
 from truckroll_models.arrays import Flags, Floats
 from truckroll_models.fleet.signs import Window
-from truckroll_models.fleet.states import DAMAGED, NO_MAINS, OWN_DARK, PASSING, Cause
+from truckroll_models.fleet.states import CUTS, DAMAGED, NO_MAINS, OWN_DARK, PASSING, Cause
 
 _EARLY_MINUTES = 15  # the engine takes a window to begin so much sooner
 
@@ -22,12 +22,13 @@ class Troubles:
         self.dice, self.rng, self.climate, self.isp, self.minutes = dice, dice.rng, climate, isp, days * DAY
         shape = (isp.graph.vertices, self.minutes)
         self.cause, self.window, self.warned = (np.zeros(shape, np.uint8) for _ in range(3))
-        self.dark, self.hung, self.deaf, self.storm = (np.zeros(shape, bool) for _ in range(4))
+        self.dark, self.cut, self.hung, self.deaf, self.storm = (np.zeros(shape, bool) for _ in range(5))
         # Shares of packets and of subscribers, and then decibels.
         self.loss, self.gone, self.unpowered, self.gasped, self.upset = (np.zeros(shape, np.float32) for _ in range(5))
-        self.moved, self.fade, self.rain = (np.zeros(shape, np.float32) for _ in range(3))
+        self.stale_gasps, self.moved, self.fade, self.rain = (np.zeros(shape, np.float32) for _ in range(4))
         self.mains: list[tuple[int, int, bool, float | None]] = []  # minute, node, whether it is on, battery minutes
         self.findings: list[tuple[int, int, str]] = []
+        self.withdrawn: dict[int, list[int]] = {}  # by minute: the nodes whose window is cancelled then
         self.hour = np.arange(self.minutes) % DAY / 60
         self._reporting = dice.pick(0, 0.5, 0.8, 0.95)  # the share of repairs that are reported
 
@@ -55,6 +56,7 @@ class Troubles:
         span = slice(min(start, self.minutes), min(max(start, end), self.minutes))
         np.maximum(self.cause[vertex, span], cause.value, out=self.cause[vertex, span])
         self.dark[vertex, span] |= OWN_DARK[cause]
+        self.cut[vertex, span] |= CUTS[cause]
         self.deaf[vertex, span] |= cause == Cause.DEAF
         return span
 
@@ -109,10 +111,11 @@ class Troubles:
         proneness = dice.scale(0.5, 2) / (climate.days_between_blips * rarity)
         for start in self.onsets(np.where(storm, climate.storm_blips, 1) * proneness):
             usual = climate.blip_minutes * (2.2 if storm[start] else 1)
-            length = (
-                dice.minutes(100, 1) if dice.chance(climate.long_blips) else dice.minutes(usual, climate.blip_spread)
-            )
-            self._go_dark(site, start, start + length, Cause.PASSING, hangs=is_trunk and dice.chance(0.1))
+            if dice.chance(climate.long_blips):
+                self._go_dark(site, start, start + dice.minutes(100, 0.9), Cause.LONG_PASSING)
+            else:
+                end = start + dice.minutes(usual, climate.blip_spread)
+                self._go_dark(site, start, end, Cause.PASSING, hangs=is_trunk and dice.chance(0.1))
         if site < graph.nodes:
             for start in self.onsets(1 / climate.days_between_windows):
                 starts += self._maintenance(site, start - start % DAY + 60 * dice.pick(0, 1, 2, 3, 10, 13, 23))
@@ -144,24 +147,27 @@ class Troubles:
         """Returns when it has left damage, if it has."""
         dice, below = self.dice, self.isp.below(node)
         end = start + self.dice.pick(120, 240, 240, 360, 600)
-        span = slice(max(0, start - _EARLY_MINUTES), end)
-        self.window[below, span] = np.maximum(self.window[below, span], Window.ABOVE)
-        self.window[node, span] = Window.HERE
         began, done = start + dice.whole(-10, end - start - 30), start
         worked = [node] if dice.chance(0.8) else self.rng.choice(below, min(len(below), dice.whole(1, 12))).tolist()
         if began > 0 and dice.chance(0.65):
-            done = began + dice.minutes(28, 0.9)
+            done = began + dice.minutes(26, 0.8)
+            done = min(done, end) if dice.chance(0.5) else done  # the crew backs out in time
             for each in worked:
                 if dice.chance(0.9):
                     self.paint(each, began, done, Cause.WORK)
                 else:
                     self.lose(each, began, done, Cause.BUSY, 0.2)
+        if done < end and dice.chance(0.2):  # it is called off, or closed once the work is done
+            self.withdrawn.setdefault(end := dice.whole(done + 1, end), []).extend(below)
+        span = slice(max(0, start - _EARLY_MINUTES), end)
+        self.window[below, span] = np.maximum(self.window[below, span], Window.ABOVE)
+        self.window[node, span] = Window.HERE
         return [done] * (done > start and worked == [node] and dice.chance(0.05))
 
     def _damage(self, site: int, start: int) -> int:
         """Returns when it is mended."""
         dice, climate, graph = self.dice, self.climate, self.isp.graph
-        end, draw = start + dice.minutes(climate.repair_minutes, 0.5), self.rng.random()
+        end, draw = start + self._repair_minutes(), self.rng.random()
         is_area = site < graph.nodes and not self.isp.is_trunk[site]
         if site < graph.nodes and draw < climate.silent_share * (1 if is_area else 0.07):
             share = dice.within(0.15, 0.75) if dice.chance(0.75) else dice.scale(0.04, 0.95)
@@ -187,6 +193,10 @@ class Troubles:
         self._mend(site, start, end)
         return end
 
+    def _repair_minutes(self) -> int:
+        """Some damage waits for days, as nobody has sent a crew."""
+        return self.dice.minutes(self.climate.repair_minutes * (6 if self.dice.chance(0.06) else 1), 0.5)
+
     def _mend(self, site: int, start: int, end: int) -> None:
         self._visit(site, start, end)
         if self.dice.chance(self._reporting):
@@ -198,8 +208,9 @@ class Troubles:
             end = start + (dice.minutes(40, 1.1) if dice.chance(0.93) else dice.minutes(1500, 1))
             self.paint(node, start, end, Cause.DEAF)
             self._visit(node, start, end)
-        if dice.chance(climate.busy_share):  # its link fills up on most evenings
-            share, hour = dice.within(0.05, 0.3), dice.pick(18, 19, 19, 20, 10)
+        headroom = 4 if isp.is_trunk[node] and not isp.graph.layout.is_region[node] else 1
+        if dice.chance(climate.busy_share / headroom):  # its link fills up on most evenings
+            share, hour = dice.scale(0.05, 0.28), dice.pick(18, 19, 19, 20, 10)
             for day in range(self.minutes // DAY):
                 if dice.chance(0.65):
                     start = day * DAY + 60 * hour + dice.whole(0, 90)
@@ -207,14 +218,14 @@ class Troubles:
                         node, start, start + dice.minutes(100, 0.5), Cause.BUSY, share * dice.scale(0.6, 1.5)
                     )
                     self.upset[node, span] += 0.05
-        for start in self.onsets(1 / 120):  # a backup, an attack, or a limit on pings
+        for start in self.onsets(1 / 120 / headroom):  # a backup, an attack, or a limit on pings
             end = start + (dice.minutes(15, 1.1) if dice.chance(0.95) else dice.minutes(1000, 1))
             self.lose(node, start, end, Cause.BUSY, dice.scale(0.05, 0.5))
             self._visit(node, start, end)
-        if dice.chance(0.008):  # a timer cuts its power, or it restarts, at one time each day
-            first, length = dice.whole(0, DAY), dice.scale(4, 200)
+        if dice.chance(0.005):  # a timer cuts its power, or it restarts, at one time each day
+            first, length = dice.whole(0, DAY), dice.scale(8, 200)
             for start in range(first, self.minutes, DAY):
-                self._go_dark(node, start + dice.whole(0, 5), start + dice.minutes(length, 0.1), Cause.PASSING)
+                self._go_dark(node, start + dice.whole(0, 5), start + dice.minutes(length, 0.1), Cause.LONG_PASSING)
         for start in self.onsets(1 / 400):  # a few restarts in a row
             for _ in range(dice.whole(2, 5)):
                 self.paint(node, start, start + dice.minutes(3, 0.5), Cause.PASSING)
@@ -242,7 +253,8 @@ class Troubles:
         dice, evening = self.dice, np.abs(self.hour - 20) < 2
         for start in self.onsets((evening * 5.0 + 0.15) / self.climate.days_between_congestion):
             cause = dice.pick(Cause.CONGESTED, Cause.CONGESTED, Cause.CONGESTED, Cause.TRANSIT)
-            self.lose(region, start, start + dice.minutes(65, 0.75), cause, dice.within(0.04, dice.pick(0.3, 0.3, 0.5)))
+            end = start + (dice.minutes(60, 0.7) if dice.chance(0.85) else dice.minutes(240, 0.3))  # or all evening
+            self.lose(region, start, end, cause, dice.within(0.04, dice.pick(0.3, 0.3, 0.5)))
         for start in self.onsets(1 / 60):
             self.paint(
                 region, start, start + dice.minutes(25, 1.2), dice.pick(Cause.DEAF, Cause.MISCOUNTED, Cause.BLIND)
@@ -269,7 +281,7 @@ class Troubles:
                     self.paint(node, end, until := end + dice.minutes(480, 0.5), Cause.CUT)
                     self._mend(node, end, until)
         for start in self.onsets(np.where(storm, 3, 1) * size / climate.days_between_shared_cuts):
-            members, end = self._together(nodes), start + dice.minutes(480, 0.5)
+            members, end = self._together(nodes), start + self._repair_minutes()
             for site in members + ([dice.pick(*spans)] if spans and dice.chance(0.4) else []):
                 self.paint(site, start, end, Cause.SHARED_CUT)
             self._mend(members[0], start, end)
@@ -312,10 +324,13 @@ class Troubles:
             self._visit(node, start, back)
             if (isp.pinged[node] or (isp.is_trunk[node] and dice.chance(0.5))) and dice.chance(share):
                 self._run_on_battery(node, start, back)
-            elif dice.chance(0.008):  # a surge has broken a branch
-                self.gone[node, self.paint(node, back, back + dice.minutes(540, 0.5), Cause.SILENT)] += dice.within(
-                    0.1, 0.6
-                )
+            elif dice.chance(0.015):  # a surge has broken a branch, whose homes' last word stays a dying gasp
+                span = self.paint(node, back + 2, back + self._repair_minutes(), Cause.SILENT)
+                self.gone[node, span] += (left := dice.within(0.1, 0.6))
+                self.stale_gasps[node, span] = left * heard
+            elif dice.chance(0.02):  # one phase comes back later
+                span = self.paint(node, back + 2, back + dice.minutes(40, 0.9), Cause.BATTERY)
+                self.unpowered[node, span], self.gasped[node, span] = share * dice.within(0.25, 0.6), heard
 
     def _run_on_battery(self, node: int, start: int, end: int) -> None:
         dice, isp = self.dice, self.isp
@@ -331,7 +346,7 @@ class Troubles:
             self.mains += [(start + late, node, False, told)] * dice.chance(0.92)
             self.mains += [(up if runs_out else end, node, True, None)] * dice.chance(0.92)
         if runs_out:
-            self.paint(node, start + battery, up, Cause.FLAT if isp.is_trunk[node] else Cause.UNPOWERED)
+            self.paint(node, start + battery, up, Cause.UNPOWERED)
             if dice.chance(0.04):  # it does not start again
                 self.paint(node, end, until := end + dice.minutes(480, 0.5), Cause.CUT)
                 self._mend(node, end, until)

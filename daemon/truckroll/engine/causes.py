@@ -16,7 +16,7 @@ from truckroll_models.fleet.states import DAMAGED, FALSE_SOURCE, NO_MAINS, RAIN,
 
 # For each harmless cause: its kind, its states, its words, and what would send a truck all the same.
 HARMLESS = (
-    ("outage", among(Cause.PASSING), "an outage that clears by itself", "it lasts"),
+    ("outage", among(Cause.PASSING, Cause.LONG_PASSING), "an outage that clears by itself", "it lasts"),
     ("shared", among(Cause.SHARED_PASSING), "a shared outage that clears by itself", "it lasts"),
     ("busy", among(Cause.BUSY), "a busy link", "it lasts, or people ring"),
     ("power", NO_MAINS, "a power cut", "it outlasts the power cut, or people ring"),

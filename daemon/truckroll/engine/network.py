@@ -187,6 +187,9 @@ class LiveNetwork:
             signs["window"], signs["warned"] = windows.lay(
                 known.in_force(step_start, step_end), self.topology, self.fleet.graph
             )
+        if known.withdrawn:
+            was_covered, known.withdrawn = windows.lay(known.withdrawn, self.topology, self.fleet.graph)[0] > 0, []
+            self.fleet.seen["withdrawn"] |= was_covered & (signs["window"] == 0)
 
     def windows_ahead(self, starts: Floats, seconds: float, covers: list[Cover]) -> tuple[list[np.ndarray], list[int]]:
         """The vertices' signs under each set of these windows to come, and which set each span of time has."""

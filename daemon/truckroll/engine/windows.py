@@ -38,6 +38,7 @@ class Windows(Struct, dict=True):
     """The latest version of each window."""
 
     versions: dict[str, _Version] = {}
+    withdrawn: list[Cover] = []  # maintenance that was cancelled or moved while in force, since the last step
     next_change: float = 0  # no window begins or ends before this
 
     def __post_init__(self) -> None:
@@ -69,6 +70,8 @@ class Windows(Struct, dict=True):
         self.versions[key] = _Version(cover, issued, max(now, cover.end if cover else 0) + REPEAT_SECONDS)
         if old and old.span:
             del self._by_node[old.span.node][key]
+            if kind == "schedule" and old.span.start - EARLY_SECONDS <= now < old.span.end:
+                self.withdrawn.append(old.span)
         if cover:
             self._by_node.setdefault(cover.node, {})[key] = cover
         for changed in filter(None, (cover, old.span if old else None)):

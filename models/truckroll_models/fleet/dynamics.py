@@ -5,7 +5,7 @@ How long a symptom has lasted is a context, so causes can have the heavy-tailed 
 
 import numpy as np
 
-from truckroll_models.fleet.states import DAMAGED, NO_MAINS, PASSING, STATES
+from truckroll_models.fleet.states import DAMAGED, NO_MAINS, PASSING, RAIN, STATES, Cause
 from truckroll_models.fleet.tables import Factor, Table
 
 # A row is the state before and the weather, so each of these is [2 * before + weather, after].
@@ -16,11 +16,15 @@ STAYS = BEFORE == AFTER
 _PAIRS = BEFORE * STATES + AFTER
 _ONSETS = np.where(STAYS, STATES, AFTER)  # the cause that begins, whatever it follows
 _ONSETS_BY_WEATHER = _ONSETS + (STATES + 1) * STORMY
-_KIND = np.select([DAMAGED, PASSING, NO_MAINS], [1, 2, 3])
+_KIND = np.select([DAMAGED, PASSING, NO_MAINS, RAIN], [1, 2, 3, 4])
 _KINDS = _KIND[AFTER] * (_KIND[AFTER] != _KIND[BEFORE])  # the kind that begins, for contexts that are seldom met
 _ENDINGS = np.where(STAYS, 0, 1 + (AFTER > 0)) + 3 * BEFORE  # whether each cause stays, ends or turns into another
-_PASSING_ENDS = (PASSING[BEFORE] & (AFTER == 0)).astype(int)
 _ENDINGS_BY_WEATHER = _ENDINGS + 3 * STATES * STORMY
+_HEALINGS = _ENDINGS * ~DAMAGED[BEFORE]  # only a crew ends damage
+
+
+def _endings_of(cause: Cause) -> np.ndarray:
+    return ((cause == BEFORE) & (AFTER == Cause.NONE)).astype(int)
 
 
 def _factors(cells: np.ndarray, *contexts: str, spread: float = 1.5) -> list[Factor]:
@@ -34,19 +38,21 @@ MOVES = Table(
     factors=(
         *_factors(_PAIRS, "", spread=6),
         *_factors(_ONSETS, "tier", spread=3),
-        *_factors(_KINDS, "top", "top trouble", spread=3),
+        *_factors(_KINDS, "top", "top trouble", "plant noisy_level", spread=3),
         *_factors(_KINDS, "warned_alone", "warned_alone plant", spread=1),
         *_factors(_PAIRS, "trouble", "cover", "power", "mended", "relief", "last_gasps", spread=2.5),
         *_factors(_ONSETS_BY_WEATHER, "plant", "joined", "joined_kin", spread=2),
+        *_factors(_ONSETS_BY_WEATHER, "unrest"),
         *_factors(_ONSETS, "window", "hour", "counter", "noisy_level", "wet", "fades", "murk"),
-        *_factors(_ONSETS, "habit", "drop_outs", "joined_among", "top trouble"),
-        *_factors(_KINDS, "blips", "healing", "middling", "lasting", spread=0.7),
-        *_factors(_ONSETS, "blips", "middling", "lasting", spread=0.5),
-        *_factors(_ONSETS, "aftermath", spread=2),
+        *_factors(_ONSETS, "habit", "drop_outs", "top trouble"),
+        *_factors(_KINDS, "blips", "middling", "lasting", "blackouts", spread=0.7),
+        *_factors(_ONSETS, "blips", "middling", "lasting", "blackouts", "rushes", spread=0.5),
+        *_factors(_ONSETS, "aftermath", spread=3),
         *_factors(_ENDINGS_BY_WEATHER, "", "age"),
-        *_factors(_ENDINGS, "window", "habit", "drop_outs", "tier", spread=0.7),
-        *_factors(_ENDINGS, "trouble age", "hour", "wet", spread=0.4),
-        *_factors(_PASSING_ENDS, "healing age", "middling", spread=0.5),
+        *_factors(_HEALINGS, "habit", "drop_outs", "tier", spread=0.7),
+        *_factors(_HEALINGS, "trouble age", "hour", "wet", spread=0.4),
+        *_factors(_endings_of(Cause.WORK), "window"),
+        *_factors(_endings_of(Cause.PASSING), "healing", "healing age", spread=0.5),
     ),
 )
 WEATHER = Table("weather", rows=2, symbols=2, factors=(Factor(("warned",), spread=6),))

@@ -24,21 +24,20 @@ _OF_COMPANY = (
     "their_callers",
     "joined",
     "joined_kin",
-    "joined_among",
     "relief",
 )
 # For each kind of evidence: its signs, and the sources of symptoms that it stands for.
 _EVIDENCE = {
-    "pings": (("loss", "fellow_loss"), Source.PINGS | Source.DROP_OUTS),
+    "pings": (("loss", "severity", "fellow_loss"), Source.PINGS | Source.DROP_OUTS),
     "counts": (("count", "shortfall", "flutter", "gasps"), Source.COUNTS),
     "levels": (("level", "wobble", "fellow_fades"), Source.LEVELS),
     "links": (("link",), Source.LINKS),
     "power": (("mains", "power"), 0),
     "calls": (("callers", "their_callers"), 0),
     "outcomes": (("finding", "mended"), 0),
-    "maintenance": (("window",), 0),
+    "maintenance": (("window", "withdrawal"), 0),
     "weather": (("warned", "warned_alone"), 0),
-    "other nodes": ((*_OF_COMPANY, "wet", "murk"), Source.CHILDREN),
+    "other nodes": ((*_OF_COMPANY, "wet", "murk", "unrest"), Source.CHILDREN),
 }
 # What is known only because a symptom was seen.
 _OF_SYMPTOMS = ("follows", "count_follows", "stage", "trouble", "age", "drop_outs", "aftermath", *_OF_COMPANY)

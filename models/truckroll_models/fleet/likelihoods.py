@@ -32,7 +32,6 @@ from truckroll_models.fleet.tables import Factor, Table
 _MEANINGLESS = 1e-6  # the share of symbols that no state explains better than another
 _DARK = OWN_DARK | (INHERITED == DARK)
 _DEGRADED = among(Cause.DEGRADED)
-_HOMES_OFF = among(Cause.BATTERY, Cause.UNPOWERED)
 _SHORT = _DARK | BRANCH | among(Cause.BATTERY, Cause.CHANGED, Cause.MISCOUNTED) | (INHERITED == UNCOUNTED)
 _SHARED_DARK = among(Cause.SHARED_PASSING, Cause.SHARED_CUT)
 
@@ -85,11 +84,11 @@ _TABLES: dict[str, tuple[list[np.ndarray], list[str]]] = {
         ["last_wobble", "recent_wobble", "last_level", "noisy_level", "wet", "level_pace", "fallen_for"],
     ),
     "link": ([_DARK], ["last_link", "last_link tier"]),
-    "mains": ([NO_MAINS], ["power", "stage"]),
+    "mains": ([NO_MAINS], ["power", "power stage"]),
     "finding": ([DAMAGED, NO_MAINS, PASSING, TROUBLED], ["stage"]),
     "callers": (
         [
-            _HOMES_OFF,
+            NO_MAINS,
             _DARK,
             _DEGRADED,
             among(Cause.SILENT),
@@ -100,6 +99,7 @@ _TABLES: dict[str, tuple[list[np.ndarray], list[str]]] = {
         [
             "rang due",
             "aftermath rang",
+            "tier",
             "exposure",
             "stage",
             "age",
@@ -142,12 +142,14 @@ _TABLES: dict[str, tuple[list[np.ndarray], list[str]]] = {
     "fellow_fades": ([RAIN], ["last_fellow_fades", "last_fellow_fades fades"]),
     "follows": ([OWN_DARK | (INHERITED >= BLIND)], []),
     "count_follows": ([_DARK | (INHERITED == UNCOUNTED)], []),
+    "severity": ([among(Cause.BUSY), _DEGRADED, among(Cause.WASHED)], ["usual_loss"]),
+    "withdrawal": ([among(Cause.WORK)], []),
 }
 
 
 def _table(name: str, looks: int, contexts: list[str]) -> Table:
-    """Each context has a factor that all looks share. Their own factors are small unless many counts say otherwise, since
-    the difference between two looks is weighed again in every step."""
+    """Each context has a factor that all looks share. Their own factors are small unless many counts say otherwise,
+    since the difference between two looks is weighed again in every step."""
     shared, factors = np.tile(np.arange(SYMBOLS[name]), (looks, 1)), [Factor((), spread=5)]
     for place, names in enumerate(map(tuple, map(str.split, contexts))):
         factors += [Factor(names, shared, spread=3), Factor(names, spread=(2, 1, 0.4)[min(place, 2)])]

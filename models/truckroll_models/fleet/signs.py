@@ -45,7 +45,7 @@ SYMBOLS = {
     "level": 6,  # usual; and five depths of fall
     "wobble": 4,  # how far a fallen level has moved since the last look
     "link": 2,  # up; down
-    "mains": 2,  # no news; just lost
+    "mains": 2,  # no news; just lost or just back
     "finding": 4,  # repaired; no fault; power; upstream
     "callers": 5,  # 0; 1; 2; 3 or 4; more
     "company": 5,  # others that went out with it: 0; 1; 2 or 3; up to 9; more
@@ -57,6 +57,8 @@ SYMBOLS = {
     "fellow_fades": 4,  # the same for fallen levels
     "follows": 2,  # a vertex that was out below a dark one answers again; does not
     "count_follows": 2,  # the same for its count
+    "severity": 5,  # the share of packets that its loss has taken, told once
+    "withdrawal": 2,  # its maintenance window stands; has just been cancelled or moved
 }
 CONTEXTS = {
     **{f"last_{name}": SYMBOLS[name] + 1 for name in ("loss", "count", "gasps", "level", "wobble", "link")},
@@ -101,23 +103,25 @@ CONTEXTS = {
     "trouble": 6,
     "age": 14,
     "cover": 6,
-    "habit": 5,  # its troubles have healed: never; once; more often; but sooner than this; and began at this time of day
+    "habit": 5,  # its troubles have healed: never; once; more often; sooner than this one; from this time of day
     "drop_outs": 4,  # in the last hours
-    "blips": 6,  # how often this network's nodes go out
+    "blips": 5,  # how often this network's nodes go out
     "healing": 5,  # how slowly those outages end that end within the hour
     "middling": 4,  # how often they last for an hour or two, with nothing to show why
     "lasting": 4,  # and how often for longer
+    "blackouts": 5,  # how often they are out for an hour or two in part, in company or without mains
+    "rushes": 4,  # how often they lose packets for an hour or two
     "murk": 4,  # the share of the region's other nodes that lose packets
     # From other nodes:
     "joined": 5,  # the company in which it has just gone out
     "joined_kin": 6,
-    "joined_among": 5,  # its stragglers by then
+    "unrest": 4,  # others in its region that have gone out in the last quarter of an hour
     "relief": 4,  # it has no company; that is still out; most of it has just come back; or did a while ago
     "their_exposure": 17,
     "their_rang": 7,
     "their_due": 6,
 }
-MOMENTARY = ("joined", "joined_kin", "joined_among", "cover", "mended")  # these contexts hold for a step or two
+MOMENTARY = ("joined", "joined_kin", "cover", "mended")  # these contexts hold for a step or two
 SIZES = {name: size + 1 for name, size in SYMBOLS.items()} | CONTEXTS
 SIGNS = np.dtype([(name, "u1") for name in SIZES])
 COLUMN = {name: column for column, name in enumerate(SIZES)}

@@ -28,13 +28,13 @@ class Cause(IntEnum):
     BATTERY = 15  # mains is off and so are the homes, but the equipment runs or needs no power
     RAINED_OUT = 16
     PASSING = 17  # dark, and it will clear with no crew of ours
-    SHARED_PASSING = 18  # the same, through something that it shares with other nodes
-    WORK = 19
-    DROPPED = 20  # intermittent damage, while the line is down
-    CUT = 21
-    SHARED_CUT = 22  # one repair will mend it and other nodes too
-    UNPOWERED = 23  # mains is off, and so are the equipment and the homes
-    FLAT = 24  # the same at a trunk, most of whose subscribers have mains
+    LONG_PASSING = 18  # the same for hours, as through a leased line or a timer
+    SHARED_PASSING = 19  # or through something that it shares with other nodes
+    WORK = 20
+    DROPPED = 21  # intermittent damage, while the line is down
+    CUT = 22
+    SHARED_CUT = 23  # one repair will mend it and other nodes too
+    UNPOWERED = 24  # mains is off, and so is the equipment
 
 
 STATES = len(Cause)
@@ -52,13 +52,13 @@ def among(*causes: Cause) -> Flags:
 CUTS = among(Cause.DROPPED, Cause.CUT, Cause.SHARED_CUT)
 BRANCH = among(Cause.FAINT, Cause.SILENT)
 DAMAGED = CUTS | BRANCH | among(Cause.INTERMITTENT, Cause.DEGRADED)
-PASSING = among(Cause.PASSING, Cause.SHARED_PASSING)
+PASSING = among(Cause.PASSING, Cause.LONG_PASSING, Cause.SHARED_PASSING)
 RAIN = among(Cause.FADED, Cause.WASHED, Cause.RAINED_OUT)
-NO_MAINS = among(Cause.BATTERY, Cause.UNPOWERED, Cause.FLAT)
+NO_MAINS = among(Cause.BATTERY, Cause.UNPOWERED)
 FALSE_SOURCE = among(Cause.DEAF, Cause.MISCOUNTED, Cause.BLIND)
 OF_REGIONS = FALSE_SOURCE | among(Cause.NONE, Cause.STIRRED, Cause.TRANSIT, Cause.CONGESTED)
 OF_SITES = ~among(Cause.TRANSIT, Cause.CONGESTED)
-OWN_DARK = CUTS | PASSING | among(Cause.RAINED_OUT, Cause.WORK, Cause.UNPOWERED, Cause.FLAT)
+OWN_DARK = CUTS | PASSING | among(Cause.RAINED_OUT, Cause.WORK, Cause.UNPOWERED)
 OWN_LOSS = among(Cause.CONGESTED, Cause.BUSY, Cause.WASHED, Cause.DEGRADED)
 IN_OUTAGE = (OWN_DARK | OWN_LOSS | NO_MAINS) & ~DAMAGED  # its service suffers, and no damage is to blame
 TROUBLED = ~among(Cause.NONE, Cause.CHANGED, Cause.FADED, Cause.STIRRED)

@@ -49,11 +49,14 @@ class Table(NamedTuple):
 
 
 def strides(contexts: Sequence[str]) -> np.ndarray:
-    """By column of the signs: the weights that number each combination of these contexts."""
-    found, stride = np.zeros(len(COLUMN), np.int64), 1
+    """By column of the signs: the weights that number each combination of these contexts.
+
+    Where there are more than 2^64 combinations the numbers wrap round, and serve as a hash: very few of them occur.
+    """
+    found, stride = np.zeros(len(COLUMN), np.uint64), 1
     for name in reversed(contexts):
-        found[COLUMN[name]], stride = stride, stride * SIZES[name]
-    return found
+        found[COLUMN[name]], stride = stride, stride * SIZES[name] % 2**64
+    return found.view(np.int64)
 
 
 class _Terms(NamedTuple):
@@ -90,7 +93,7 @@ def total(terms: _Terms, which: int, signs: np.ndarray, v: int) -> int:
 
 @inlined
 def place_of(keys: np.ndarray, key: int) -> int:
-    """Where a positive key is, or belongs, in a hash table whose length is a power of two."""
+    """Where a key other than 0 is, or belongs, in a hash table whose length is a power of two."""
     place = (key * 0x2545F4914F6CDD1D >> 32) & (len(keys) - 1)
     while keys[place] != key and keys[place] != 0:
         place = (place + 1) & (len(keys) - 1)

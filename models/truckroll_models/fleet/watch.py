@@ -63,7 +63,7 @@ class Watch:
         symptoms.join(seen, signs, habits, *tree, graph.region, graph.is_cpe, *bounds, step.end, step.minutes)
         if self.calls.awake:  # it asks who covers whom
             self.calls.look(step, signs, seen)
-        outages, days, _ = habits.item()
+        outages, days, *_ = habits.item()
         rate = (outages + _FIRST_OUTAGES) / (days + _FIRST_DAYS) / 1440
         around = (self.circles, graph.region, self.calls.audience, *bounds)
         company.look(self.company, signs, seen, *around, rate, step.end, self.calls.ringing_minutes)

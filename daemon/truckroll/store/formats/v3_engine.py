@@ -21,6 +21,7 @@ _OUTAGES = {
 }
 _DAMAGES = {"silent": "silent", "degraded": "degraded", "weak": "degraded", "cut": "cut"}
 _WEAK, _LOSSY, _PART, _DARK = 1, 2, 4, 5  # depths
+_LOST = 5  # the sign `power`, some minutes into a power cut
 _KEPT = ("pings", "earlier_pings", "sessions")
 _OF_THE_TRACE = ("name_hash", "time", "damage", "outage", "threshold", "storm", "plotted")
 
@@ -143,7 +144,7 @@ def _by_vertex(old: Arrays) -> Arrays:
         )
     if "power.memory" in old:
         mains, kept = old["power.memory"], ("newest", "lost_since", "empty_at", "lasted", "died")
-        new["power.memory"] = _some(mains, *kept, had_said=mains["newest"] > 0, was_lost=mains["lost_since"] > 0)
+        new["power.memory"] = _some(mains, *kept, power=np.where(mains["lost_since"] > 0, _LOST, mains["newest"] > 0))
     if "links.memory" in old:
         links = old["links.memory"]
         new["links.memory"] = _some(

@@ -80,6 +80,7 @@ SEEN = np.dtype(
         ("pinged", "?"),
         ("bypassed", "?"),  # it goes on answering below a dark parent, so the table is wrong or there is a second path
         ("excused", "?"),  # its outage is not to be counted among the network's habits, or not again
+        ("withdrawn", "?"),  # its maintenance window, since the last step
         ("moved", "?"),  # those who were missing have turned up at a sibling
     ],
     align=True,

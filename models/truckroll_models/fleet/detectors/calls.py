@@ -164,7 +164,7 @@ def _look(
         depth = seen[booked[v]].depth
         if depth >= LOSSY:
             past.upset_until, past.out_for = now + _LAG_SECONDS, past.out_for + minutes * (depth >= PART)
-            past.callbacks_until = now + _CALLBACK_SECONDS if past.out_for > 15 else past.callbacks_until
+            past.callbacks_until = now + _CALLBACK_SECONDS if past.out_for >= 10 else past.callbacks_until
         else:
             past.out_for = 0
         if not is_cpe[v] and alive:

@@ -14,18 +14,19 @@ from truckroll_models.arrays import Flags, Floats, Indices, Records
 from truckroll_models.compiling import inlined, kernel
 from truckroll_models.fleet.detectors.calls import DUE, ENOUGH, RANG, exposure
 from truckroll_models.fleet.graph import Graph
-from truckroll_models.fleet.signs import rank
+from truckroll_models.fleet.signs import SYMBOLS, rank
 from truckroll_models.fleet.tables import place_of
 
 SIBLINGS, REGION, NETWORK, SHARES, WITH_SPAN = range(1, 6)  # the values of the symbol `kin`
 
 MEMORY = np.dtype(
-    [("since", "f8"), ("relieved_at", "f8"), ("company", "u1"), ("kin", "u1"), ("fate", "u1"), ("stragglers", "u1")],
+    [("since", "f8"), ("relieved_at", "f8"), *((n, "u1") for n in ("company", "kin", "fate", "stragglers", "relief"))],
     align=True,
 )
 _REMEMBERED_SECONDS, _ASKED_SECONDS = 24 * 3600, 20 * 3600
-_STRAGGLING_MINUTES = 15
+_STRAGGLING_MINUTES, _COMPANY_SECONDS = 15, 120
 _RELIEF_SECONDS = 360  # that a node may take to follow its company back
+_ALL_LOST = SYMBOLS["loss"]
 _WIDER_BY = 1.5  # a wider circle is the company only if it holds so many times more
 # What is summed over the vertices that went out in one minute and circle.
 _ALL, _BACK, _NO_MAINS, _SPANS, _CALLERS, _RANG, _DUE, _AUDIENCE, _SUMS = range(9)
@@ -91,8 +92,9 @@ def look(
     ringing_minutes: float,
 ) -> None:
     """`outages_a_minute` is for one node. `ringing_minutes` are the step's, times the rhythm."""
-    entries = 0
+    entries, lately = 0, np.zeros(len(seen) - sites, np.int32)  # outages, by region
     for v in range(sites):
+        lately[region[v] - sites] += _is_recent(seen[v], now)
         if seen[v].last_out > now - _REMEMBERED_SECONDS or seen[v].no_mains_since:
             entries += 2 * (circles.first[v + 1] - circles.first[v])
     size = 16
@@ -119,7 +121,9 @@ def look(
     for v in range(sites):
         past, me, sign = memory[v], seen[v], signs[v]
         sign.company = sign.kin = sign.fate = sign.stragglers = sign.their_callers = 0
-        sign.joined = sign.joined_kin = sign.joined_among = sign.relief = 0
+        sign.joined, sign.joined_kin, sign.relief, past.relief = 0, 0, past.relief, 0
+        expected = circles.size[region[v]] * outages_a_minute * _STRAGGLING_MINUTES
+        sign.unrest = _beyond_chance(lately[region[v] - sites] - _is_recent(me, now), expected)
         if me.out_since > now - _ASKED_SECONDS and circles.first[v + 1] > circles.first[v]:
             minute, me.circle, best[:] = int(me.out_since // 60), -1, 0
             for member in range(circles.first[v], circles.first[v + 1]):
@@ -145,11 +149,20 @@ def look(
             for each in range(minute - _STRAGGLING_MINUTES, minute + _STRAGGLING_MINUTES + 1):
                 place = place_of(keys, each * len(circles.kin) + region[v])
                 near += sums[rows[place], _ALL] if keys[place] else 0
-            chance = circles.size[region[v]] * outages_a_minute * 2 * _STRAGGLING_MINUTES
-            stragglers = rank((near - chance) / math.sqrt(chance + 0.5), (1.0, 2.8, 6.0))
-            _speak(past, sign, me.out_since, best, kin, stragglers, ringing_minutes, now)
+            _speak(past, sign, me.out_since, best, kin, _beyond_chance(near, 2 * expected), ringing_minutes, now)
         elif not me.out_since:
             me.circle = -1
+
+
+@inlined
+def _is_recent(me: np.record, now: float) -> bool:
+    """Those of the last minutes are left out, as they may be company."""
+    return bool(0 < now - me.last_out - _COMPANY_SECONDS < 60 * _STRAGGLING_MINUTES)
+
+
+@inlined
+def _beyond_chance(count: float, expected: float) -> int:
+    return rank((count - expected) / math.sqrt(expected + 0.5), (1.0, 2.8, 6.0)) if count else 0
 
 
 @inlined
@@ -175,10 +188,13 @@ def _speak(
     now: float,
 ) -> None:
     company = rank(max(sums[_ALL], sums[_NO_MAINS]), (1.0, 2.0, 4.0, 10.0))
-    if past.since != since:  # the first step, in which its company is a context of its onset
-        past.since, past.company, past.kin, past.fate, past.relieved_at = since, 1 + company, kin, 0, 0
-        sign.joined, sign.joined_kin, sign.joined_among, past.stragglers = company, kin, 1 + stragglers, 1 + stragglers
-        return
+    if past.since != since:
+        past.since, past.company, past.kin, past.fate, past.relieved_at = since, 1, 0, 0, 0
+        past.stragglers = 1 + stragglers
+        # Company at its onset is a context, so that forty nodes do not each count as a sign of a storm.
+        if sign.last_loss != _ALL_LOST:
+            sign.joined, sign.joined_kin, past.company, past.kin = company, kin, 1 + company, kin
+            return
     sign.last_company, sign.last_kin, sign.last_fate = past.company, past.kin, past.fate
     sign.company = past.company = 1 + company
     sign.kin = past.kin = kin
@@ -187,7 +203,7 @@ def _speak(
     if company:
         back = (sums[_BACK] > 0.2 * sums[_ALL]) + (sums[_BACK] > 0.6 * sums[_ALL])
         past.relieved_at = past.relieved_at or now * (back == 2)
-        sign.relief = 1 + (back == 2) + (back == 2 and now > past.relieved_at + _RELIEF_SECONDS)
+        past.relief = 1 + (back == 2) + (back == 2 and now > past.relieved_at + _RELIEF_SECONDS)
         sign.fate = past.fate = 1 + back + 3 * (sums[_NO_MAINS] > 0 or past.fate > 3)
         if ringing_minutes and sums[_AUDIENCE] >= 1 and sums[_DUE] < ENOUGH:
             sign.their_callers = 1 + rank(sums[_CALLERS], (0.5, 1.5, 3.5))

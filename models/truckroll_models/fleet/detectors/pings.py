@@ -17,6 +17,7 @@ _LASTING = 5  # times as long
 _FIRST_PACKETS, _USUAL_PACKETS = 200, 20_000  # that the usual loss is taken from at first, and in the end
 _CLEAN_PACKETS = 100  # that every node is credited with, so that loss from the start is not taken for its usual
 _MOST_USUAL = 0.15
+_SEVERITY_PACKETS = 50
 _LOSSY_FROM = 0.06  # more than twice the usual loss
 _OTHER_SERIES_SECONDS, _RISING_SECONDS = 660, 900
 
@@ -37,6 +38,8 @@ class Pings(Detector):
             ("usual_packets", "f4"),
             ("recent", "f4"),  # fading means of the share that is lost while it is not dark
             ("lasting", "f4"),
+            ("lossy_packets", "f4"),  # since it began to lose them, up to the number that tells how severe that is
+            ("lossy_lost", "f4"),
             ("interval", "f4"),
             ("answer_series", "u4"),
             ("symbol", "u1"),
@@ -113,7 +116,7 @@ def _hear(
 def _look(memory: Records, signs: Records, seen: Records, now: float) -> None:
     for v in range(len(memory)):
         past, sign, me = memory[v], signs[v], seen[v]
-        sign.loss, sign.last_loss = 0, past.symbol
+        sign.loss, sign.severity, sign.last_loss = 0, 0, past.symbol
         sign.usual_loss = rank(past.usual, (0.006, 0.02, 0.05))
         sign.recent_loss = rank(past.recent - past.usual, (0.015, 0.04, 0.08, 0.16, 0.3))
         sign.lasting_loss = rank(past.lasting - past.usual, (0.02, 0.07, 0.18))
@@ -125,6 +128,13 @@ def _look(memory: Records, signs: Records, seen: Records, now: float) -> None:
             if past.answered:
                 sign.loss = past.symbol = 1 + rank(past.share, (0.025, 0.125, 0.25, 0.45, NEARLY_ALL))
                 sign.packets = rank(packets, (3.0, 8.0, 15.0))
+            if not past.lossy_since:
+                past.lossy_packets = past.lossy_lost = 0
+            elif past.lossy_packets < _SEVERITY_PACKETS and past.share < NEARLY_ALL:
+                past.lossy_packets += packets
+                past.lossy_lost += packets * past.share
+                if past.lossy_packets >= _SEVERITY_PACKETS and me.owner == v:
+                    sign.severity = 1 + rank(past.lossy_lost / past.lossy_packets, (0.07, 0.15, 0.25, 0.4))
             past.sent = past.lost = 0
         if past.answered:
             me.pinged, me.back_at = True, max(me.back_at, past.back_at)

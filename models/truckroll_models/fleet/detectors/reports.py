@@ -12,7 +12,7 @@ FINDINGS = ("repaired", "no_fault", "power", "upstream")
 _UP, _DOWN = 1, 2
 # The values of the sign `power`. The four after these tell how long mains has been lost.
 _NEVER_SAID, _ON, JUST_BACK, _BATTERY_LEFT, _LOST = range(5)
-_LOST_MINUTES = (3.0, 15.0, 120.0, 720.0)
+_LOST_MINUTES = (4.0, 15.0, 120.0, 720.0)
 _RESTART_SECONDS = 300  # that equipment takes once mains is back
 _BATTERY_MARGIN_SECONDS, _BATTERY_MARGIN = 1800, 0.3  # by which a battery may give out early, if that is more
 _POLLED_SECONDS = 1800  # a site that says that it has mains after so long a silence has just got it back
@@ -66,8 +66,7 @@ class Mains(Detector):
             ("empty_at", "f8"),  # when the battery will be, by its own report or else by how long it lasted before
             ("lasted", "f4"),  # minutes on battery, the last time that it ran out
             ("died", "?"),  # in this power cut
-            ("had_said", "?"),  # these two as of the last step
-            ("was_lost", "?"),
+            ("power", "u1"),  # the sign, for the next step
         ],
         align=True,
     )
@@ -116,16 +115,11 @@ def _look_at_mains(memory: Records, signs: Records, seen: Records, nodes: int, n
                 on_battery = (me.began - past.lost_since) / 60
                 past.died, past.lasted = True, on_battery if on_battery > 5 else past.lasted
         is_lost = past.lost_since > 0
-        sign.mains = 1 + (is_lost and not past.was_lost)
-        if not past.had_said and (is_lost or not past.newest):
-            sign.power = _NEVER_SAID
-        elif not (is_lost and past.was_lost):
-            sign.power = JUST_BACK if now < past.back_at + _RESTART_SECONDS else _ON
-        elif has_battery:
-            sign.power = _BATTERY_LEFT
-        else:
-            sign.power = _LOST + rank((now - past.lost_since) / 60, _LOST_MINUTES)
-        past.had_said, past.was_lost = past.newest > 0, is_lost
+        sign.mains, sign.power = 1 + (is_lost != (past.power >= _BATTERY_LEFT)), past.power
+        if is_lost:
+            past.power = _BATTERY_LEFT if has_battery else _LOST + rank((now - past.lost_since) / 60, _LOST_MINUTES)
+        elif past.newest:
+            past.power = JUST_BACK if now < past.back_at + _RESTART_SECONDS else _ON
         if is_lost:
             me.no_mains_since = min(me.no_mains_since or now, past.lost_since)
 

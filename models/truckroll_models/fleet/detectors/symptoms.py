@@ -25,7 +25,7 @@ from truckroll_models.fleet.detectors.base import (
 from truckroll_models.fleet.signs import SYMBOLS, Tier, rank
 
 # One record for the whole network, with fading counts of its outages.
-HABITS = np.dtype([("outages", "f8"), ("node_days", "f8"), ("by_length", "f8", 6)])
+HABITS = np.dtype([("outages", "f8"), ("node_days", "f8"), ("by_length", "f8", 6), ("blackouts", "f8"), ("rushes", "f8")])
 
 AGES = (0.0, 1.5, 3.5, 6.5, 10.0, 15.0, 22.0, 32.0, 50.0, 85.0, 150.0, 300.0, 700.0)  # minutes
 FLAPPING = 3  # drop-outs
@@ -60,10 +60,13 @@ def recall(seen: Records, signs: Records, habits: Records, now: float, minutes: 
     """Before the detectors look: turns the last step's symptoms into contexts, and clears them."""
     network, fade = habits[0], math.exp(-minutes / _HABIT_MINUTES)
     days, lengths = network.node_days, network.by_length
-    blips = rank(network.outages / days, (0.0, 0.06, 0.13, 0.27, 0.5)) if days > 30 else 0
+    # Each rate starts from so many events in so many node-days, which is about that of a typical network.
+    blips = rank((network.outages + 4) / (days + 30), (0.05, 0.1, 0.2, 0.4))
+    middling = rank((lengths[4] + 1) / (days + 300), (0.0012, 0.0025, 0.006))
+    lasting = rank((lengths[5] + 4) / (days + 440), (0.006, 0.011, 0.018))
+    blackouts = rank((network.blackouts + 2) / (days + 170), (0.003, 0.008, 0.018, 0.04))
+    rushes = rank((network.rushes + 2) / (days + 150), (0.004, 0.009, 0.022))
     healing = rank(lengths[2] / lengths[1], (0.0, 0.17, 0.3, 0.5)) if lengths[1] > 10 else 0
-    middling = rank(lengths[4] / days, (0.0, 0.0025, 0.007)) if days > 400 else 0
-    lasting = rank(lengths[5] / days, (0.0, 0.007, 0.016)) if days > 400 else 0
     for v in range(len(seen)):
         me, sign = seen[v], signs[v]
         age, kind = (now - 60 - me.began - me.overdue) / 60, int(me.depth >= PART)
@@ -90,6 +93,8 @@ def recall(seen: Records, signs: Records, habits: Records, now: float, minutes: 
             me.drop_outs = 0
         sign.drop_outs = rank(me.drop_outs - (me.out_since > 0), (1.0, 3.0, 6.0))
         sign.blips, sign.healing, sign.middling, sign.lasting = blips, healing, middling, lasting
+        sign.blackouts, sign.rushes = blackouts, rushes
+        sign.withdrawal, me.withdrawn = 2 if me.withdrawn else sign.window > 0, False
         for each in range(2):
             me.healed[each] = me.healed[each] * fade if me.healed[each] > 0.01 else 0
         me.last_depth, me.depth, me.sources, me.offline, me.moved = me.depth, WELL, 0, -1, False
@@ -176,6 +181,8 @@ def join(
     fade = math.exp(-minutes / _NETWORK_HABIT_MINUTES)
     network.node_days = network.node_days * fade + watched * minutes / 1440
     network.outages *= fade
+    network.blackouts *= fade
+    network.rushes *= fade
     network.by_length[:] *= fade
 
 
@@ -242,6 +249,7 @@ def _follow(me: np.record, sign: np.record, network: np.record, counts: bool, is
     if inherited and me.heard_at < me.covered_at + _LAG_SECONDS:
         sign.cover, me.began = FOLLOWING, 0
         return
+    was_explained = me.excused or me.circle >= 0
     # Only outages that it had alone, and that nothing else explained, show the network's habits.
     if me.out_since and counts and me.last_depth == DARK and me.circle < 0 and not sign.window and not me.excused:
         length = rank((now - me.out_since) / 60, _LENGTHS)
@@ -252,9 +260,12 @@ def _follow(me: np.record, sign: np.record, network: np.record, counts: bool, is
     if counts and me.last_depth == UNANSWERED > me.depth and _LENGTHS[-2] < (now - me.began) / 60 < _LENGTHS[-1]:
         network.by_length[len(_LENGTHS) - 1] += 1  # with no count beside its pings, this would have been an outage
     if me.out_since and not is_out:
+        if counts and was_explained and not sign.window and me.mended_at < me.out_since:
+            network.blackouts += _LENGTHS[2] < (now - me.out_since) / 60 < _LENGTHS[-1]
         _note_healing(me, 1, me.out_since, now)
         me.out_since, me.last_drop_out = 0, now
     elif me.began and me.depth == WELL:
+        network.rushes += counts and me.last_depth == LOSSY and _LENGTHS[2] < (now - me.began) / 60 < _LENGTHS[-1]
         _note_healing(me, 0, me.began, now)
     elif is_out and not me.out_since:
         me.out_since = me.last_out = max(me.since, me.covered_at)
