@@ -11,6 +11,13 @@ from truckroll.store.rows import PRUNED_AT_ONCE, OnDamage, read_rows, refuse
 
 _decoder: msgspec.json.Decoder[Decision] = msgspec.json.Decoder(Decision)
 
+# Each half has an index. The second one's condition must be written just as its index has it.
+_NAMES_THE_NODE = """seq IN (
+    SELECT seq FROM decisions WHERE latest AND node = :node
+    UNION SELECT seq FROM decisions, json_each(CAST(body AS TEXT), '$.nodes')
+    WHERE latest AND instr(body, '"nodes":') AND value = :node
+)"""
+
 
 class Page(NamedTuple):
     decisions: list[Decision]
@@ -45,11 +52,17 @@ class DecisionLog:
         before: int | None = None,
         limit: int = 100,
     ) -> Page:
-        """The present state of each decision, the most recently changed first."""
-        wanted = {"kind = ?": kind, "node = ?": node, "resolved = ?": resolved, "seq < ?": before}
-        tests = {test: value for test, value in wanted.items() if value is not None}
-        query = f"SELECT seq, body FROM decisions WHERE {' AND '.join(['latest', *tests])} ORDER BY seq DESC LIMIT ?"
-        rows = self._db.execute(query, (*tests.values(), limit + 1)).fetchall()
+        """The present state of each decision, the most recently changed first. `node` also matches `nodes`."""
+        wanted = {
+            "kind = :kind": kind,
+            _NAMES_THE_NODE: node,
+            "resolved = :resolved": resolved,
+            "seq < :before": before,
+        }
+        tests = " AND ".join(["latest", *(test for test, value in wanted.items() if value is not None)])
+        query = f"SELECT seq, body FROM decisions WHERE {tests} ORDER BY seq DESC LIMIT :limit + 1"
+        values = {"kind": kind, "node": node, "resolved": resolved, "before": before, "limit": limit}
+        rows = self._db.execute(query, values).fetchall()
         return Page([_decoder.decode(body) for _, body in rows[:limit]], rows[limit - 1][0] if rows[limit:] else None)
 
     def timeline(self, decision_id: str) -> list[Decision]:

@@ -16,6 +16,7 @@ CREATE TABLE outages (
 );
 CREATE INDEX outages_by_node ON outages (node, started);
 CREATE INDEX outages_by_start ON outages (started);
+CREATE INDEX decisions_of_several ON decisions (seq) WHERE latest AND instr(body, '"nodes":');
 """
 
 
