@@ -78,7 +78,7 @@ def tally(world, dispatches):
         place = "area" if world.network.topology.is_leaf[damage.node] else "hub"
         figures[f"{WAITING}{damage.mode} {place}s"] += hours * fault.hourly_cost
     for truck in billed.repeats + billed.unmatched:
-        figures[WASTED + cause_of_waste(world, truck.time / 60, truck.node)] += TRUCK
+        figures[WASTED + cause_of_waste(world, truck.time / 60, truck.nodes[0])] += TRUCK
     return figures
 
 

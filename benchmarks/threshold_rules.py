@@ -1,4 +1,4 @@
-"""What a good NOC runs today, in a simulated world. The rule and the bill are those of `truckroll compare`.
+"""What a good NOC runs today, in a simulated world. The bill is that of `truckroll compare`.
 
 Three conditions (down, lossy, callers) with maintenance muting, congestion muting, parent inhibition and one open
 ticket for each node. The wait on a dark node depends on its size, weather alerts and maintenance.
@@ -10,9 +10,8 @@ from functools import cache
 
 import numpy as np
 
-from truckroll.comparison.bill import NOTICED_BY_HAND, Bill, Fault, Truck
-from truckroll.comparison.intervals import NEVER, Intervals
-from truckroll.comparison.rule import lasted, trucks_for
+from benchmarks.intervals import NEVER, Intervals
+from truckroll.learning.bill import NOTICED_BY_HAND, Bill, Fault, Truck
 from truckroll.settings.policy import DispatchPolicy
 from truckroll.simulation.facts import DAY, PROBES
 
@@ -24,11 +23,11 @@ def bill(world, dispatches):
     faults = []
     for damage in world.damages:
         met, waiting = _in_an_access_network(world, damage) if world.access else (damage.start, damage.start)
-        waited = Intervals([(60 * waiting, 60 * damage.end)])
+        out = 60 * waiting, 60 * damage.end
         faults.append(
-            Fault(damage.node, 60 * met, 60 * damage.end, waited, damage.affected, damage.affected * SUBSCRIBER_HOUR)
+            Fault((damage.node,), 60 * met, 60 * damage.end, out, damage.affected, damage.affected * SUBSCRIBER_HOUR)
         )
-    trucks = (Truck(60 * minute, node, 60 * minute + 1) for minute, node in dispatches)
+    trucks = (Truck(60 * minute, (node,), 60 * minute + 1) for minute, node in dispatches)
     # Access networks have small areas, and with the shorter limit it would pay never to send a truck.
     return Bill(faults, trucks, 10 * 3600 if world.access else NOTICED_BY_HAND)
 
@@ -84,9 +83,14 @@ def spells(holds):
     return [Intervals(zip(each[::2], each[1::2], strict=True)) for each in edges]
 
 
+def lasted(condition, wait):
+    """A `for:` clause."""
+    return Intervals((start + wait, end) for start, end in condition)
+
+
 def tickets(node, firing, quiet):
     """(minute, node) for each time that it fires after so many quiet minutes."""
-    return {(truck.time, node) for truck in trucks_for(node, firing, firing.extended(quiet - 1))}
+    return {(fired.hull.start, node) for ticket in firing.extended(quiet - 1) if (fired := firing.within(*ticket))}
 
 
 class Rules:

@@ -76,7 +76,10 @@ def test_compare_agrees_with_replay_and_with_the_truth(truckroll, tmp_path):
     for truck in quick["dispatches"]:
         spans = [map(datetime.fromisoformat, (d["start"], d["end"])) for d in damages if d["node"] == truck["node"]]
         damaged = any(start <= datetime.fromisoformat(truck["time"]) < end for start, end in spans)
-        assert (truck["verdict"] == "needed") == damaged
+        assert truck["verdict"] in (
+            ("needed", "likely", "unconfirmed") if damaged else ("unaided", "elsewhere", "served")
+        )
+    assert quick["verdicts"]["needed"] > quick["verdicts"]["likely"] + quick["verdicts"]["unconfirmed"]
 
 
 def test_a_simulated_access_network_has_a_broken_branch_a_ring_cut_and_a_night_job(truckroll, tmp_path):
@@ -104,7 +107,8 @@ def test_compare_reads_standard_input_without_a_node_table(truckroll):
         )
         for minute in range(240)
     )
-    done = truckroll("compare", "-", "--list", input="not an event\n" + "\n".join(pings))
+    lines = ["not an event", *pings, '{"type": "outcome", "time": 1800014400, "node": "elm", "result": "repaired"}']
+    done = truckroll("compare", "-", "--list", input="\n".join(lines))
     assert re.search(r"08:25 +elm +for: 15m +needed +15\n", done.stdout)
     assert re.search(r"\n  needed +1 +1\n", done.stdout)
     assert "line 1" in done.stderr

@@ -21,7 +21,7 @@ def command(
         typer.Option("--for", metavar="DURATION", help="Your rule's wait on a dark node. Repeats.", show_default="15m"),
     ] = None,
     lasting: Annotated[
-        str, typer.Option(metavar="DURATION", help="Without an outcome, a node that is dark this long was damaged.")
+        str, typer.Option(metavar="DURATION", help="Without an outcome, a shorter outage cleared by itself.")
     ] = "2h",
     model: ModelOption = None,
     config: ConfigOption = None,
@@ -35,34 +35,20 @@ def command(
     import msgspec
 
     from truckroll.comparison import report
-    from truckroll.comparison.digest import Digest
-    from truckroll.decisions import Dispatch
+    from truckroll.comparison.history import History
     from truckroll.engine import Engine
-    from truckroll.events import Event
     from truckroll_models.fleet import Model
 
     setup = read_setup(config, nodes, model)
     policy = setup.settings.policy.model_copy(update={"crews": None})  # the rule waits for no crew either
     engine = Engine(setup.topology, policy, setup.model or Model())
-    file, digest = EventFile(events, setup), Digest(setup.topology)
-    dispatches: list[Dispatch] = []
-    rejected: set[int] = set()
-
-    def on_reject(event: Event, reason: str) -> None:
-        file.on_reject(event, reason)
-        rejected.add(id(event))
-
-    engine.on_reject = on_reject
+    file, history = EventFile(events, setup), History(engine, rules)
+    engine.on_reject = file.on_reject
     gc.freeze()  # the libraries' objects need no further sweeps
-    for batch in file:
-        rejected.clear()
-        dispatches += (decision for decision in engine.feed(batch) if isinstance(decision, Dispatch))
-        digest.feed([event for event in batch if id(event) not in rejected] if rejected else batch)
-    dispatches += (decision for decision in engine.finish() if isinstance(decision, Dispatch))
+    history.read(file)
     file.conclude()
 
-    history = digest.finish(engine.topology)
-    comparison = report.compare(history, dispatches, engine.topology, policy.dispatch, rules, lasting_seconds)
+    comparison = report.compare(history, lasting_seconds)
     if as_json:
         print(msgspec.json.encode(comparison).decode())
     else:

@@ -1,143 +1,101 @@
-"""Finds the faults with hindsight: by a crew's outcome if there is one, or else by how long the trouble lasted."""
+"""Judges trucks with hindsight, by the outage records.
 
-import math
-from bisect import bisect_left
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
-from itertools import product
+Length alone is no sign of damage, since most power cuts last for hours too. So only a crew's word confirms a fault. A
+record's cause is otherwise the model's, and the model is one of the sides: its word only makes a fault *likely*, and
+only for an outage that lasted long enough to have been mended.
+"""
+
+from collections import defaultdict
+from itertools import pairwise
 from typing import Literal
 
-import numpy as np
-
-from truckroll.comparison.bill import Fault, Truck
-from truckroll.comparison.history import LAG, LONGEST_MAINS_CUT, NodeHistory
-from truckroll.comparison.intervals import Interval, Intervals
-from truckroll.settings.policy import DispatchPolicy
-from truckroll.topology import Topology
+from truckroll.comparison.history import History
+from truckroll.decisions import Outage
+from truckroll.learning.bill import TICKET_SECONDS, Truck, faults_in
 
 Verdict = Literal[
-    "needed", "unaided", "elsewhere", "planned", "served", "no_damage", "repeat", "unconfirmed", "generator", "span"
+    "needed",
+    "likely",
+    "unaided",
+    "elsewhere",
+    "planned",
+    "served",
+    "no_damage",
+    "repeat",
+    "unconfirmed",
+    "generator",
+    "span",
 ]
 
-_TICKET_SECONDS = 86_400  # an outcome speaks for this long before it
-_PROMPT_SECONDS = 3600  # or, of brief trouble, for only this long
-_FEW_NODES = 50
+_LAG_SECONDS = 300  # two series may see one change this far apart
 
 
 class Judge:
-    """Without an outcome, trouble that goes on for `lasting` seconds, with no other explanation, is damage."""
+    """`lasting` is the least that a repair takes, in seconds."""
 
-    def __init__(self, nodes: Sequence[NodeHistory], topology: Topology, costs: DispatchPolicy, lasting: float) -> None:
-        self._nodes, self._topology, self._lasting = nodes, topology, lasting
-        by_head = topology.subscribers * costs.subscriber_hour_cost
-        stated = [node.hourly_cost for node in topology.nodes]
-        self._hourly = np.array([usual if cost is None else cost for cost, usual in zip(stated, by_head, strict=True)])
-        self._children = Counter(topology.parent.tolist())
-        self._together: defaultdict[tuple[int, int, int], set[int]] = defaultdict(set)
-        for number in np.flatnonzero(~topology.is_cpe).tolist():
-            for outage in nodes[number].outages:
-                self._together[self._minutes_of(number, outage)].add(number)
-        self.confirmed = 0
-        self.faults: list[Fault] = []
-        self._doubted: defaultdict[int, Intervals] = defaultdict(Intervals)
-        for number in np.flatnonzero(~topology.is_cpe).tolist():
-            self.faults += self._faults(number)
+    def __init__(self, history: History, lasting: float) -> None:
+        self._network, self._lasting, self._last = history.engine.network, lasting, history.engine.now or 0
+        topology = self._network.topology
+        records = [record for record in history.outages.values() if not record.withdrawn]
+        self._records = defaultdict[object, list[Outage]](list)
+        for record in records:
+            for node in filter(None, (record.node, record.to)):
+                self._records[node].append(record)
+        self._findings = defaultdict[object, list[tuple[float, str]]](list)
+        for node, time, result in sorted(history.findings):
+            self._findings[node].append((time, result))
+        self._worth = topology.total_below(self._network.own_worth[: len(topology)])
 
-    def why_not(self, truck: Truck) -> Verdict:
-        """The verdict on a truck that met no fault."""
-        if truck.generator or truck.to is not None:
-            return "generator" if truck.generator else "span"
-        node = self._nodes[truck.node]
-        following = bisect_left(node.outcomes, (truck.time, False))
-        for time, damage in node.outcomes[following : following + 1]:
-            if not damage and time <= truck.time + _TICKET_SECONDS:
-                return "no_damage"
-        just_before = truck.time - LAG, truck.time + 1
-        if not (trouble := [*node.trouble.touching(*just_before)]):
-            return "served" if node.alarm.within(*just_before) else "unconfirmed"
-        if node.dark_above.within(*just_before) or node.unpowered.within(*just_before):
-            return "elsewhere"
-        if trouble[-1].end in node.unfinished or self._doubted[truck.node].within(*just_before):
-            return "unconfirmed"
-        return "planned" if node.planned.within(*just_before) else "unaided"
-
-    def _faults(self, number: int) -> Iterator[Fault]:
-        own = _own_trouble(node := self._nodes[number])
-        repaired: dict[Interval, bool] = {}
-        previous = -math.inf
-        for time, damage in node.outcomes:
-            since = max(previous, time - _TICKET_SECONDS)
-            recent = own.touching(since, time + 1)
-            meant = [each for each in recent if _length(each) >= self._lasting or each.end >= time - _PROMPT_SECONDS]
-            if meant:
-                longest = max(meant, key=_length)
-                repaired[longest] = damage or repaired.get(longest, False)
-            elif damage:
-                self.confirmed += 1
-                yield Fault(number, since, time)
-            previous = time
-        self.confirmed += sum(repaired.values())
-        doubted = []
-        for trouble in own:
-            if trouble not in repaired:
-                unplanned = Intervals([trouble]) - node.planned
-                if unplanned.length < self._lasting:
-                    continue
-                if (unplanned - self._shared(number, trouble)).length < self._lasting:
-                    doubted.append(trouble)
-                    continue
-            if repaired.get(trouble, True):
-                yield self._fault(number, trouble)
-        self._doubted[number] = Intervals(doubted)
-
-    def _shared(self, number: int, trouble: Interval) -> Intervals:
-        """When the trouble may have been a power cut that the node did not report, or rain."""
-        node = self._nodes[number]
-        together = [outage for outage in node.outages.touching(*trouble) if self._has_twin(number, outage)]
-        rain = (node.faded.within(*trouble) - node.outages) & node.faded_nearby
-        return node.unpowered_above.within(*trouble) | Intervals(together) | rain
-
-    def _has_twin(self, number: int, outage: Interval) -> bool:
-        """Whether a neighbour came back in the same minutes. No crew mends two lines at once."""
-        if outage.end in self._nodes[number].unfinished and _length(outage) > LONGEST_MAINS_CUT:
-            return False
-        parent, start, end = self._minutes_of(number, outage)
-        near = product([parent], range(start - 1, start + 2), range(end - 1, end + 2))
-        return any(other != number for key in near for other in self._together.get(key, ()))
-
-    def _minutes_of(self, number: int, outage: Interval) -> tuple[int, int, int]:
-        """Batteries make nodes go at different times, but among many nodes a shared end alone can be chance."""
-        parent = int(self._topology.parent[number])
-        start_matters = outage.end in self._nodes[number].unfinished or self._children[parent] > _FEW_NODES
-        return parent, int(outage.start // LAG) * start_matters, int(outage.end // LAG)
-
-    def _fault(self, number: int, trouble: Interval) -> Fault:
-        """Only those who are known to have been without service are billed."""
-        node, topology = self._nodes[number], self._topology
-        waiting = node.outages.within(*trouble) - node.planned - node.unpowered
-        share = np.zeros(topology.end[number] - number)
-        if 2 * (waiting & node.dark).length > waiting.length:
-            below = self._nodes[topology.below(number)]
-            share[:] = [not each.watched or bool(waiting & each.outages) for each in below]
-        elif waiting and topology.subscribers[number]:
-            lost = max(node.lost.get(drop.start, 0) for drop in node.dropped.touching(*trouble))
-            share[0] = min(1, lost / topology.subscribers[number])
-        subscribers, cost = (
-            float(share @ each[topology.below(number)]) for each in (topology.subscribers, self._hourly)
+        together = self._ended_together(records)
+        damage = (
+            record
+            for record in records
+            if record.cause == "damage"
+            and (record.found or (self._lasted(record) and record.id not in together))
+            and not topology.is_cpe[topology.index[record.node]]
         )
-        return Fault(number, *trouble, waiting, subscribers, cost)
+        repairs = ((node, time) for node, time, result in sorted(history.findings) if result == "repaired")
+        self.faults = faults_in(damage, repairs, history.dispatches, self._last, self._hourly_cost)
 
+    def why_not(self, truck: Truck, nobody_out: Verdict) -> Verdict:
+        """The verdict on a truck that met no fault. It is `nobody_out` if no record covers its nodes either."""
+        topology = self._network.topology
+        later = (each for node in truck.nodes for each in self._findings[node] if each[0] >= truck.time)
+        time, result = min(later, default=(0, "repaired"))
+        if result != "repaired" and time <= truck.time + TICKET_SECONDS:
+            return "no_damage"
+        met = [record for node in truck.nodes for record in self._at(node, truck.time)]
+        if not met:
+            above = (topology.names[node] for node in topology.lineage(topology.index[str(truck.nodes[0])]))
+            return "elsewhere" if any(self._at(node, truck.time) for node in above) else nobody_out
+        record = max(met, key=lambda record: record.subscriber_minutes)
+        if record.cause in ("power", "maintenance"):
+            return "elsewhere" if record.cause == "power" else "planned"
+        return "unaided" if record.end and not self._lasted(record) else "unconfirmed"
 
-def _own_trouble(node: NodeHistory) -> Intervals:
-    """Each spell, from the first to the last moment that no dark node above, loss of mains or planned work explains."""
-    found = []
-    for spell in node.trouble:
-        left = Intervals([spell]) - node.dark_above - node.unpowered - node.planned
-        # The readings of one round come in any order, so a moment's lead over the cause means nothing.
-        if left := left if left.length == _length(spell) else left.longer_than(LAG):
-            found.append(left.hull)
-    return Intervals(found)
+    def _at(self, node: object, time: float) -> list[Outage]:
+        return [it for it in self._records[node] if it.start.timestamp() <= time <= self._end(it) + _LAG_SECONDS]
 
+    def _end(self, record: Outage) -> float:
+        return record.end.timestamp() if record.end else self._last
 
-def _length(interval: Interval) -> float:
-    return interval.end - interval.start
+    def _lasted(self, record: Outage) -> bool:
+        return self._end(record) - record.start.timestamp() >= self._lasting
+
+    def _ended_together(self, records: list[Outage]) -> set[str]:
+        """Those that came back with another of their incident, as after a power cut."""
+        ended = sorted((record.incident, self._end(record), record.id) for record in records if record.end)
+        pairs = ((one, two) for one, two in pairwise(ended) if one[0] == two[0] and two[1] - one[1] <= _LAG_SECONDS)
+        return {each[2] for pair in pairs for each in pair}
+
+    def _hourly_cost(self, record: Outage) -> float:
+        """A record counts heads. The node's own subscribers are taken to be the first of them."""
+        network, topology = self._network, self._network.topology
+        if record.to:
+            return record.subscribers * network.policy.dispatch.subscriber_hour_cost
+        node = topology.index[record.node]
+        own, own_worth = topology.subscribers[node], network.own_worth[node]
+        share_below = max(0, record.subscribers - own) / max(1, topology.behind[node] - own)
+        return float(
+            own_worth * min(1, record.subscribers / max(1, own)) + (self._worth[node] - own_worth) * share_below
+        )

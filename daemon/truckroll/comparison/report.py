@@ -3,23 +3,21 @@
 import math
 import statistics
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from datetime import datetime
 from textwrap import fill
 
 from msgspec import Struct
 
-from truckroll.comparison.bill import Bill, Truck
-from truckroll.comparison.history import NodeHistory
+from truckroll.comparison.history import History
 from truckroll.comparison.judge import Judge, Verdict
-from truckroll.comparison.rule import lasted, trucks_for
 from truckroll.decisions import Dispatch
 from truckroll.events import utc
-from truckroll.settings.policy import DispatchPolicy
-from truckroll.topology import Topology
+from truckroll.learning.bill import Bill, Truck
 
 _VERDICTS: dict[Verdict, str] = {
     "needed": "needed",
+    "likely": "likely needed",
     "unaided": "wasted: recovered unaided",
     "elsewhere": "wasted: cause above, or mains",
     "planned": "wasted: planned work",
@@ -50,7 +48,7 @@ class Score(Struct):
     wasted_truck_cost: float
     waiting_cost: float
     cost: float
-    cost_if_unconfirmed_wasted: float
+    cost_if_unconfirmed_wasted: float  # only the faults that crews confirmed count
     dispatches: list[JudgedTruck]
 
 
@@ -63,63 +61,55 @@ class Comparison(Struct):
     sides: list[Score]
 
 
-def compare(
-    nodes: Sequence[NodeHistory],
-    dispatches: Iterable[Dispatch],
-    topology: Topology,
-    costs: DispatchPolicy,
-    waits: Mapping[str, float],
-    lasting: float,
-) -> Comparison:
-    """`waits` names each rule's `for:`. They and `lasting` are in seconds."""
-    judge = Judge(nodes, topology, costs, lasting)
-    sides = {"truckroll": _dispatched(dispatches, topology)}
-    sides |= {f"for: {name}": _by_rule(wait, nodes, topology) for name, wait in waits.items()}
-    scores = [_score(name, trucks, judge, topology, costs.truck_cost) for name, trucks in sides.items()]
-    prices = costs.truck_cost, costs.subscriber_hour_cost
-    return Comparison(len(judge.faults), judge.confirmed, lasting / 60, *prices, scores)
+def compare(history: History, lasting: float) -> Comparison:
+    judge, costs = Judge(history, lasting), history.engine.policy.dispatch
+    ends = {job.id: job.time.timestamp() for job in history.dispatches if job.status == "resolved"}
+    ours = [
+        (Truck.of(job, ends.get(job.id, math.inf)), _unless_out(job))
+        for job in history.dispatches
+        if job.status == "open"
+    ]
+    scores = [_score("truckroll", ours, judge, costs.truck_cost)]
+    for name, rule in history.rules.items():
+        scores.append(_score(f"for: {name}", [(truck, "served") for truck in rule.trucks], judge, costs.truck_cost))
+    confirmed = sum(fault.confirmed for fault in judge.faults)
+    return Comparison(len(judge.faults), confirmed, lasting / 60, costs.truck_cost, costs.subscriber_hour_cost, scores)
 
 
-def _dispatched(dispatches: Iterable[Dispatch], topology: Topology) -> Iterator[Truck]:
-    trucks: dict[str, Truck] = {}
-    for each in dispatches:
-        if each.status == "open":
-            node, to = topology.index[each.node], topology.index.get(each.to or "")
-            trucks[each.id] = Truck(each.time.timestamp(), node, math.inf, to, each.job == "generator")
-        elif each.status == "resolved":
-            trucks[each.id] = trucks[each.id]._replace(until=each.time.timestamp())
-    yield from trucks.values()
+def _unless_out(job: Dispatch) -> Verdict:
+    """A job may rightly go where nobody is out: to loss, a fallen level, a protected span or a battery."""
+    return "generator" if job.job == "generator" else "span" if job.to else "unconfirmed"
 
 
-def _by_rule(wait: float, nodes: Sequence[NodeHistory], topology: Topology) -> Iterator[Truck]:
-    for number, node in enumerate(nodes):
-        if node.alarm and not topology.is_cpe[number]:
-            yield from trucks_for(number, lasted(node.alarm, wait) - node.alarm_above - node.silenced, node.alarm)
-
-
-def _score(name: str, trucks: Iterable[Truck], judge: Judge, topology: Topology, truck_cost: float) -> Score:
-    bill = Bill(judge.faults, trucks)
+def _score(name: str, trucks: list[tuple[Truck, Verdict]], judge: Judge, truck_cost: float) -> Score:
+    """Each truck comes with its verdict for the case that nobody was out."""
+    repairs = [(truck, verdict) for truck, verdict in trucks if verdict != "generator"]
+    bill, nobody_out = Bill(judge.faults, (truck for truck, _ in repairs)), dict(repairs)
 
     def judged(truck: Truck, verdict: Verdict, wait: float | None = None) -> JudgedTruck:
-        return JudgedTruck(utc(truck.time), topology.names[truck.node], verdict, wait)
+        return JudgedTruck(utc(truck.time), str(truck.nodes[0]), verdict, wait)
 
-    every = [judged(truck, "needed", bill.waited(f) / 60 if f.waiting else None) for f, truck in bill.needed.items()]
+    every = [judged(truck, verdict) for truck, verdict in trucks if verdict == "generator"]
+    for truck, faults in bill.needed:
+        wait = max((bill.waited(fault) / 60 for fault in faults if fault.out), default=None)
+        every.append(judged(truck, "needed" if any(fault.confirmed for fault in faults) else "likely", wait))
     every += [judged(truck, "repeat") for truck in bill.repeats]
-    every += [judged(truck, judge.why_not(truck)) for truck in bill.unmatched]
+    every += [judged(truck, judge.why_not(truck, nobody_out[truck])) for truck in bill.unmatched]
     counts = Counter(each.verdict for each in every)
     waits = [each.wait_minutes for each in every if each.wait_minutes is not None]
     wasted = truck_cost * sum(count for verdict, count in counts.items() if _VERDICTS[verdict].startswith("wasted"))
+    confirmed_waiting = sum(hours * fault.hourly_cost for fault, hours in bill.hours.items() if fault.confirmed)
     return Score(
         name=name,
         trucks=len(every),
         verdicts={verdict: counts[verdict] for verdict in _VERDICTS},
-        faults_missed=len(judge.faults) - len(bill.needed),
+        faults_missed=len(judge.faults) - len(bill.answered),
         median_wait_minutes=statistics.median(waits) if waits else None,
         subscriber_hours=bill.subscriber_hours,
         wasted_truck_cost=wasted,
         waiting_cost=bill.waiting_cost,
         cost=wasted + bill.waiting_cost,
-        cost_if_unconfirmed_wasted=wasted + bill.waiting_cost + counts["unconfirmed"] * truck_cost,
+        cost_if_unconfirmed_wasted=wasted + confirmed_waiting + (counts["likely"] + counts["unconfirmed"]) * truck_cost,
         dispatches=sorted(every, key=lambda each: (each.time, each.node)),
     )
 
@@ -139,19 +129,18 @@ def summary(comparison: Comparison) -> str:
         "cost": [side.cost for side in sides],
         f"  wasted trucks, at {comparison.truck_cost:g}": [side.wasted_truck_cost for side in sides],
         f"  subscriber-hours, at {comparison.subscriber_hour_cost:g}": [side.waiting_cost for side in sides],
-        "cost if unconfirmed were wasted": [side.cost_if_unconfirmed_wasted for side in sides],
+        "cost if only crews are believed": [side.cost_if_unconfirmed_wasted for side in sides],
     }
     rows = [["", *(side.name for side in sides)]]
     rows += [[label, *("-" if each is None else f"{each:,.0f}" for each in row)] for label, row in figures.items()]
     method = (
         f"How this was judged: a crew's outcome confirms {comparison.faults_confirmed:,} of the {comparison.faults:,} "
-        "faults. Without an outcome, a node counts as damaged if it stayed dark, short of subscribers or low in level "
-        f"for {comparison.lasting_minutes:g} min (--lasting) outside maintenance, with mains and the nodes above it "
-        "up. One that came back sooner counts as recovered unaided, which is wrong if a crew mended it that fast. A "
-        "truck is unconfirmed if its node showed no such trouble, if that may have been a power cut or rain, or if the "
-        "record ends too soon to tell. Waiting is billed for those without service, until the truck is sent and for 3 "
-        "hours at most. The rule fires when no ping is answered or nobody is online, and is held back by maintenance "
-        "and by a dark node above."
+        "faults. The others are only likely: truckroll's own model takes them for damage, and they lasted "
+        f"{comparison.lasting_minutes:g} min (--lasting) or more, but so do most power cuts. The last row counts them "
+        "as no faults, and all likely and unconfirmed trucks as wasted. An outage that ended sooner with no outcome "
+        "counts as recovered unaided, which is wrong if a crew mended it that fast. Waiting is billed for those without "
+        "service, until the truck is sent and for 3 hours at most. The rule fires when no ping is answered or nobody "
+        "is online, and is held back by maintenance, mutes and a dark node above."
     )
     return "\n".join([*_aligned(rows, text_columns=1), "", fill(method, _WIDTH, break_on_hyphens=False)])
 

@@ -1,22 +1,32 @@
-"""A threshold rule, as Prometheus and Alertmanager run one.
+"""A `for:` rule, as Prometheus and Alertmanager run one. It reads what the engine's detectors saw, and no belief."""
 
-The rule fires once its condition has `lasted`. Holds are subtracted from that, so an alert goes out if it outlasts
-them. Each ticket then gets one truck.
-"""
+import numpy as np
 
-from collections.abc import Iterator
+from truckroll.engine.holds import operators_hold
+from truckroll.engine.network import LiveNetwork, is_stale
+from truckroll.learning.bill import Truck
+from truckroll_models.fleet.detectors.base import DARK, Step
 
-from truckroll.comparison.bill import Truck
-from truckroll.comparison.intervals import Intervals
-
-
-def lasted(condition: Intervals, wait: float) -> Intervals:
-    """A `for:` clause."""
-    return Intervals((start + wait, end) for start, end in condition)
+_INHIBITED_SECONDS = 300  # after a node above is back
 
 
-def trucks_for(node: int, firing: Intervals, tickets: Intervals) -> Iterator[Truck]:
-    """One for each ticket, when the rule first fires in it."""
-    for ticket in tickets:
-        if fired := firing.within(*ticket):
-            yield Truck(fired.hull.start, node, ticket.end)
+class Rule:
+    """Sends one truck each time that a node has been dark for `wait` seconds, or when its silence ends after that."""
+
+    def __init__(self, wait: float) -> None:
+        self._wait = wait
+        self._ticketed: set[str] = set()
+        self.trucks: list[Truck] = []
+
+    def review(self, network: LiveNetwork, step: Step) -> None:
+        seen, names = network.fleet.seen[: len(network.topology)], network.topology.names
+        # Unlike the engine, a rule takes unanswered pings for darkness even while the subscribers stay online.
+        since = np.where(seen["depth"] == DARK, seen["since"], seen["unanswered_since"]) * ~network.topology.is_cpe
+        dark = np.flatnonzero(since)
+        self._ticketed.intersection_update(names[node] for node in dark.tolist())
+        is_firing = (since[dark] + self._wait <= step.end) & ~is_stale(seen[dark], step.end)
+        for node in dark[is_firing & (seen["covered_at"][dark] + _INHIBITED_SECONDS <= step.end)].tolist():
+            if names[node] not in self._ticketed and not operators_hold(network, node, step.end):
+                time = max(float(since[node]) + self._wait, step.end - 60 * step.minutes)
+                self._ticketed.add(names[node])
+                self.trucks.append(Truck(time, (names[node],), step.end + 1))

@@ -1,8 +1,7 @@
-"""Sets of moments, with the operators of sets."""
+"""Sets of moments, with the operators of sets, for the rules that the benchmarks tune."""
 
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
-from itertools import pairwise
 from typing import NamedTuple
 
 
@@ -45,10 +44,6 @@ class Intervals:
         return Intervals(zip(edges[::2], edges[1::2], strict=True))
 
     @property
-    def length(self) -> float:
-        return sum(end - start for start, end in self)
-
-    @property
     def hull(self) -> Interval:
         """From the first moment to the last."""
         return Interval(self._parts[0].start, self._parts[-1].end)
@@ -66,19 +61,5 @@ class Intervals:
     def extended(self, by: float) -> "Intervals":
         return Intervals((start, end + by) for start, end in self)
 
-    def longer_than(self, length: float) -> "Intervals":
-        return Intervals((start, end) for start, end in self if end - start > length)
-
 
 NEVER = Intervals()
-
-
-def in_at_least(count: float, sets: Iterable[Intervals]) -> Intervals:
-    """The moments that `count` or more of the sets hold."""
-    edges = sorted(edge for each in sets for start, end in each for edge in ((start, 1), (end, -1)))
-    found, depth = [], 0
-    for (time, change), (following, _) in pairwise(edges):
-        depth += change
-        if depth >= count:
-            found.append((time, following))
-    return Intervals(found)
