@@ -14,17 +14,18 @@ from typing import Any
 
 from truckroll.engine.ledger import Ledger
 from truckroll.engine.lifecycle import Job
-from truckroll.engine.network import LiveNetwork, half_hour_of_week
+from truckroll.engine.network import LiveNetwork
 from truckroll.engine.staffing.calls import next_hour
 from truckroll.events import utc
 from truckroll.settings.policy import CrewPolicy
 
 _OVERDUE_SECONDS = 1800  # that a crew which is late is expected to need yet
 _FORGOTTEN_JOBS = 4  # after so many times the usual, a crew has moved on without a report
+_LONGEST_BREAK_SECONDS = 62 * 86_400  # a roster of dates alone may have nobody ever again
 
 
 def on_duty(network: LiveNetwork, crews: CrewPolicy, moment: float) -> int:
-    return crews.on_duty[half_hour_of_week(moment, network.zone) // 2] or 0
+    return crews.on_duty.at(datetime.fromtimestamp(moment, network.zone)) or 0
 
 
 def free_at(job: Job, crews: CrewPolicy, now: float) -> float | None:
@@ -49,10 +50,11 @@ def plan(
     back = sorted(end for job, end in out if job.called_out)  # when those who were called out are free
     waiting = ((job, cost) for job, cost in jobs if not job.began)
     queue = sorted(waiting, key=lambda each: (each[0].deadline or inf, -each[1], each[0].sent))
-    start, starts = now if any(crews.on_duty) else inf, []
+    start, starts = now if crews.on_duty.has_anybody else inf, []
     for job, cost in queue:
+        horizon = start + _LONGEST_BREAK_SECONDS
         while start < inf and len(busy) >= on_duty(network, crews, start):
-            start = min(next_hour(network, start), busy[0] if busy else inf)
+            start = min(next_hour(network, start), busy[0] if busy else inf) if start < horizon else inf
             while busy and busy[0] <= start:
                 heappop(busy)
         is_too_late = bool(job.deadline) and start > job.deadline - 60 * network.policy.dispatch.drive_minutes

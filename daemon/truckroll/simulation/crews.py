@@ -70,7 +70,7 @@ class FieldTeam:
                 yield Outcome(time=now, node=name, result="repaired")
 
     def _set_out(self, now: datetime) -> Iterator[Acknowledge]:
-        on_duty = self._crews.on_duty[24 * now.weekday() + now.hour] or 0
+        on_duty = self._crews.on_duty.at(now) or 0
         for opened, job in self._open.values():
             if job.urgency == "scheduled" or job.id in self._taken:
                 continue

@@ -6,7 +6,7 @@ from math import floor, sqrt
 from msgspec import Struct
 from scipy.special import betainc, nbdtrik
 
-from truckroll.engine.network import LiveNetwork, half_hour_of_week
+from truckroll.engine.network import LiveNetwork
 from truckroll.engine.staffing.calls import surge_limit
 from truckroll.events import utc
 from truckroll_models.demand import erlang
@@ -29,7 +29,7 @@ class Period(Struct, frozen=True):
 def limit_of(network: LiveNetwork, start: float, minutes: int, usual: float) -> tuple[int | None, int]:
     """The agents on the roster in the middle of a period, and the most calls that need no more."""
     policy = network.policy.staffing
-    roster = policy.agents[half_hour_of_week(start + 30 * minutes, network.zone) // 2] if policy.agents else None
+    roster = policy.agents.at(datetime.fromtimestamp(start + 30 * minutes, network.zone)) if policy.agents else None
     if not roster:  # a closed desk is opened for a surge, and not for the odd call
         return roster, floor(surge_limit(usual, minutes, policy))
     return roster, erlang.capacity(roster, minutes, policy)
