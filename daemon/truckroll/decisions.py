@@ -7,6 +7,7 @@ from msgspec import Struct
 
 Status = Literal["open", "updated", "resolved"]
 Severity = Literal["info", "warning", "critical"]
+Crew = Literal["on_duty", "on_call", "none"]
 
 
 class _Decision(Struct, tag_field="kind", tag=str.lower, kw_only=True, omit_defaults=True, frozen=True):
@@ -41,6 +42,8 @@ class Dispatch(_Decision, kw_only=True, frozen=True):
     latest: str | None = None  # what has changed since it was sent; `reason` stays as it was
     nodes: tuple[str, ...] = ()  # all those that it is for, if one cut explains several
     deadline: datetime | None = None  # of a generator job: when the battery will be empty
+    crew: Crew | None = None  # who was free when it became a job for now; one on call must be woken
+    reminders: int = 0  # how often it has been sent again, since nobody acknowledged it
 
 
 class Shift(Struct, frozen=True):

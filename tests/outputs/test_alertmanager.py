@@ -154,3 +154,16 @@ async def test_a_notice_has_its_own_severity_and_pages_once_it_is_critical(alert
     daemon.commit(updated(hub, severity="critical"))
     await alertmanager.firing(lambda alerts: severities(alerts) == [("hub", "critical"), ("old", "info")])
     await until(lambda: alertmanager.pages)
+
+
+async def test_a_job_pages_again_at_each_reminder_and_not_when_it_is_acknowledged(alertmanager, start):
+    daemon, job = start(alertmanagers=[{"url": alertmanager.url}]), dispatch("a", urgency="now", crew="on_call")
+    daemon.commit(job)
+    await until(lambda: alertmanager.pages)
+    assert alertmanager.pages == ["Wake the crew on call. Send a truck to a: a dark for 14 min"]
+    daemon.commit(updated(job, 15, reminders=1))
+    await until(lambda: any(page.startswith("Not acknowledged yet. Wake the crew") for page in alertmanager.pages))
+    [reminder] = await alertmanager.firing(lambda alerts: len(alerts) == 1)
+    daemon.commit(updated(job, 16, reminders=1, acknowledged=True))
+    await daemon.settle()
+    assert [alert["fingerprint"] for alert in await alertmanager.firing(len)] == [reminder["fingerprint"]]

@@ -48,7 +48,7 @@ def _matter(decision: Decision) -> tuple[object, ...]:
 
 def _job(network: LiveNetwork, site: str, dispatch: Dispatch) -> Job:
     job = Job(site, dispatch.time.timestamp(), Stage.STALE if dispatch.stale else Stage.OPEN, dark=True)
-    job.members = list(dispatch.nodes)
+    job.members, job.deadline = list(dispatch.nodes), dispatch.deadline.timestamp() if dispatch.deadline else 0
     if (vertex := network.site_index.get(site)) is not None:
         seen = network.fleet.seen[vertex]
         job.seen = bool(

@@ -26,6 +26,7 @@ FADED_SECONDS = 12 * 3600
 GONE_SECONDS = 900  # a node table may be read while it is half written
 MOST_A_STEP = 2000  # the costliest go first, and the rest in the next steps
 _SAME_TROUBLE_MINUTES = 60  # of health, after which a crew's report belongs to the past
+_DEADLINE_MOVED_SECONDS = 900
 _GROWN_BY = 1.5  # times as many subscribers, before a dispatch tells of it
 
 
@@ -61,6 +62,8 @@ class Dispatcher(Struct):
                 found = candidates.for_generator(network, site, now)
                 due += [found] if found and not operators_hold(network, site, now) else []
         self._open(network, ledger, due)
+        if network.policy.crews:
+            crews.remind(ledger, network.policy.crews, self.jobs)
         return thresholds
 
     def reconsider(self, network: LiveNetwork, ledger: Ledger, node: int) -> None:
@@ -76,7 +79,10 @@ class Dispatcher(Struct):
     def hear_outcome(
         self, network: LiveNetwork, ledger: Ledger, node: int, outcome: Outcome, moment: float
     ) -> list[int]:
-        """It counts at its own time, so one about earlier trouble closes nothing. Returns the sites that it is about."""
+        """It counts at its own time, so one about earlier trouble closes nothing. Returns the sites that it is about.
+
+        The queue moves up at the end of the step, so that closing many jobs at once pages nobody for the next of them.
+        """
         fleet, name, result = network.fleet, outcome.node, outcome.result
         subject = self._job_reported_at(name, is_generator=result == "generator_placed")
         job = self.jobs.get(subject or "")
@@ -98,7 +104,6 @@ class Dispatcher(Struct):
                 fleet.watch.findings.hear(site, moment, result)
             if result == "power" or (last and last.result == "power" and not is_generator):  # or it corrects that
                 fleet.watch.mains.hear(site, moment, mains=result != "power")
-        self._open(network, ledger, [])
         return sites
 
     def hear_override(self, network: LiveNetwork, ledger: Ledger, node: int, override: Override) -> None:
@@ -168,14 +173,14 @@ class Dispatcher(Struct):
             if subject in self.jobs:
                 self._change(ledger, subject, Change.NEW_FAULT)
             new[subject] = self._fields(network, found, now)
-            job = self.jobs[subject] = Job(name, now, members=[network.site_names[site] for site in found.members])
+            job = self.jobs[subject] = Job(
+                name, now, members=[network.site_names[site] for site in found.members], at_once=at_once
+            )
             job.seen, job.dark = bool(depth or found.members), bool(depth == DARK or found.members)
             job.without_mains, job.deadline = (
                 bool(mains["lost_since"]),
                 float(mains["empty_at"]) * (found.job != "repair"),
             )
-            if at_once and network.policy.crews:
-                job.began, new[subject]["urgency"] = now, "now"
         if network.policy.crews and self.jobs:
             crews.tell_turns(network, ledger, self.jobs, new)
         for subject, fields in new.items():
@@ -240,8 +245,7 @@ class Dispatcher(Struct):
                 if now - network.facts.retired.get(job.site, 0) >= GONE_SECONDS:
                     self._change(ledger, subject, Change.NODE_IS_GONE)
             elif subject.startswith("generator/"):
-                if not lost:
-                    self._change(ledger, subject, Change.MAINS_IS_BACK)
+                self._follow_battery(network, ledger, subject, site)
             elif job.members:
                 self._follow_members(network, ledger, subject)
             elif stale != (job.stage == Stage.STALE) and job.stage != Stage.FADED:
@@ -259,6 +263,17 @@ class Dispatcher(Struct):
                 if changes or lost > job.without_mains:
                     job.seen, job.dark, job.without_mains = True, job.dark or dark, lost
                     self._change(ledger, subject, Change.WORSENS, Wording(network, now).symptoms(site), **changes)
+
+    def _follow_battery(self, network: LiveNetwork, ledger: Ledger, subject: str, site: int) -> None:
+        """The queue goes by the battery's latest estimate. Receivers hear of it only when it has moved much."""
+        mains, job = network.fleet.watch.mains.memory[site], self.jobs[subject]
+        if not mains["lost_since"]:
+            self._change(ledger, subject, Change.MAINS_IS_BACK)
+        elif (empty_at := float(mains["empty_at"])) > ledger.now:
+            job.deadline, told = empty_at, cast(Dispatch, ledger.open[subject]).deadline
+            if told is None or abs(told.timestamp() - empty_at) > _DEADLINE_MOVED_SECONDS:
+                latest = f"its battery will now be empty at about {Wording(network, ledger.now).time(empty_at)}"
+                ledger.update(subject, deadline=utc(empty_at), latest=latest)
 
     def _follow_recovery(self, network: LiveNetwork, ledger: Ledger, subject: str, site: int) -> None:
         job, seen = self.jobs[subject], network.fleet.seen[site]

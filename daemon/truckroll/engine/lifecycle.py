@@ -67,6 +67,7 @@ class Job(Struct):
     began: float = 0  # when it became a job for now, or was taken
     taken: bool = False
     called_out: bool = False
+    at_once: bool = False  # an operator sent it, so it does not queue
 
     @property
     def sites(self) -> list[str]:

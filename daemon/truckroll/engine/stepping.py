@@ -80,9 +80,9 @@ class Deciders(Struct):
                 watch.mains.hear(node, moment, event.mains, event.battery_minutes)
             case Link() if node is not None:
                 other = network.topology.index.get(event.to)
-                if other is None or (site := network.link_site(node, other)) is None:
+                if other is None or (link := network.link_site(node, other)) is None:
                     return "unknown_node" if other is None else "unknown_link"
-                watch.links.hear(site, moment, event.up)
+                watch.links.hear(link, moment, event.up)
             case Mute() if node is not None:
                 network.facts.muted_until[event.node] = seconds(event.until)
         self.outages.note(network, ledger.unsent[told:])

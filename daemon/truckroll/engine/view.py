@@ -142,7 +142,7 @@ class Span(Struct, frozen=True):
 class Crews(Struct, frozen=True):
     on_duty: int
     on_call: int
-    out: dict[str, float]  # the id of each dispatch that has a crew, and when that crew should be free
+    out: dict[str, float]  # the id of each dispatch that a crew has taken, and when that crew should be free
 
 
 class View:
@@ -315,7 +315,9 @@ class View:
         if (team := self.policy.crews) is None:
             return None
         deciders, now = self._engine.deciders, self.now or 0
-        ends = ((subject, crews.free_at(job, team, now)) for subject, job in deciders.dispatcher.jobs.items())
+        ends = (
+            (subject, crews.free_at(job, team, now)) for subject, job in deciders.dispatcher.jobs.items() if job.taken
+        )
         out = {deciders.ledger.open[subject].id: end for subject, end in ends if end}
         return Crews(crews.on_duty(self._engine.network, team, now), team.on_call, out)
 

@@ -23,7 +23,7 @@ REPEAT_RESOLVED_FOR = timedelta(minutes=5)
 ALERTS_PER_POST = 200
 FEWEST_GATHERED, MOST_GATHERED = 5, 100
 MAX_LINES = 20
-_OWN_LABELS = {"alertname", "kind", "incident", "node", "region", "topic"}
+_OWN_LABELS = {"alertname", "kind", "incident", "node", "region", "reminder", "topic"}
 
 
 class Alert(Struct, rename="camel", omit_defaults=True):
@@ -106,6 +106,8 @@ class AlertmanagerChannel(HttpChannel):
         first, still_open = announced[0], Page(decisions).open
         gravest = max(map(wording.severity, Page(announced).open or announced), key=wording.SEVERITIES.index)
         labels = _identity(first) | {"severity": gravest} | self._labels
+        if wording.reminders(first):
+            labels["reminder"] = str(wording.reminders(first))
         if isinstance(first, Staffing) and first.status == "updated":
             labels["raised"] = first.time.isoformat(timespec="seconds")
         return Alert(
@@ -140,6 +142,8 @@ def _annotations(decisions: Sequence[Decision], zone: tzinfo) -> dict[str, str]:
         lines.append(f"Also: {', '.join(map(wording.one_line, others))}")
     headline = wording.headline(wording.heading(foremost[0]), foremost)
     annotations = {"summary": wording.one_line(f"{headline}: {foremost[0].reason}"), "description": "\n".join(lines)}
-    if chances := [decision.probability for decision in decisions if not isinstance(decision, Notice)]:
+    # A generator job's probability is no chance of damage, which a reader would take it for.
+    priced = (each for each in decisions if not isinstance(each, Notice))
+    if chances := [each.probability for each in priced if isinstance(each, Staffing) or each.job != "generator"]:
         annotations["probability"] = f"{max(chances):.2f}"
     return annotations if untaken else annotations | {"acknowledged": "true"}

@@ -9,6 +9,7 @@ from truckroll.decisions import Decision, Dispatch, Notice, Severity, Staffing
 SEVERITIES = get_args(Severity)  # from the mildest
 MAX_LINE_LENGTH = 1000
 AGENTS_GROWTH = 1.25
+_FIRST_OF_ALL = {"on_call": "Wake the crew on call. ", "none": "No crew is free in time. "}
 
 
 def incident(decision: Decision) -> str:
@@ -18,6 +19,10 @@ def incident(decision: Decision) -> str:
 
 def is_scheduled(decision: Decision) -> bool:
     return isinstance(decision, Dispatch) and decision.urgency == "scheduled"
+
+
+def reminders(decision: Decision) -> int:
+    return decision.reminders if isinstance(decision, Dispatch) else 0
 
 
 def severity(decision: Decision) -> Severity:
@@ -33,7 +38,8 @@ def calls_anew(now: Decision, then: Decision) -> bool:
         return grown or (then.acknowledged and not now.acknowledged)
     if isinstance(now, Notice) and isinstance(then, Notice):
         return SEVERITIES.index(severity(now)) > SEVERITIES.index(severity(then))
-    return is_scheduled(then) and not is_scheduled(now) and not now.acknowledged
+    is_due = (is_scheduled(then) and not is_scheduled(now)) or reminders(now) > reminders(then)
+    return is_due and not now.acknowledged
 
 
 def heading(decision: Decision, *, as_update: bool = False) -> str:
@@ -54,7 +60,10 @@ def heading(decision: Decision, *, as_update: bool = False) -> str:
         return f"Acknowledged: {matter}"
     if is_scheduled(decision):
         return f"Scheduled: {matter}"
-    return f"Update: {matter}" if as_update else order
+    crew = _FIRST_OF_ALL.get(decision.crew or "", "") if isinstance(decision, Dispatch) else ""
+    return f"{'Not acknowledged yet. ' * bool(reminders(decision))}{crew}" + (
+        f"Update: {matter}" if as_update else order
+    )
 
 
 def headline(heading: str, decisions: Sequence[Decision]) -> str:

@@ -45,6 +45,7 @@ class CrewPolicy(Section):
     on_call: int = Field(0, ge=0, le=MAX_HEADS)
     call_out_cost: float = Field(400, ge=0)
     job_minutes: float = Field(120, ge=1, le=10_080)
+    remind_minutes: float = Field(15, ge=0, le=10_080)  # 0: never
 
 
 class ShardPolicy(Section):

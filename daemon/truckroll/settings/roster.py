@@ -21,7 +21,7 @@ Shifts = dict[int, int]  # a head count for each hour from a day's midnight; a n
 class Roster:
     """A date takes the place of its weekday, so a shift belongs to the day on which it begins."""
 
-    days: dict[str, Shifts]  # under "2026-12-25", "12-25" or "friday"
+    days: dict[str, Shifts] = field(hash=False)  # under "2026-12-25", "12-25" or "friday"
     default: int | None
     written: Any = field(compare=False)  # as in the settings, which is how it is stored
 
