@@ -137,12 +137,18 @@ class Mute(_Event, kw_only=True):
 
 
 class Override(_Event, kw_only=True):
-    """An operator lifts the hold that follows a crew's report, sends a truck now whatever the odds, or retires a node:
-    what it and those below it showed is forgotten, and what they show next is their usual."""
+    """An operator lifts the hold that follows a crew's report, sends a truck now whatever the odds, merges the node's job
+    into that of another, or retires a node: what it and those below it showed is forgotten, and what they show next is
+    their usual."""
 
     node: Name
-    action: Literal["lift", "send", "retire"]
+    action: Literal["lift", "send", "merge", "retire"]
+    into: Name | None = None
     by: Text | None = None
+
+    def __post_init__(self) -> None:
+        if (self.action == "merge") != (self.into is not None):
+            raise ValueError("the action `merge` needs `into`, a node of the job that stays, and no other takes it")
 
 
 class Acknowledge(_Event, kw_only=True):

@@ -115,8 +115,37 @@ class Dispatcher(Struct):
             for subject, job in self.jobs.items():  # this splits it off a job for several
                 if override.node in job.members and len(job.members) > 1:
                     job.members.remove(override.node)
-                    ledger.update(subject, nodes=_nodes_of(job.members), latest=f"{override.node} has a job of its own")
+                    told, latest = cast(Dispatch, ledger.open[subject]), f"{override.node} has a job of its own"
+                    ledger.update(subject, **_shrunk(network, told, job.members), latest=latest)
             self._open(network, ledger, [found._replace(note=f"sent by {override.by or 'an operator'}")], at_once=True)
+
+    def merge(self, ledger: Ledger, name: str, into: str, by: str | None) -> bool:
+        """Whether the two nodes had two repair jobs. The one that stays takes the earlier turn of the two."""
+        ending, staying = self._repair_at(name), self._repair_at(into)
+        if not ending or not staying or ending == staying:
+            return False
+        (gone, job), who = (self.jobs[ending], self.jobs[staying]), by or "an operator"
+        told = [cast(Dispatch, ledger.open[subject]) for subject in (staying, ending)]
+        job.unseen = [site for each in (job, gone) for site in (each.unseen if each.seen else each.sites)]
+        job.members, job.merged, job.seen = list(dict.fromkeys(job.sites + gone.sites)), True, True
+        job.sent, job.dark = min(job.sent, gone.sent), job.dark and gone.dark
+        job.stage = Stage.OPEN if job.stage == Stage.FADED else job.stage
+        turn = dict[str, Any]()
+        if (gone.taken, gone.began > 0) > (job.taken, job.began > 0):
+            job.began, job.taken, job.called_out = gone.began, gone.taken, gone.called_out
+            turn = {key: getattr(told[1], key) for key in ("urgency", "start", "crew", "reminders", "acknowledged")}
+        ledger.update(
+            staying,
+            nodes=_nodes_of(job.members),
+            subscribers=sum(each.subscribers for each in told),
+            cost_per_hour=round(sum(each.cost_per_hour for each in told), 2),
+            since=min(each.since for each in told),
+            regions=tuple(dict.fromkeys(told[0].regions + told[1].regions)),
+            latest=f"{who} merged the job at {reasons.title(gone.site)} into it",
+            **turn,
+        )
+        self._change(ledger, ending, Change.MERGED, f"{reasons.title(job.site)} by {who}")
+        return True
 
     def hear_acknowledgement(self, network: LiveNetwork, ledger: Ledger, subject: str) -> None:
         if (job := self.jobs.get(subject)) and not job.taken:
@@ -133,7 +162,7 @@ class Dispatcher(Struct):
     def rename(self, ledger: Ledger, names: dict[str, str]) -> None:
         self.reports = {names.get(name, name): report for name, report in self.reports.items()}
         for subject, job in list(self.jobs.items()):
-            job.members = [names.get(name, name) for name in job.members]
+            job.members, job.unseen = ([names.get(name, name) for name in each] for each in (job.members, job.unseen))
             renamed = names.get(job.site) or "\n".join(names.get(end, end) for end in job.site.split("\n"))
             if renamed != job.site:
                 was, job.site, (node, _, to) = reasons.title(job.site), renamed, renamed.partition("\n")
@@ -146,16 +175,23 @@ class Dispatcher(Struct):
     def _repairs(self) -> dict[str, Job]:
         return {subject: job for subject, job in self.jobs.items() if subject.startswith("dispatch/")}
 
+    def _repair_at(self, name: str) -> str | None:
+        """A job goes by its own node, either end of its span, or any node that it is for."""
+        if f"dispatch/{name}" in self.jobs:
+            return f"dispatch/{name}"
+        jobs = self._repairs().items()
+        return next((s for s, job in jobs if any(name in site.split("\n") for site in (job.site, *job.members))), None)
+
     def _job_reported_at(self, name: str, is_generator: bool) -> str | None:
-        """A crew reports at the job's own node, at either end of its span, or at any node that it is for."""
         subjects = [f"generator/{name}"] if is_generator else [f"dispatch/{name}", f"generator/{name}"]
-        others = (s for s, job in self._repairs().items() if name in (*job.site.split("\n"), *job.members))
-        return next((s for s in subjects if s in self.jobs), None) or (None if is_generator else next(others, None))
+        return next((s for s in subjects if s in self.jobs), None) or (None if is_generator else self._repair_at(name))
 
     def _may_go(self, network: LiveNetwork, site: int, now: float) -> bool:
-        job = self.jobs.get(f"dispatch/{network.site_names[site]}")
+        job = self.jobs.get(f"dispatch/{(name := network.site_names[site])}")
         free = job is None or (job.stage == Stage.FADED and bool(network.fleet.seen["depth"][site]))
-        return free and self.hold(network, site, now) is None
+        if not free or self.hold(network, site, now):
+            return False
+        return not any(it.merged and it.stage != Stage.FADED and name in it.members for it in self.jobs.values())
 
     def _open(self, network: LiveNetwork, ledger: Ledger, due: list[Candidate], at_once: bool = False) -> None:
         """Also tells of the jobs whose turn has changed."""
@@ -191,11 +227,9 @@ class Dispatcher(Struct):
         (node, *other), mains, sites = network.ends(site), fleet.watch.mains.memory[site], list(found.members or [site])
         seen, incident = fleet.seen[sites], self.incidents.of(network, sites[0], now)
         network.marks["incident"][sites] = number_of(incident)
-        subscribers = np.where(
-            seen["depth"] >= PART, network.subscribers_out(np.array(sites)), fleet.graph.behind[sites]
-        ).sum()
+        subscribers = _subscribers_at(network, sites)
         if found.job == "generator":
-            since, subscribers = float(mains["lost_since"]), fleet.graph.behind[site]
+            since, subscribers = float(mains["lost_since"]), round(float(fleet.graph.behind[site]))
             reason = sentences(words.one(site), f"its battery will be empty at about {words.time(mains['empty_at'])}")
         else:
             since = float(seen["since"].min()) or _calls_began(network, site, now) or now
@@ -209,7 +243,7 @@ class Dispatcher(Struct):
             "job": found.job,
             "probability": round(found.probability, 3),
             "threshold": round(found.threshold, 3),
-            "subscribers": round(float(subscribers)),
+            "subscribers": subscribers,
             "cost_per_hour": round(found.probability * found.cost_per_hour, 2),
             "incident": incident,
             "since": utc(since),
@@ -279,8 +313,7 @@ class Dispatcher(Struct):
         job, seen = self.jobs[subject], network.fleet.seen[site]
         probability = round(float(network.fleet.status["damage"][site]), 3)
         if not job.seen:
-            is_over = ledger.now - job.sent >= FADED_SECONDS and job.stage == Stage.FADED
-            self._change(ledger, subject, Change.TIME_IS_UP if is_over else Change.CALLS_END)
+            self._fade(ledger, subject)
         elif seen["depth"] == WEAK and seen["began"] < ledger.now - 60 * RECOVERY_MINUTES[False]:
             self._change(ledger, subject, Change.DOUBTED, probability=probability)
         elif (
@@ -297,23 +330,27 @@ class Dispatcher(Struct):
         job = self.jobs[subject]
         sites = np.array([network.site_index[name] for name in job.members if name in network.site_index], np.intp)
         seen = network.fleet.seen[sites]
-        out = sites[
-            (seen["depth"] >= PART) | ((seen["depth"] == WELL) & (seen["watched_for"] < RECOVERY_MINUTES[True]))
-        ]
+        # One cut explains outages only, but an operator may merge jobs for any symptom.
+        is_ill = seen["depth"] >= (WEAK if job.merged else PART)
+        is_recovering = (seen["depth"] == WELL) & (seen["watched_for"] < RECOVERY_MINUTES[job.dark])
+        is_unseen = np.array([network.site_names[site] in job.unseen for site in sites.tolist()], bool)
+        out = sites[is_ill | is_recovering | is_unseen]
         if not len(out):
             self._change(ledger, subject, Change.ALL_ARE_BACK)
+        elif is_unseen.all() and not is_ill.any() and network.fleet.status["damage"][sites].max() < RESOLVE_BELOW:
+            self._fade(ledger, subject)
         elif (stale := bool(is_stale(network.fleet.seen[out], ledger.now).all())) != (job.stage == Stage.STALE):
             since = Wording(network, ledger.now).time(seen["heard_at"].max())
             self._change(ledger, subject, Change.RESULTS_STOP if stale else Change.RESULTS_RESUME, since)
         elif len(out) < len(sites):
             job.members, back = [network.site_names[site] for site in out.tolist()], len(sites) - len(out)
-            subscribers = round(float(network.subscribers_out(out).sum()))
-            ledger.update(
-                subject,
-                nodes=_nodes_of(job.members),
-                subscribers=subscribers,
-                latest=f"{back:,} of its nodes came back",
-            )
+            told = cast(Dispatch, ledger.open[subject])
+            ledger.update(subject, **_shrunk(network, told, job.members), latest=f"{back:,} of its nodes came back")
+
+    def _fade(self, ledger: Ledger, subject: str) -> None:
+        job = self.jobs[subject]
+        is_over = ledger.now - job.sent >= FADED_SECONDS and job.stage == Stage.FADED
+        self._change(ledger, subject, Change.TIME_IS_UP if is_over else Change.CALLS_END)
 
     def _change(self, ledger: Ledger, subject: str, change: Change, detail: str = "", **fields: Any) -> None:
         job = self.jobs[subject]
@@ -328,6 +365,19 @@ class Dispatcher(Struct):
 
 def _nodes_of(site_names: list[str]) -> tuple[str, ...]:
     return tuple(name for name in site_names if "\n" not in name)
+
+
+def _subscribers_at(network: LiveNetwork, sites: list[int]) -> int:
+    """Those who are out, or all of them where the symptom is a lesser one."""
+    is_out, behind = network.fleet.seen["depth"][sites] >= PART, network.fleet.graph.behind[sites]
+    return round(float(np.where(is_out, network.subscribers_out(np.array(sites, np.intp)), behind).sum()))
+
+
+def _shrunk(network: LiveNetwork, told: Dispatch, members: list[str]) -> dict[str, Any]:
+    """The fields of a job for several that has only these left. Its cost sets its place in the queue, so that falls too."""
+    subscribers = _subscribers_at(network, [network.site_index[name] for name in members if name in network.site_index])
+    cost = told.cost_per_hour * min(1, (subscribers + 1) / (told.subscribers + 1))
+    return {"nodes": _nodes_of(members), "subscribers": subscribers, "cost_per_hour": round(cost, 2)}
 
 
 def _calls_began(network: LiveNetwork, site: int, now: float) -> float:

@@ -26,6 +26,7 @@ class Change(StrEnum):
     CREW_REPORTS = auto()
     NODE_IS_GONE = auto()
     RETIRED = auto()
+    MERGED = auto()
 
 
 # A change that is not listed for a stage does nothing. The words are a resolution's reason, or an update's `latest`.
@@ -47,6 +48,7 @@ LIFE: dict[tuple[Stage, Change], tuple[Stage, str]] = {
             (Change.CREW_REPORTS, "a crew at {name} {detail}"),
             (Change.NODE_IS_GONE, "{name} is no longer in the node table"),
             (Change.RETIRED, "{name} has been retired"),
+            (Change.MERGED, "merged into the job at {detail}"),
         )
     },
 }
@@ -62,6 +64,8 @@ class Job(Struct):
     dark: bool = False
     without_mains: bool = False
     members: list[str] = []  # the sites that it is for, if one cut explains several
+    merged: bool = False  # by an operator, whose word that one truck will do comes before the model's
+    unseen: list[str] = []  # the members whose own jobs rested on calls or on an operator's word, so no return can show
     deadline: float = 0  # of a generator job
     # With crews:
     began: float = 0  # when it became a job for now, or was taken

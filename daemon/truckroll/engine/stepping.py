@@ -74,6 +74,9 @@ class Deciders(Struct):
                     self.outages.hear_finding(network.site_names[site], event.result, moment)
             case Override(action="retire") if node is not None:
                 self.retire(network, np.arange(len(network.topology))[network.topology.below(node)])
+            case Override(into=str(into)) if node is not None:
+                if not dispatcher.merge(ledger, event.node, into, event.by):
+                    return "unknown_decision"
             case Override() if node is not None:
                 dispatcher.hear_override(network, ledger, node, event)
             case Power() if node is not None:

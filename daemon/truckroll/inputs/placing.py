@@ -1,6 +1,6 @@
 """Gives events in truckroll's own JSON the node table's names."""
 
-from truckroll.events import Call, Event, Level, Link, Ping, Presence, Session
+from truckroll.events import Call, Event, Level, Link, Override, Ping, Presence, Session
 from truckroll.inputs.calls.subscribers import Subscribers
 from truckroll.inputs.directory import Directory, host_key
 
@@ -24,6 +24,8 @@ def place(events: list[Event], directory: Directory, subscribers: Subscribers) -
                 event.target = host_key(name)
         if type(event) is Link:
             event.to = directory.only(event.to) or event.to
+        elif type(event) is Override and event.into:
+            event.into = directory.only(event.into) or event.into
         elif type(event) is Session and (found := subscribers.find(str(event.subscriber))):
             event.subscriber, event.node = found[0], event.node or found[1]
         elif type(event) is Call and event.caller is not None and (found := subscribers.find(str(event.caller))):
