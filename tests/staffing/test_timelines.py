@@ -3,11 +3,13 @@
 import msgspec
 import numpy as np
 import pytest
+from scipy.stats import nbinom
 
 from tests.engine.timeline import MONDAY_NOON, Timeline, isp
 from truckroll.decisions import Forecast, Notice, Staffing
 from truckroll.engine import Engine
 from truckroll.engine.staffing import outlook
+from truckroll.engine.staffing.periods import period_of
 from truckroll.events import Call
 from truckroll.store import snapshot
 from truckroll_models.fleet import Model
@@ -93,12 +95,46 @@ def test_an_ordinary_day_gets_none_at_any_size(calls_a_day, first_hour, batch_mi
     assert staffing(timeline.run(len(hours))) == []
 
 
+def small_isp(calls_a_day, seed, **policy):
+    """Three ordinary days of a desk with one agent, who can take one call in half an hour."""
+    timeline = Timeline(isp(), start=MIDNIGHT, every=300, seed=seed, staffing={"agents": 1, **policy})
+    for day in range(3):
+        timeline.calls(cabinets(timeline), calls_a_day, 1440 * day + 480, 1440 * day + 1260)
+    return timeline
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+def test_a_roster_of_one_is_not_told_of_the_odd_extra_call(seed):
+    quiet, fussy = (small_isp(70, seed, **policy).run(3 * 1440) for policy in ({}, {"least_shortfall": 0}))
+    assert (staffing(quiet), "staffing_ahead" in quiet.topics) == ([], False)
+    assert staffing(fussy)
+
+
+def test_a_roster_of_one_is_told_of_a_real_surge_until_the_day_is_ordinary_again():
+    timeline = small_isp(70, 1).calls([None], 40, 660, 720).run(1100)
+    opened, *_, resolved = staffing(timeline)
+    assert 660 < timeline.minute(opened) <= 690
+    assert (resolved.status, resolved.id) == ("resolved", opened.id)
+    assert timeline.minute(resolved) < 900
+
+
+@pytest.mark.parametrize(("mean", "variance"), [(0.3, 0.4), (3, 5), (40, 300)])
+@pytest.mark.parametrize("policy", [{"agents": 1}, {"agents": 6}, {"agents": 1, "handle_seconds": 3000}])
+def test_the_excess_is_the_mean_beyond_the_limit(mean, variance, policy):
+    period = period_of(Timeline(staffing=policy).run(1).engine.network, MIDNIGHT, 30, mean, variance, 0)
+    calls = np.arange(period.limit + 1, 2000)
+    chances = nbinom.pmf(calls, mean**2 / (variance - mean), mean / variance)
+    expected = calls @ chances / chances.sum() - period.limit if chances.sum() > 1e-9 else 0
+    assert period.excess == pytest.approx(expected, abs=0.01)
+
+
 @pytest.mark.parametrize("window", ["alert", "schedule"])
 def test_a_coming_window_raises_its_own_hours(window):
     plain = view(Timeline().run(30)).hours
     warned = view(getattr(Timeline(), window)("r0" if window == "alert" else HUB, 180, 300).run(30)).hours
     assert warned[0].expected_calls == pytest.approx(plain[0].expected_calls, abs=0.02)
-    assert warned[3].expected_calls > 1.5 * plain[3].expected_calls
+    about_faults = [hours[3].expected_calls - hours[3].usual_calls for hours in (warned, plain)]
+    assert about_faults[0] > 1.5 * about_faults[1] > 0
     assert warned[3].spread > plain[3].spread
 
 

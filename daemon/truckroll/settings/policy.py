@@ -32,6 +32,7 @@ class DispatchPolicy(Section):
 class StaffingPolicy(Section):
     threshold: float = Field(0.8, gt=0, lt=1)
     agents: RosterSetting | None = None
+    least_shortfall: float = Field(1, ge=0, le=MAX_HEADS)  # in agents
     handle_seconds: float = Field(300, ge=1, le=86_400)
     service_level: float = Field(0.8, gt=0, lt=1)
     answer_seconds: float = Field(20, ge=0, le=86_400)

@@ -13,6 +13,7 @@ from truckroll.engine.staffing.calls import HALF_HOUR, HOUR, Calls, next_hour
 from truckroll.engine.staffing.periods import Period, limit_of, period_of
 from truckroll.engine.staffing.shards import Shards
 from truckroll.events import Shard, utc
+from truckroll.settings.policy import StaffingPolicy
 from truckroll_models.fleet.detectors.base import Step
 
 _SUBJECT, _AHEAD = "staffing/", "staffing_ahead"
@@ -83,13 +84,13 @@ class CallDesk(Struct):
             self._review_shift(network, ledger)
 
     def _review(self, network: LiveNetwork, ledger: Ledger) -> None:
-        now, threshold, told = ledger.now, network.policy.staffing.threshold, ledger.open.get(_SUBJECT)
+        now, policy, told = ledger.now, network.policy.staffing, ledger.open.get(_SUBJECT)
         (coming,), _ = self.periods(network, now, hours=0)
-        self.borderline = (coming.probability < threshold / 2) == (told is not None)
-        if coming.probability >= threshold / 4:
+        self.borderline = (coming.probability < policy.threshold / 2) == (told is not None)
+        if _is_short(coming, policy, still=True):
             self.busy_at = now
         if not isinstance(told, Staffing):
-            if coming.probability >= threshold:
+            if _is_short(coming, policy):
                 ledger.begin(_SUBJECT, Staffing, **self._tell(network, now))
         elif now - self.busy_at >= _CALM_SECONDS:
             ledger.resolve(_SUBJECT, **self._tell(network, now, "no more agents are needed: "))
@@ -127,14 +128,25 @@ class CallDesk(Struct):
         policy, subject = network.policy.staffing, f"{_AHEAD}/"
         (coming, *hours), _ = self.periods(network, ledger.now, policy.shift_hours)
         rostered = [hour for hour in hours if hour.roster is not None]
-        short = next((hour for hour in rostered if hour.probability >= policy.threshold), None)
+        short = next((hour for hour in rostered if _is_short(hour, policy)), None)
         if _SUBJECT in ledger.open:
             ledger.resolve(subject, "the staffing decision now has the plan for the coming hours")
         elif short:
             when = f"in the hour from {reasons.clock_time(short.start.timestamp(), ledger.now, network.zone)}"
             ledger.notice(_AHEAD, "", f"{reasons.count(short.agents, 'agent')} needed later: {_in_words(short, when)}")
-        elif all(period.probability < policy.threshold / 4 for period in (coming, *rostered)):
+        elif not any(_is_short(period, policy, still=True) for period in (coming, *rostered)):
             ledger.resolve(subject, "the roster covers the coming hours")
+
+
+def _is_short(period: Period, policy: StaffingPolicy, still: bool = False) -> bool:
+    """Whether more agents are worth asking for. Less is needed for it to be so `still`, or a decision would flap.
+
+    A small desk passes its limit by a call or two on most days, and nobody is fetched for that. So the calls beyond a
+    roster's limit must be enough to keep `least_shortfall` agents busy. A surge's limit has its own margin.
+    """
+    least = policy.least_shortfall * 60 * period.minutes / policy.handle_seconds if period.roster else 0
+    chance, excess = (policy.threshold / 4, 0.75 * least) if still else (policy.threshold, least)
+    return period.probability >= chance and period.excess >= excess
 
 
 def _in_words(period: Period, when: str) -> str:

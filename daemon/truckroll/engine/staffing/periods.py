@@ -21,6 +21,7 @@ class Period(Struct, frozen=True):
     roster: int | None
     limit: int  # the calls that the roster can take or, without one, the most that are no surge
     probability: float  # of more calls than that
+    excess: float  # the calls that are expected beyond the limit, if it is passed
     agents: int  # that the expected calls need
     low: int  # one time in ten there are fewer calls
     high: int  # and one time in ten more
@@ -42,7 +43,9 @@ def period_of(network: LiveNetwork, start: float, minutes: int, mean: float, var
     variance = max(variance, 1.0001 * mean)
     success, size = mean / variance, mean**2 / (variance - mean)
     low, high = (int(nbdtrik(share, size, success) + 0.999) for share in (0.1, 0.9))
-    expected = round(mean, 2)
+    expected, probability = round(mean, 2), float(betainc(limit + 1, size, 1 - success))
+    # The sum of n P(n) over n > limit is the mean times a tail of the same law with one more success.
+    beyond = mean * (float(betainc(limit, size + 1, 1 - success)) if limit else 1)
     return Period(
         start=utc(start),
         minutes=minutes,
@@ -51,7 +54,8 @@ def period_of(network: LiveNetwork, start: float, minutes: int, mean: float, var
         usual_calls=round(usual, 2),
         roster=roster,
         limit=limit,
-        probability=round(float(betainc(limit + 1, size, 1 - success)), 4),
+        probability=round(probability, 4),
+        excess=round(beyond / probability - limit, 2) if probability > 1e-9 else 0,
         agents=erlang.agents_needed(expected * 60 / minutes, network.policy.staffing),
         low=low,
         high=high,
