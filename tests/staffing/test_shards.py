@@ -1,4 +1,4 @@
-"""Two real daemons on one real broker, set beside one engine that has the whole network."""
+"""Two real daemons on one real broker, and shards set beside one engine that has the whole network."""
 
 from contextlib import ExitStack
 from itertools import groupby
@@ -9,8 +9,10 @@ import pytest
 from tests.engine.timeline import Timeline, isp
 from tests.service.rig import Daemon, Hook, Mosquitto, publish, until
 from truckroll.decisions import Dispatch, Notice, Staffing
+from truckroll.engine import Engine
 from truckroll.engine.staffing import outlook, shard_forecast
 from truckroll.events import Shard
+from truckroll_models.fleet import Model
 
 MEMBERS = ["r0", "r1"]
 
@@ -26,6 +28,24 @@ def parts(engine):
 def shard(name, **policy):
     nodes = [node for node in isp(regions=2, cabinets=10) if node.name.startswith(name)]
     return Timeline(nodes, shards={"name": name, "members": MEMBERS}, **policy)
+
+
+def essence(dispatches):
+    return sorted((each["node"], each["time"], each["id"], round(each["probability"], 2)) for each in dispatches)
+
+
+def replayed_by_shards(events):
+    decisions = []
+    for name, topics in zip(MEMBERS, (("r0", "calls"), ("r1",)), strict=True):
+        engine = Engine(shard(name).topology, shard(name).policy, Model())
+        decisions += engine.feed([event for event in events if region_of(event) in topics])
+    return msgspec.to_builtins([each for each in decisions if isinstance(each, Dispatch) and each.status == "open"])
+
+
+def test_shards_send_the_trucks_that_one_engine_would():
+    """The cuts are apart in time, since no shard sees that nodes of two regions failed together."""
+    whole = Timeline(isp(regions=2, cabinets=10)).cut("r0-h1-c2", 45).cut("r1-h0", 5).cut("r0-h2", 130).run(200)
+    assert essence(replayed_by_shards(whole.events(200))) == essence(msgspec.to_builtins(whole.opened(Dispatch)))
 
 
 def test_the_shards_forecasts_add_up_to_the_whole_networks():
@@ -54,7 +74,7 @@ def test_a_missing_shard_is_told_and_its_last_forecast_stands():
 
 def test_two_shards_on_one_broker(program, tmp_path):
     timeline = Timeline(isp(regions=2, cabinets=10), staffing={"agents": 6})
-    timeline.cut("r0-h1-c2", 5).cut("r1-h0", 5).cut("r0-h2", 130).calls([None], 4, 0, 60).run(200)
+    timeline.cut("r0-h1-c2", 5).cut("r1-h0", 5).cut("r0-h2", 130).calls([None], 4, 0, 60)
     events = timeline.events(201)
 
     with ExitStack() as stack:
@@ -94,11 +114,7 @@ def test_two_shards_on_one_broker(program, tmp_path):
         until(lambda: any(notice["topic"] == "shard" for notice in opened("r0", "notice")))
         assert north.ready()
 
-    def essence(dispatches):
-        return sorted((each["node"], each["time"], each["id"], round(each["probability"], 2)) for each in dispatches)
-
-    alone = msgspec.to_builtins(timeline.opened(Dispatch))
-    assert essence(opened("r0", "dispatch") + opened("r1", "dispatch")) == essence(alone)
+    assert essence(opened("r0", "dispatch") + opened("r1", "dispatch")) == essence(replayed_by_shards(events))
     [staffing] = opened("r0", "staffing")
     assert "the shard r1 expects most" in staffing["reason"]
     assert opened("r1", "staffing") == []
