@@ -167,3 +167,12 @@ async def test_a_job_pages_again_at_each_reminder_and_not_when_it_is_acknowledge
     daemon.commit(updated(job, 16, reminders=1, acknowledged=True))
     await daemon.settle()
     assert [alert["fingerprint"] for alert in await alertmanager.firing(len)] == [reminder["fingerprint"]]
+
+
+async def test_with_a_configured_severity_a_scheduled_job_still_pages_only_when_its_time_comes(alertmanager, start):
+    daemon = start(alertmanagers=[{"url": alertmanager.url, "labels": {"severity": "critical"}}])
+    daemon.commit(job := dispatch("a", urgency="scheduled"))
+    await until(lambda: alertmanager.mails)
+    assert alertmanager.pages == []
+    daemon.commit(updated(job, urgency="now"))
+    await until(lambda: alertmanager.pages)

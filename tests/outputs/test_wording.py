@@ -1,10 +1,11 @@
 """The text of every receiver that people read."""
 
+import json
 from datetime import UTC
 
 import pytest
 
-from tests.outputs.support import dispatch, resolved, updated
+from tests.outputs.support import dispatch, notice, resolved, updated
 from truckroll.outputs import lines
 from truckroll.outputs.alertmanager import AlertmanagerChannel
 from truckroll.outputs.channel import Page
@@ -43,3 +44,18 @@ def test_a_reminder_is_news_once():
     again = updated(job, reminders=1)
     assert all("Not acknowledged yet. " in text for text in texts(again, job))
     assert texts(updated(again, cost_per_hour=1), again)[0] == ""
+
+
+@pytest.mark.parametrize(
+    ("configured", "expected"),
+    [
+        ("critical", ["info", "warning", "critical"]),
+        ("page", ["info", "warning", "page"]),
+        ("warning", ["info", "warning", "warning"]),
+        ("info", ["info", "info", "info"]),
+    ],
+)
+def test_a_configured_severity_raises_nothing(configured, expected):
+    channel = AlertmanagerChannel("a", AlertmanagerReceiver(url=URL, labels={"severity": configured}), UTC)
+    decisions = notice("a"), dispatch("a", urgency="scheduled"), dispatch("a", urgency="now")
+    assert [json.loads(channel.render(Page([each])))[0]["labels"]["severity"] for each in decisions] == expected

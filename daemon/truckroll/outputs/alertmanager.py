@@ -12,7 +12,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from truckroll.decisions import Decision, Dispatch, Notice, Staffing
+from truckroll.decisions import Decision, Dispatch, Notice, Severity, Staffing
 from truckroll.outputs import wording
 from truckroll.outputs.channel import Page
 from truckroll.outputs.http import HttpChannel
@@ -105,7 +105,7 @@ class AlertmanagerChannel(HttpChannel):
         """Its text is that of the decisions as they are, and its labels those of when they were announced."""
         first, still_open = announced[0], Page(decisions).open
         gravest = max(map(wording.severity, Page(announced).open or announced), key=wording.SEVERITIES.index)
-        labels = _identity(first) | {"severity": gravest} | self._labels
+        labels = _identity(first) | self._labels | {"severity": _capped(gravest, self._labels.get("severity"))}
         if wording.reminders(first):
             labels["reminder"] = str(wording.reminders(first))
         if isinstance(first, Staffing) and first.status == "updated":
@@ -116,6 +116,12 @@ class AlertmanagerChannel(HttpChannel):
             starts_at=first.since if isinstance(first, Dispatch) else first.time,
             ends_at=None if still_open else max(decision.time for decision in decisions),
         )
+
+
+def _capped(severity: Severity, configured: str | None) -> str:
+    """A configured severity never raises one, or all would page. A word of the user's own stands for `critical`."""
+    ranks = {word: rank for rank, word in enumerate(wording.SEVERITIES)}
+    return configured if configured and ranks[severity] >= ranks.get(configured, ranks["critical"]) else severity
 
 
 def _identity(decision: Decision) -> dict[str, str]:
