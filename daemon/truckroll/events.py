@@ -137,9 +137,9 @@ class Mute(_Event, kw_only=True):
 
 
 class Override(_Event, kw_only=True):
-    """An operator lifts the hold that follows a crew's report, sends a truck now whatever the odds, merges the node's job
-    into that of another, or retires a node: what it and those below it showed is forgotten, and what they show next is
-    their usual."""
+    """An operator lifts the hold that follows a crew's report, sends a truck now whatever the odds, merges the node's
+    job into that of another, or retires a node: what it and those below it showed is forgotten, and what they show
+    next is their usual."""
 
     node: Name
     action: Literal["lift", "send", "merge", "retire"]

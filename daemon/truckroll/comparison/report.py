@@ -138,9 +138,9 @@ def summary(comparison: Comparison) -> str:
         "faults. The others are only likely: truckroll's own model takes them for damage, and they lasted "
         f"{comparison.lasting_minutes:g} min (--lasting) or more, but so do most power cuts. The last row counts them "
         "as no faults, and all likely and unconfirmed trucks as wasted. An outage that ended sooner with no outcome "
-        "counts as recovered unaided, which is wrong if a crew mended it that fast. Waiting is billed for those without "
-        "service, until the truck is sent and for 3 hours at most. The rule fires when no ping is answered or nobody "
-        "is online, and is held back by maintenance, mutes and a dark node above."
+        "counts as recovered unaided, which is wrong if a crew mended it that fast. Waiting is billed for those "
+        "without service, until the truck is sent and for 3 hours at most. The rule fires when no ping is answered or "
+        "nobody is online, and is held back by maintenance, mutes and a dark node above."
     )
     return "\n".join([*_aligned(rows, text_columns=1), "", fill(method, _WIDTH, break_on_hyphens=False)])
 

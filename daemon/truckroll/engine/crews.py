@@ -118,7 +118,7 @@ def _is_well_off(told: float, start: float, now: float, place: int) -> bool:
 
 
 def remind(ledger: Ledger, crews: CrewPolicy, jobs: dict[str, Job]) -> None:
-    """Sends each job for now again until it is acknowledged. The gap doubles, so a night's silence brings only a few."""
+    """Sends each job for now again until it is acknowledged. The gap doubles, so a silent night brings only a few."""
     for subject, job in jobs.items() if crews.remind_minutes else ():
         if 0 < job.began < ledger.now and not job.taken:
             due = floor(log2(1 + (ledger.now - job.began) / 60 / crews.remind_minutes))

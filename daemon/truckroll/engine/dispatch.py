@@ -374,7 +374,7 @@ def _subscribers_at(network: LiveNetwork, sites: list[int]) -> int:
 
 
 def _shrunk(network: LiveNetwork, told: Dispatch, members: list[str]) -> dict[str, Any]:
-    """The fields of a job for several that has only these left. Its cost sets its place in the queue, so that falls too."""
+    """The fields of a job for several that has only these left. Its cost falls too, since the queue goes by that."""
     subscribers = _subscribers_at(network, [network.site_index[name] for name in members if name in network.site_index])
     cost = told.cost_per_hour * min(1, (subscribers + 1) / (told.subscribers + 1))
     return {"nodes": _nodes_of(members), "subscribers": subscribers, "cost_per_hour": round(cost, 2)}

@@ -81,7 +81,7 @@ def faults_in(
     last: float,
     hourly_cost: Callable[[Outage], float],
 ) -> list[Fault]:
-    """One for each record of damage, and one for each repair that no record accounts for. The history ends at `last`."""
+    """One for each record of damage, and one for each repair that none accounts for. The history ends at `last`."""
     places, reported_at = {job.id: job.node for job in jobs}, defaultdict[str, list[Fault]](list)
     faults: list[Fault] = []
     for record in damage:
