@@ -12,7 +12,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from truckroll.decisions import Decision, Dispatch, Notice, Staffing
+from truckroll.decisions import Decision, Dispatch, Notice, Severity, Staffing
 from truckroll.outputs import wording
 from truckroll.outputs.channel import Page
 from truckroll.outputs.http import HttpChannel
@@ -23,7 +23,7 @@ REPEAT_RESOLVED_FOR = timedelta(minutes=5)
 ALERTS_PER_POST = 200
 FEWEST_GATHERED, MOST_GATHERED = 5, 100
 MAX_LINES = 20
-_OWN_LABELS = {"alertname", "kind", "incident", "node", "region", "topic"}
+_OWN_LABELS = {"alertname", "kind", "incident", "node", "region", "reminder", "topic"}
 
 
 class Alert(Struct, rename="camel", omit_defaults=True):
@@ -105,7 +105,9 @@ class AlertmanagerChannel(HttpChannel):
         """Its text is that of the decisions as they are, and its labels those of when they were announced."""
         first, still_open = announced[0], Page(decisions).open
         gravest = max(map(wording.severity, Page(announced).open or announced), key=wording.SEVERITIES.index)
-        labels = _identity(first) | {"severity": gravest} | self._labels
+        labels = _identity(first) | self._labels | {"severity": _capped(gravest, self._labels.get("severity"))}
+        if wording.reminders(first):
+            labels["reminder"] = str(wording.reminders(first))
         if isinstance(first, Staffing) and first.status == "updated":
             labels["raised"] = first.time.isoformat(timespec="seconds")
         return Alert(
@@ -114,6 +116,12 @@ class AlertmanagerChannel(HttpChannel):
             starts_at=first.since if isinstance(first, Dispatch) else first.time,
             ends_at=None if still_open else max(decision.time for decision in decisions),
         )
+
+
+def _capped(severity: Severity, configured: str | None) -> str:
+    """A configured severity never raises one, or all would page. A word of the user's own stands for `critical`."""
+    ranks = {word: rank for rank, word in enumerate(wording.SEVERITIES)}
+    return configured if configured and ranks[severity] >= ranks.get(configured, ranks["critical"]) else severity
 
 
 def _identity(decision: Decision) -> dict[str, str]:
@@ -140,6 +148,8 @@ def _annotations(decisions: Sequence[Decision], zone: tzinfo) -> dict[str, str]:
         lines.append(f"Also: {', '.join(map(wording.one_line, others))}")
     headline = wording.headline(wording.heading(foremost[0]), foremost)
     annotations = {"summary": wording.one_line(f"{headline}: {foremost[0].reason}"), "description": "\n".join(lines)}
-    if chances := [decision.probability for decision in decisions if not isinstance(decision, Notice)]:
+    # A generator job's probability is no chance of damage, which a reader would take it for.
+    priced = (each for each in decisions if not isinstance(each, Notice))
+    if chances := [each.probability for each in priced if isinstance(each, Staffing) or each.job != "generator"]:
         annotations["probability"] = f"{max(chances):.2f}"
     return annotations if untaken else annotations | {"acknowledged": "true"}
