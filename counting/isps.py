@@ -68,7 +68,7 @@ class Climate:
 
     @classmethod
     def draw(cls, dice: Dice) -> "Climate":
-        radio, steady = dice.chance(0.3), dice.chance(0.4)  # a steady one has good mains, and equipment that answers
+        radio, steady = dice.chance(0.3), dice.chance(0.55)  # a steady one has good mains, and equipment that answers
         return cls(
             radio=radio,
             days_between_damage=dice.scale(35, 200),

@@ -9,7 +9,7 @@ import numpy as np
 from truckroll_models.arrays import Flags, Indices, Records
 from truckroll_models.compiling import kernel
 from truckroll_models.fleet.detectors.base import CHILDREN, DARK, LEVELS, PART, UNANSWERED, WEAK
-from truckroll_models.fleet.detectors.symptoms import BELOW_DARK, FOLLOWING
+from truckroll_models.fleet.detectors.symptoms import BELOW_DARK, EASED, FOLLOWING
 from truckroll_models.fleet.signs import SYMBOLS
 from truckroll_models.fleet.states import (
     BRANCH,
@@ -46,13 +46,13 @@ _FROM_BELOW = _renaming(
     BATTERY=Cause.UNPOWERED,
     DEAF=Cause.BLIND,
 )
-_PLAIN_TO_SEE = OWN_DARK | FALSE_SOURCE | NO_MAINS | BRANCH
+_PLAIN_TO_SEE = OWN_DARK | FALSE_SOURCE | NO_MAINS | BRANCH | among(Cause.SWITCHED_OFF)
 _SEEN_WITHIN_MINUTES = 10
-_MISCOUNTED, _COVERED_WITHIN_SECONDS = int(Cause.MISCOUNTED), 480
+_MISCOUNTED = int(Cause.MISCOUNTED)
 _ALL_LOST = SYMBOLS["loss"]
 _IN_COMPANY = among(Cause.UNPOWERED, Cause.SHARED_PASSING)
-_CHANGED, _FADED, _FAINT, _SILENT, _DEAF, _CUT, _PASSING, _UNPOWERED = (
-    int(Cause[name]) for name in ("CHANGED", "FADED", "FAINT", "SILENT", "DEAF", "CUT", "PASSING", "UNPOWERED")
+_CHANGED, _FADED, _FAINT, _SILENT, _DEAF, _CUT, _PASSING, _UNPOWERED, _SWITCHED_OFF = (
+    int(Cause[name]) for name in ("CHANGED", "FADED", "FAINT", "SILENT", "DEAF", "CUT", "PASSING", "UNPOWERED", "SWITCHED_OFF")
 )
 
 
@@ -68,13 +68,13 @@ def label(
     order: Indices,
     detached: Flags,
     sites: int,
-    now: float,
-    unseen_for: np.ndarray,
+    minutes: np.ndarray,
     before: np.ndarray,
     labels: np.ndarray,
     inherited: np.ndarray,
 ) -> None:
     """Writes `labels`, and the condition that each vertex inherits by them."""
+    unseen_for, stale_for = minutes[0], minutes[1]  # a cause has not shown, and a symptom has had no cause
     from_below, is_parent = np.zeros(len(seen), np.uint8), np.zeros(len(seen), np.bool_)
     for v in order[:0:-1]:
         is_parent[parent[v]] = True
@@ -85,7 +85,7 @@ def label(
         me, own = seen[v], cause[v]
         inherited[v] = CLEAR if parent[v] < 0 or detached[v] else LINE[inherited[parent[v]], labels[parent[v]]]
         is_out = me.began > 0 and me.depth >= UNANSWERED
-        shows = is_out or me.no_mains_since > 0 or (signs[v].loss or signs[v].last_loss) == _ALL_LOST
+        shows = is_out or me.no_mains_since > 0 or (signs[v].loss or signs[v].more_loss or signs[v].last_loss) == _ALL_LOST
         unseen_for[v] = unseen_for[v] + 1 if _PLAIN_TO_SEE[own] and not shows else 0
         if signs[v].cover == BELOW_DARK or signs[v].cover == FOLLOWING:
             own = 0
@@ -102,10 +102,10 @@ def label(
             if me.depth == DARK and me.sources & CHILDREN:
                 own = from_below[v] or own
             elif struck[v]:
-                is_brief = now < me.began + _COVERED_WITHIN_SECONDS  # what lasts will not be taken over
+                is_brief = struck[parent[v]] > 0  # the parent will take it over
                 handed = _FROM_ABOVE[struck[v]] if is_brief else _AS_ITS_OWN[struck[v]]
                 own = max(own, _DEAF if me.depth == UNANSWERED else handed)
-        elif unseen_for[v] and me.heard_at:
+        elif unseen_for[v] and me.heard_at and v < sites:
             # What a trunk hands down is its children's, until it is seen at the trunk itself.
             own *= unseen_for[v] > _SEEN_WITHIN_MINUTES and not (is_parent[v] and CONDITION_OF[own] >= UNCOUNTED)
             # Only its callers can show it. It must not pass for the causes that a count or a ping shows at once.
@@ -117,10 +117,18 @@ def label(
             own = before[v]  # what it is left with shows once its company is back
         elif CUTS[before[v]] and cut[v] and own == _UNPOWERED:
             own = before[v]  # a power cut does not show at a node that is cut off already
-        elif is_out and me.depth == me.last_depth and _PLAIN_TO_SEE[before[v]] and not _PLAIN_TO_SEE[own]:
-            own = before[v] if inherited[v] < UNCOUNTED else own  # it lasts until it is seen to be over
-        if own == 0 and is_out and detached[v]:
-            own = _DEAF
+        elif BRANCH[own] and is_out and (NO_MAINS[before[v]] or OWN_DARK[before[v]]) and me.offline > 0:
+            own = own if signs[v].ailed == EASED else before[v]  # and a broken branch, once the others are back
+        is_stale = is_out and not _PLAIN_TO_SEE[own] and inherited[v] < UNCOUNTED and v < sites
+        stale_for[v] = stale_for[v] + 1 if is_stale else 0
+        if is_stale and me.depth == me.last_depth and _PLAIN_TO_SEE[before[v]]:
+            # A cause lasts until it is seen to be over, unless a source has stuck or lags behind the pings.
+            if stale_for[v] <= _SEEN_WITHIN_MINUTES and not (OWN_DARK[before[v]] and me.answered_at > me.since + 60):
+                own = before[v]
+            elif me.depth != PART:
+                own = _DEAF if me.unanswered_since else _MISCOUNTED
+        if own in (0, _DEAF) and is_out and detached[v]:
+            own = _SWITCHED_OFF
         elif own == 0 and me.began and inherited[v] == CLEAR and v < sites:
             if me.depth == WEAK and me.sources & LEVELS:
                 own = _FADED if rain[v] else _CHANGED

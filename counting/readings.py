@@ -121,8 +121,9 @@ class Readings:
                 wobble = np.repeat(self.rng.normal(0, restless, len(minute) // hold + 1), hold)[: len(minute)]
                 in_use = np.round(size * np.clip(1 - off + wobble * np.sqrt(off / size), 0, 1))
                 without_power = np.round(in_use * troubles.unpowered[node])
-                # A few homes are filed under the wrong node, and the ends of some sessions are never told.
-                left_on = dice.pick(0, 0, 0.05, 0.4, 1) if by_sessions and not at_the_hub else 0.06 * dice.chance(0.03)
+                # A few homes are filed under the wrong node, the ends of some sessions are never told, and
+                # some pollers repeat their last count for a node that does not answer.
+                left_on = dice.pick(0, 0, 0.05, 0.4, 1) if by_sessions and not at_the_hub else dice.pick(0.06, 0.06, 1) * dice.chance(0.1)
                 served = np.where(
                     self.dark[node], left_on, np.clip(1 - troubles.gone[node] - troubles.moved[node], 0, 1)
                 )
@@ -161,10 +162,10 @@ class Readings:
         for start in troubles.onsets(rhythm / dice.scale(4, 40)):  # bills have gone out, or the mail server is down
             after = np.arange(len(hour) - start)
             ordinary[start:] += dice.scale(0.0007, 0.008) * np.exp(-after / (lasts := dice.scale(30, 200))) / lasts
-        for start in troubles.onsets(rhythm / 12):  # or something has gone badly wrong with them
+        for start in troubles.onsets(rhythm / 25):  # or something has gone badly wrong with them
             span = troubles.paint(graph.root, start, start + dice.minutes(80, 0.6), Cause.STIRRED)
             ordinary[span] += dice.scale(0.003, 0.15) / 60 / rhythm[start]
-        eagerness = (dice.scale(0.012, 0.13) if dice.chance(0.68) else dice.scale(0.0005, 0.012)) / 60
+        eagerness = (dice.scale(0.012, 0.13) if dice.chance(0.6) else dice.scale(0.0003, 0.012)) / 60
         fades, notices, calls_back = dice.scale(200, 900), dice.whole(3, 12), dice.pick(0, 0.1, 0.3)
         knowing, morning = dice.within(0.7, 0.95), np.clip(rhythm - 0.5, 0, 1)  # people without power know why
         complaints = self._complaints()
@@ -174,7 +175,7 @@ class Readings:
                 + troubles.upset[node]
             )
             upset = np.minimum(upset, 2.5 if graph.is_cpe[node] else 1) * (
-                1 - knowing * dice.chance(0.88) * troubles.unpowered[node]
+                1 - knowing * dice.chance(0.95) * troubles.unpowered[node]
             )
             began = np.maximum.accumulate(np.where(upset > 0.1, 0, self.minute))
             upset = upset * np.exp(-(self.minute - began) / fades / (1 + 9 * graph.is_cpe[node]))
@@ -186,6 +187,11 @@ class Readings:
             for start in troubles.onsets(1 / 150):  # neighbours who have talked to each other
                 rate[start : start + 90] += min(graph.subscribers[node] / 30, 2) / 90
             callers[node] = self.rng.poisson(rate)
+        if dice.chance(0.08):  # the desk knows only the hub that a caller hangs on
+            areas = np.flatnonzero(~self.isp.is_trunk & ~graph.is_cpe & (graph.listed_parent < graph.nodes))
+            for node in areas[(areas < graph.nodes) & (graph.listed_parent[areas] >= 0)].tolist():
+                callers[graph.listed_parent[node]] += callers[node]
+                callers[node] = 0
         for start in troubles.onsets(1 / 25):  # the feed stops
             callers[:, start : start + dice.minutes(200, 1)] = 0
         return callers

@@ -35,7 +35,7 @@ class Tally(NamedTuple):
 
 _MONDAY = 1_799_625_600.0
 _AILMENT = np.array(
-    [{"loss": 0, "count": 1, "shortfall": 1, "callers": 2, "gasps": 3}.get(table.name, -1) for table in TABLES]
+    [{"loss": 0, "more_loss": 0, "count": 1, "shortfall": 1, "callers": 2, "gasps": 3}.get(table.name, -1) for table in TABLES]
 )
 _GASPS, _NO_MAINS_LOOK = NUMBER["gasps"], 1
 _KEYS, _ROOM = Keys.of(COUNTED), 1 << 18
@@ -51,16 +51,16 @@ def tally(seed: int, days: int) -> list[Tally]:
     examples, used = np.empty((2 * _ROOM, len(COLUMN)), np.uint8), 0
     truths = (troubles.cause, readings.struck, troubles.storm, troubles.rain > 0.5, troubles.cut)
     cause, struck, storm, rain, cut = (array.T.copy() for array in truths)
-    labels, lines, unseen_for = (
+    labels, lines, spells = (
         np.zeros((2, graph.vertices), np.uint8),
         np.zeros(graph.vertices, np.uint8),
-        np.zeros(graph.vertices),
+        np.zeros((2, graph.vertices)),
     )
     lossy = (readings.delivered < 0.97) | readings.unreached | readings.blind
     short = (troubles.gone + troubles.unpowered + troubles.moved > 0.02) | readings.dark | readings.miscounted
     upset = readings.dark | (troubles.gone + troubles.upset > 0.02)
     columns, ailing = as_bytes(watch.signs), np.stack([lossy.T, short.T, upset.T, troubles.unpowered.T > 0], axis=1)
-    for minute, now in enumerate(play(readings, watch)):
+    for minute in play(readings, watch):
         before, after, tree = labels[minute % 2], labels[1 - minute % 2], graph.tree
         truth = (cause[minute], struck[minute], rain[minute], cut[minute])
         label(
@@ -71,8 +71,7 @@ def tally(seed: int, days: int) -> list[Tally]:
             tree.order,
             tree.detached,
             tree.sites,
-            now,
-            unseen_for,
+            spells,
             before,
             after,
             lines,
@@ -99,8 +98,8 @@ def tally(seed: int, days: int) -> list[Tally]:
     return found
 
 
-def play(readings: Readings, watch: Watch) -> Iterator[float]:
-    """Takes the detectors through each minute, and yields its end."""
+def play(readings: Readings, watch: Watch) -> Iterator[int]:
+    """Takes the detectors through each minute, and yields it."""
     troubles, rhythm, told = readings.troubles, Model().rhythm, defaultdict[int, list[Any]](list)
     for minute, node, mains, battery in troubles.mains:
         told[minute].append((watch.mains.hear, node, mains, battery))
@@ -139,10 +138,10 @@ def play(readings: Readings, watch: Watch) -> Iterator[float]:
             watch.calls.awake, heard[:], feed[0] = True, callers[minute], rang[minute]
             np.add.at(heard, watch.graph.listed_parent[watch.graph.is_cpe], callers[minute, watch.graph.is_cpe])
         if minute in troubles.withdrawn:
-            watch.seen["withdrawn"][troubles.withdrawn[minute]] = True
+            watch.seen["withdrawn"][troubles.withdrawn[minute]] = window[minute, troubles.withdrawn[minute]] == 0
         windows[:], alerts[:] = window[minute], warned[minute]
-        watch.look(Step(now := _MONDAY + 60 * (minute + 1), 1.0, rhythm[minute % DAY // 30], minute % DAY / 60))
-        yield now
+        watch.look(Step(_MONDAY + 60 * (minute + 1), 1.0, rhythm[minute % DAY // 30], minute % DAY / 60))
+        yield minute
 
 
 def _by_minute(values: np.ndarray, *more: np.ndarray) -> Iterator[tuple[np.ndarray, ...]]:

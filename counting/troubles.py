@@ -36,8 +36,10 @@ class Troubles:
         for region in range(graph.sites, graph.root):
             if sites := np.flatnonzero(graph.region[: graph.sites] == region).tolist():
                 self._region(region, sites)
-        for start in self.onsets(1 / 6):
-            self.paint(graph.root, start, start + dice.minutes(30, 1.5), dice.pick(Cause.BLIND, Cause.MISCOUNTED))
+        for start in self.onsets(1 / 12):
+            self.paint(graph.root, start, start + dice.minutes(30, 1.5), Cause.BLIND)
+        for start in self.onsets(1 / 50):  # the session server restarts
+            self.paint(graph.root, start, start + dice.minutes(15, 1.3), Cause.MISCOUNTED)
         for start in self.onsets(1 / 15):  # the prober's own link is full
             self.lose(graph.root, start, start + dice.minutes(110, 1), Cause.CONGESTED, dice.within(0.05, 0.45))
 
@@ -57,7 +59,7 @@ class Troubles:
         np.maximum(self.cause[vertex, span], cause.value, out=self.cause[vertex, span])
         self.dark[vertex, span] |= OWN_DARK[cause]
         self.cut[vertex, span] |= CUTS[cause]
-        self.deaf[vertex, span] |= cause == Cause.DEAF
+        self.deaf[vertex, span] |= cause in (Cause.DEAF, Cause.SWITCHED_OFF)
         return span
 
     def lose(self, vertex: int, start: int, end: int, cause: Cause, share: float) -> slice:
@@ -157,8 +159,8 @@ class Troubles:
                     self.paint(each, began, done, Cause.WORK)
                 else:
                     self.lose(each, began, done, Cause.BUSY, 0.2)
-        if done < end and dice.chance(0.2):  # it is called off, or closed once the work is done
-            self.withdrawn.setdefault(end := dice.whole(done + 1, end), []).extend(below)
+        if done + 15 < end and dice.chance(0.3):  # it is called off, or closed once the work is done
+            self.withdrawn.setdefault(end := dice.whole(done + 15, end), []).extend(below)
         span = slice(max(0, start - _EARLY_MINUTES), end)
         self.window[below, span] = np.maximum(self.window[below, span], Window.ABOVE)
         self.window[node, span] = Window.HERE
@@ -169,7 +171,7 @@ class Troubles:
         dice, climate, graph = self.dice, self.climate, self.isp.graph
         end, draw = start + self._repair_minutes(), self.rng.random()
         is_area = site < graph.nodes and not self.isp.is_trunk[site]
-        if site < graph.nodes and draw < climate.silent_share * (1 if is_area else 0.07):
+        if site < graph.nodes and draw < climate.silent_share * (1 if is_area else 0.3):
             share = dice.within(0.15, 0.75) if dice.chance(0.75) else dice.scale(0.04, 0.95)
             span = self.paint(site, start, end, Cause.FAINT)
             self.paint(site, start, min(end, start + 300 * (share > 0.15)), Cause.SILENT)
@@ -179,7 +181,7 @@ class Troubles:
             dropping = dice.pick(0, dice.within(0, 0.12), dice.within(0, 0.12)) * self.bursts(span.stop - span.start)
             self.gone[self.isp.below(site), span] += dropping
             self.upset[self.isp.below(site), span] += dice.within(0.2, 0.6)
-            fall = dice.scale(2, 18) if climate.radio else dice.within(1.2, 9)
+            fall = dice.within(2.5, 16) if climate.radio else dice.within(1.2, 9)
             behind = self.isp.below(site) if not climate.radio and dice.chance(0.3) else site
             self.fade[behind, span] += fall * dice.chance(0.82)
         elif dice.chance(0.07):
@@ -243,9 +245,9 @@ class Troubles:
         if dice.chance(0.15):  # it is switched off at night
             for day in range(self.minutes // DAY):
                 start = day * DAY + 21 * 60 + dice.whole(0, 170)
-                self.paint(device, start, start + dice.minutes(480, 0.2), Cause.DEAF)
+                self.paint(device, start, start + dice.minutes(480, 0.2), Cause.SWITCHED_OFF)
         for start in self.onsets(1 / 10):
-            self.paint(device, start, start + dice.minutes(60, 2), Cause.DEAF)
+            self.paint(device, start, start + dice.minutes(60, 2), Cause.SWITCHED_OFF)
         for start in self.onsets(1 / 150):
             self.upset[device, self.paint(device, start, start + dice.minutes(2500, 0.5), Cause.CUT)] += 1.5
 
@@ -290,7 +292,7 @@ class Troubles:
             for node in self._together(nodes):
                 self.lose(node, start, end, Cause.BUSY, share)
         for hub in (node for node in nodes if self.isp.counted[self.isp.graph.listed_parent == node].any()):
-            for start in self.onsets(1 / 50):
+            for start in self.onsets(1 / 70):
                 self.paint(hub, start, start + dice.minutes(12, 1), Cause.MISCOUNTED)
 
     def _power_cuts(self, nodes: list[int], storm: Flags, squalls: list[int]) -> None:
@@ -339,15 +341,15 @@ class Troubles:
             if dice.chance(0.3)
             else dice.minutes(280 if isp.is_trunk[node] else 80, 0.8)
         )
-        runs_out, up = start + battery < end, end + dice.whole(1, 4)
+        runs_out, up, stays_down = start + battery < end, end + dice.whole(1, 4), dice.chance(0.04)
         if isp.ups[node]:
             told = battery * dice.scale(0.8, 1.25) if dice.chance(0.4) else None
             late = dice.pick(0, 0, 0, 1, 3) if battery > 3 else 0
             self.mains += [(start + late, node, False, told)] * dice.chance(0.92)
-            self.mains += [(up if runs_out else end, node, True, None)] * dice.chance(0.92)
+            self.mains += [(up if runs_out and not stays_down and dice.chance(0.5) else end, node, True, None)] * dice.chance(0.92)
         if runs_out:
             self.paint(node, start + battery, up, Cause.UNPOWERED)
-            if dice.chance(0.04):  # it does not start again
+            if stays_down:
                 self.paint(node, end, until := end + dice.minutes(480, 0.5), Cause.CUT)
                 self._mend(node, end, until)
 
@@ -376,9 +378,11 @@ class Troubles:
             if fade.any():
                 drying = np.exp(-np.arange(160) / (slowly := dice.scale(20, 80))) / slowly
                 fade = np.maximum(fade, np.convolve(np.minimum(fade, dice.within(1.5, 4)), drying)[: self.minutes])
-            for start in self.onsets(calm_fades + 1e-9) + [
-                start + dice.whole(0, 120) for start in wide if dice.chance(0.2)
-            ]:
+            calm = self.onsets(calm_fades + 1e-9) + [start + dice.whole(0, 120) for start in wide if dice.chance(0.2)]
+            if dice.chance(calm_fades / 2):  # a path over water or a wet roof fades on many days, at about one hour
+                daily = range(dice.whole(0, DAY), self.minutes, DAY)
+                calm += [start + dice.whole(0, 90) for start in daily if dice.chance(0.6)]
+            for start in calm:
                 length, edge = min(dice.minutes(180, 0.8), max(0, self.minutes - start)), dice.scale(3, 90)
                 ramp = np.minimum(np.arange(length), np.arange(length)[::-1]) / edge
                 fade[start : start + length] += dice.scale(1.5, 9) * np.minimum(1, ramp)

@@ -23,6 +23,7 @@ HARMLESS = (
     ("maintenance", among(Cause.WORK), "maintenance", "it outlasts the work"),
     ("rain", RAIN, "a passing fade, as in rain", "it lasts, or people ring"),
     ("changed", among(Cause.CHANGED), "a change that harms nobody", "packets are lost, or people ring"),
+    ("off", among(Cause.SWITCHED_OFF), "switched off", "its owner rings"),
     ("source", FALSE_SOURCE, "a fault of the monitoring", "other sources agree, or people ring"),
 )
 

@@ -28,7 +28,7 @@ _OF_COMPANY = (
 )
 # For each kind of evidence: its signs, and the sources of symptoms that it stands for.
 _EVIDENCE = {
-    "pings": (("loss", "severity", "fellow_loss"), Source.PINGS | Source.DROP_OUTS),
+    "pings": (("loss", "more_loss", "severity", "fellow_loss"), Source.PINGS | Source.DROP_OUTS),
     "counts": (("count", "shortfall", "flutter", "gasps"), Source.COUNTS),
     "levels": (("level", "wobble", "fellow_fades"), Source.LEVELS),
     "links": (("link",), Source.LINKS),

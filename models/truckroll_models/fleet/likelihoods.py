@@ -18,6 +18,7 @@ from truckroll_models.fleet.states import (
     LOSSY,
     NO_MAINS,
     OWN_DARK,
+    OWN_LOSS,
     PASSING,
     RAIN,
     SILENT,
@@ -33,6 +34,7 @@ _MEANINGLESS = 1e-6  # the share of symbols that no state explains better than a
 _DARK = OWN_DARK | (INHERITED == DARK)
 _DEGRADED = among(Cause.DEGRADED)
 _SHORT = _DARK | BRANCH | among(Cause.BATTERY, Cause.CHANGED, Cause.MISCOUNTED) | (INHERITED == UNCOUNTED)
+_UNANSWERED = OWN_DARK | (INHERITED >= BLIND) | among(Cause.DEAF, Cause.SWITCHED_OFF, Cause.BLIND)
 _SHARED_DARK = among(Cause.SHARED_PASSING, Cause.SHARED_CUT)
 
 # For each symbol: its looks, of which the first that holds decides, and 0 if none does. Then its factors' contexts,
@@ -40,13 +42,12 @@ _SHARED_DARK = among(Cause.SHARED_PASSING, Cause.SHARED_CUT)
 _TABLES: dict[str, tuple[list[np.ndarray], list[str]]] = {
     "loss": (
         [
-            (INHERITED >= BLIND) | among(Cause.DEAF, Cause.BLIND),
-            OWN_DARK,
+            _UNANSWERED,
             (INHERITED == LOSSY) | among(Cause.TRANSIT, Cause.CONGESTED),  # loss from above hides a node's own
-            among(Cause.BUSY, Cause.DEGRADED),
-            among(Cause.WASHED),
+            _DEGRADED,
+            OWN_LOSS,
         ],
-        ["last_loss", "recent_loss", "packets", "usual_loss", "lasting_loss", "last_loss stage"],
+        ["last_loss", "recent_loss", "murk", "packets", "usual_loss", "lasting_loss", "last_loss stage"],
     ),
     "count": (
         [
@@ -59,7 +60,7 @@ _TABLES: dict[str, tuple[list[np.ndarray], list[str]]] = {
             _DEGRADED,
             among(Cause.CHANGED),
         ],
-        ["last_count", "last_count counter", "last_count count_size", "last_count stage", "stage age"],
+        ["last_count", "last_count stage age", "last_count counter", "last_count count_size", "last_count stage"],
     ),
     "shortfall": ([_SHORT], ["last_count", "last_count count_size", "counter"]),
     "flutter": (
@@ -91,8 +92,8 @@ _TABLES: dict[str, tuple[list[np.ndarray], list[str]]] = {
             NO_MAINS,
             _DARK,
             _DEGRADED,
-            among(Cause.SILENT),
-            among(Cause.STIRRED) | (INHERITED == SILENT),
+            among(Cause.SILENT, Cause.STIRRED),
+            INHERITED == SILENT,
             among(Cause.FAINT),
             among(Cause.BUSY, Cause.WASHED) | (INHERITED == LOSSY),
         ],
@@ -142,6 +143,10 @@ _TABLES: dict[str, tuple[list[np.ndarray], list[str]]] = {
     "fellow_fades": ([RAIN], ["last_fellow_fades", "last_fellow_fades fades"]),
     "follows": ([OWN_DARK | (INHERITED >= BLIND)], []),
     "count_follows": ([_DARK | (INHERITED == UNCOUNTED)], []),
+    "more_loss": (
+        [_UNANSWERED, OWN_LOSS | (INHERITED == LOSSY) | among(Cause.TRANSIT)],
+        ["last_loss", "recent_loss", "packets", "usual_loss", "lasting_loss"],
+    ),
     "severity": ([among(Cause.BUSY), _DEGRADED, among(Cause.WASHED)], ["usual_loss"]),
     "withdrawal": ([among(Cause.WORK)], []),
 }

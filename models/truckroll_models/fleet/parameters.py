@@ -11,7 +11,7 @@ from truckroll_models.fleet.factors import factor
 from truckroll_models.fleet.likelihoods import TABLES
 from truckroll_models.fleet.model import KINDS, Model
 from truckroll_models.fleet.signs import MOST_PLANTS, PLANTS, SIZES, Tier
-from truckroll_models.fleet.states import OF_REGIONS, OF_SITES
+from truckroll_models.fleet.states import OF_REGIONS, OF_SITES, OWN_DARK, Cause
 from truckroll_models.fleet.tables import Factor, Lookup, Weights
 
 DEFAULTS = files(__package__) / "defaults.npz"
@@ -52,6 +52,8 @@ class Parameters:
     def _onsets(self) -> Singles:
         logs = np.zeros((MOST_PLANTS, len(Tier), *STAYS.shape), np.float32)
         logs[:, : Tier.REGION, ~OF_SITES[AFTER]] = logs[:, Tier.REGION :, ~OF_REGIONS[AFTER]] = _IMPOSSIBLE
+        logs[:, np.arange(len(Tier)) != Tier.CPE, :, Cause.SWITCHED_OFF] = _IMPOSSIBLE
+        logs[:, Tier.LONE, OWN_DARK[AFTER] & ~STAYS] = _IMPOSSIBLE  # its child is blamed, since that shows the same
         for kind in KINDS if self.model.onsets else ():
             for number, plant in enumerate(self.plants):
                 for tier in Tier:

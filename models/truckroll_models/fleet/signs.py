@@ -51,12 +51,13 @@ SYMBOLS = {
     "company": 5,  # others that went out with it: 0; 1; 2 or 3; up to 9; more
     "kin": 5,  # they are: siblings; in its region; elsewhere; on something that it `shares`; a span and others
     "fate": 6,  # none, some or all of them are back; and whether any has shown a power cut
-    "stragglers": 4,  # others in its region that went out in the quarter of an hour before or after
+    "stragglers": 4,  # others in its region that are out since the quarter of an hour before or after
     "their_callers": 4,
     "fellow_loss": 4,  # while it loses packets: the share of the region's other nodes that do
     "fellow_fades": 4,  # the same for fallen levels
     "follows": 2,  # a vertex that was out below a dark one answers again; does not
     "count_follows": 2,  # the same for its count
+    "more_loss": 6,  # in place of `loss`, while it is known to lose packets
     "severity": 5,  # the share of packets that its loss has taken, told once
     "withdrawal": 2,  # its maintenance window stands; has just been cancelled or moved
 }
@@ -93,7 +94,6 @@ CONTEXTS = {
     "exposure": 17,  # the subscribers who might ring, times their readiness to, in doublings
     "rang": 7,
     "due": 6,  # the callers that an outage would have brought by now
-    "aftermath": 5,
     "usual_calls": 4,
     "eagerness": 4,  # how readily this network's subscribers ring in an outage
     "surge": 6,
@@ -104,6 +104,8 @@ CONTEXTS = {
     "age": 14,
     "cover": 6,
     "habit": 5,  # its troubles have healed: never; once; more often; sooner than this one; from this time of day
+    "ailed": 4,  # before its outage it showed nothing; had a symptom; had callers; or the outage has just eased
+    "aftermath": 5,  # no outage lately; one that ended up to 20 minutes ago, in three steps; a longer one, today
     "drop_outs": 4,  # in the last hours
     "blips": 5,  # how often this network's nodes go out
     "healing": 5,  # how slowly those outages end that end within the hour
@@ -115,7 +117,7 @@ CONTEXTS = {
     # From other nodes:
     "joined": 5,  # the company in which it has just gone out
     "joined_kin": 6,
-    "unrest": 4,  # others in its region that have gone out in the last quarter of an hour
+    "unrest": 4,  # others in its region that are out since the last quarter of an hour
     "relief": 4,  # it has no company; that is still out; most of it has just come back; or did a while ago
     "their_exposure": 17,
     "their_rang": 7,

@@ -22,19 +22,20 @@ class Cause(IntEnum):
     FAINT = 9  # silent damage that few ring about, as it is small or has lasted for hours
     SILENT = 10  # damage past the equipment that is pinged, such as a broken branch
     DEGRADED = 11  # damage that loses packets
-    DEAF = 12  # it carries traffic and answers no ping; a device is switched off; a region has lost the Internet
-    MISCOUNTED = 13  # the counts of subscribers here and below read zero
-    BLIND = 14  # no ping gets here or below, though service is fine
-    BATTERY = 15  # mains is off and so are the homes, but the equipment runs or needs no power
-    RAINED_OUT = 16
-    PASSING = 17  # dark, and it will clear with no crew of ours
-    LONG_PASSING = 18  # the same for hours, as through a leased line or a timer
-    SHARED_PASSING = 19  # or through something that it shares with other nodes
-    WORK = 20
-    DROPPED = 21  # intermittent damage, while the line is down
-    CUT = 22
-    SHARED_CUT = 23  # one repair will mend it and other nodes too
-    UNPOWERED = 24  # mains is off, and so is the equipment
+    DEAF = 12  # it carries traffic and answers no ping, or a region has lost the Internet
+    SWITCHED_OFF = 13  # a subscriber's device
+    MISCOUNTED = 14  # the counts of subscribers here and below read zero
+    BLIND = 15  # no ping gets here or below, though service is fine
+    BATTERY = 16  # mains is off and so are the homes, but the equipment runs or needs no power
+    RAINED_OUT = 17
+    PASSING = 18  # dark, and it will clear with no crew of ours
+    LONG_PASSING = 19  # the same for hours, as through a leased line or a timer
+    SHARED_PASSING = 20  # or through something that it shares with other nodes
+    WORK = 21
+    DROPPED = 22  # intermittent damage, while the line is down
+    CUT = 23
+    SHARED_CUT = 24  # one repair will mend it and other nodes too
+    UNPOWERED = 25  # mains is off, and so is the equipment
 
 
 STATES = len(Cause)

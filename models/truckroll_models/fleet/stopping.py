@@ -23,14 +23,15 @@ from truckroll_models.fleet.signs import COLUMN, MOMENTARY, as_bytes
 from truckroll_models.fleet.states import BRANCH, CLEAR, CUTS, DAMAGED, STATES, TROUBLED, Cause, among
 
 # No NOC would trust a truck that is less likely to be needed than the first, and the second keeps tiny nodes served.
-LOWEST, HIGHEST = 0.1, 0.995
+LOWEST, HIGHEST = 0.2, 0.995
 # The share of subscribers who suffer from each damage, where they are not counted.
 _AFFECTED = np.select([CUTS, among(Cause.FAINT)], [1, 0.2], 0.5)
 _LOOK_AHEAD_MINUTES, _LONGEST_WAIT_MINUTES = 5, 720
 
 _INTERMITTENT, _DROPPED = int(Cause.INTERMITTENT), int(Cause.DROPPED)
 _LOSS, _COUNT, _FLUTTER, _LEVEL, _WOBBLE = (NUMBER[name] for name in ("loss", "count", "flutter", "level", "wobble"))
-_SHORTFALL, _CALLERS, _EXPOSURE = NUMBER["shortfall"], NUMBER["callers"], COLUMN["exposure"]
+_MORE_LOSS, _SHORTFALL, _CALLERS = (NUMBER[name] for name in ("more_loss", "shortfall", "callers"))
+_EXPOSURE = COLUMN["exposure"]
 _EACH_MINUTE = np.array(
     [name in ("callers", "their_callers", "company", "kin", "fate", "stragglers") for name in NUMBER]
 )
@@ -96,7 +97,7 @@ def _ask_all(
     """Marks the symbols that are due at some time as spoken, and returns the minutes between them, or 0."""
     paces = np.zeros((len(sites), len(_EACH_MINUTE)))
     for i, v in enumerate(sites):
-        paces[i, _LOSS] = pings[v].interval * pings[v].answered
+        paces[i, _MORE_LOSS if pings[v].lossy_since else _LOSS] = pings[v].interval * pings[v].answered
         paces[i, _COUNT if counts[v].symbol < SOME_GONE else _SHORTFALL] = counts[v].interval
         paces[i, _FLUTTER] = counts[v].interval * (counts[v].symbol < SOME_GONE)
         paces[i, _LEVEL] = max(5.0, levels[v].interval) * (levels[v].looks > 0)

@@ -60,6 +60,8 @@ SEEN = np.dtype(
         ("first_drop_out", "f8"),
         ("last_drop_out", "f8"),
         ("mended_at", "f8"),
+        ("upset_at", "f8"),  # the last step in which its subscribers had trouble, here or above
+        ("deprived_at", "f8"),  # the same for an outage that had lasted
         ("healed_began", "f8", 2),  # the start of the last trouble that ended by itself; see `healed`
         ("overdue", "f4"),  # seconds by which the news of its outage came late; the filter has not seen it last so long
         ("interval", "f4"),  # the usual gap between results; 0 until known
@@ -76,6 +78,7 @@ SEEN = np.dtype(
         ("witnesses", "i4"),  # its children that show its symptom
         ("depth", "u1"),
         ("last_depth", "u1"),
+        ("ailed", "u1"),  # see the sign
         ("sources", "u1"),  # those that show a symptom
         ("pinged", "?"),
         ("bypassed", "?"),  # it goes on answering below a dark parent, so the table is wrong or there is a second path

@@ -11,7 +11,6 @@ from truckroll_models.arrays import Floats, Indices, Records
 from truckroll_models.compiling import kernel
 from truckroll_models.demand.parameters import FIRST_CALLS
 from truckroll_models.fleet.detectors.base import DARK, LOSSY, PART, Detector, Step
-from truckroll_models.fleet.detectors.reports import JUST_BACK
 from truckroll_models.fleet.graph import Graph
 from truckroll_models.fleet.signs import rank
 
@@ -37,25 +36,14 @@ RANG = (0.3, 1.2, 2.2, 4.0, 8.0, 20.0)
 DUE = (0.4, 1.2, 3.0, 6.0, 11.0)
 ENOUGH = 20  # callers that an outage would have brought; by then it is known whether people ring about it
 RANG_MINUTES, _LATELY_MINUTES, _USUAL_MINUTES = 120, 20, 14 * 1440
-_LAG_SECONDS, _CALLBACK_SECONDS = 1200, 12 * 3600  # after any outage, and after one that lasted
 # Desks hand over tickets in batches. A step takes one caller, and one more for so many subscriber-minutes.
 _A_CALLER_EACH = 300
-_LAGS = (1.0, 660.0, 960.0)  # seconds left of the first
 
 
 class Calls(Detector):
     NAME = "calls"
     # Some desks book calls to a hub that has no subscribers of its own. It then speaks for them, until `named_until`.
-    MEMORY = np.dtype(
-        [
-            ("named_until", "f8"),
-            ("upset_until", "f8"),
-            ("callbacks_until", "f8"),
-            ("heard", "f4"),
-            ("queued", "f4"),
-            ("out_for", "f4"),
-        ]
-    )
+    MEMORY = np.dtype([("named_until", "f8"), ("heard", "f4"), ("queued", "f4")])
 
     def __init__(self, graph: Graph) -> None:
         super().__init__(graph)
@@ -141,34 +129,24 @@ def _look(
     quiet_callers = quiet_hours = 0.0
     for v in range(sites):
         past, me, sign = memory[v], seen[v], signs[v]
-        if feed.ordinary_hours == 0:  # it has slept until now
-            ended = max(me.last_drop_out, me.covered_at)
-            past.upset_until, past.callbacks_until = ended + _LAG_SECONDS, ended + _CALLBACK_SECONDS
         past.queued += me.callers
         if past.queued and not audience[v]:  # the table gives it no subscribers
             audience[v] = max(1.0, behind[v])
         me.callers = min(past.queued, 1 + int(audience[v] * rhythm * minutes / _A_CALLER_EACH))
         past.queued = min(past.queued - me.callers, _MOST_STEPS_AHEAD * me.callers)
-        if (me.out_since and me.depth > me.last_depth) or sign.power == JUST_BACK:  # earlier callers had other reasons
+        if (me.out_since and me.depth > me.last_depth) or sign.mains == 2:  # earlier callers had other reasons
             me.rang = me.due = 0
         has_said_all = me.due >= ENOUGH and me.out_since > 0
         sign.callers = 1 + rank(me.callers, _CALLERS) if alive and audience[v] and not has_said_all else 0
         sign.exposure, sign.feed = exposure(audience[v] * rhythm * minutes), overdue
         sign.rang, sign.due = rank(me.rang, RANG), rank(me.due, DUE)
-        sign.aftermath = rank(past.upset_until - now, _LAGS) or (len(_LAGS) + 1) * (now < past.callbacks_until)
         sign.usual_calls, sign.eagerness = usual_calls, eagerness
         others = feed.lately - min(me.rang, feed.lately)
         is_surge = others > expected + 2.5 * math.sqrt(expected + 1)
         sign.surge = is_surge * rank(others / (expected + 1e-9), (1.0, 4.0, 12.0, 40.0, 150.0))
 
-        depth = seen[booked[v]].depth
-        if depth >= LOSSY:
-            past.upset_until, past.out_for = now + _LAG_SECONDS, past.out_for + minutes * (depth >= PART)
-            past.callbacks_until = now + _CALLBACK_SECONDS if past.out_for >= 10 else past.callbacks_until
-        else:
-            past.out_for = 0
         if not is_cpe[v] and alive:
-            if depth < LOSSY and not sign.aftermath:
+            if seen[booked[v]].depth < LOSSY and not sign.aftermath:
                 quiet_callers += me.callers * (me.rang < RANG[1])
                 quiet_hours += audience[v] * hours
             elif me.depth == DARK and not me.no_mains_since and 300 < now - me.began < 3600:

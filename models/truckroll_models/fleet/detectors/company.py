@@ -25,6 +25,7 @@ MEMORY = np.dtype(
 )
 _REMEMBERED_SECONDS, _ASKED_SECONDS = 24 * 3600, 20 * 3600
 _STRAGGLING_MINUTES, _COMPANY_SECONDS = 15, 120
+_BLIP_MINUTES = 5  # that most outages last
 _RELIEF_SECONDS = 360  # that a node may take to follow its company back
 _ALL_LOST = SYMBOLS["loss"]
 _WIDER_BY = 1.5  # a wider circle is the company only if it holds so many times more
@@ -122,7 +123,7 @@ def look(
         past, me, sign = memory[v], seen[v], signs[v]
         sign.company = sign.kin = sign.fate = sign.stragglers = sign.their_callers = 0
         sign.joined, sign.joined_kin, sign.relief, past.relief = 0, 0, past.relief, 0
-        expected = circles.size[region[v]] * outages_a_minute * _STRAGGLING_MINUTES
+        expected = circles.size[region[v]] * outages_a_minute * _BLIP_MINUTES
         sign.unrest = _beyond_chance(lately[region[v] - sites] - _is_recent(me, now), expected)
         if me.out_since > now - _ASKED_SECONDS and circles.first[v + 1] > circles.first[v]:
             minute, me.circle, best[:] = int(me.out_since // 60), -1, 0
@@ -145,11 +146,11 @@ def look(
                     for i in range(_SUMS):
                         best[i] = theirs[i]
             kin = 0 if me.circle < 0 else WITH_SPAN if best[_SPANS] or v >= nodes else circles.kin[me.circle]
-            near = -1.0 - best[_ALL]
+            near = best[_BACK] - best[_ALL] - 1
             for each in range(minute - _STRAGGLING_MINUTES, minute + _STRAGGLING_MINUTES + 1):
                 place = place_of(keys, each * len(circles.kin) + region[v])
-                near += sums[rows[place], _ALL] if keys[place] else 0
-            _speak(past, sign, me.out_since, best, kin, _beyond_chance(near, 2 * expected), ringing_minutes, now)
+                near += sums[rows[place], _ALL] - sums[rows[place], _BACK] if keys[place] else 0
+            _speak(past, sign, me.out_since, best, kin, _beyond_chance(near, expected), ringing_minutes, now)
         elif not me.out_since:
             me.circle = -1
 
@@ -157,7 +158,7 @@ def look(
 @inlined
 def _is_recent(me: np.record, now: float) -> bool:
     """Those of the last minutes are left out, as they may be company."""
-    return bool(0 < now - me.last_out - _COMPANY_SECONDS < 60 * _STRAGGLING_MINUTES)
+    return bool(0 < now - me.out_since - _COMPANY_SECONDS < 60 * _STRAGGLING_MINUTES)
 
 
 @inlined

@@ -11,12 +11,12 @@ FINDINGS = ("repaired", "no_fault", "power", "upstream")
 
 _UP, _DOWN = 1, 2
 # The values of the sign `power`. The four after these tell how long mains has been lost.
-_NEVER_SAID, _ON, JUST_BACK, _BATTERY_LEFT, _LOST = range(5)
+_NEVER_SAID, _ON, _JUST_BACK, _BATTERY_LEFT, _LOST = range(5)
 _LOST_MINUTES = (4.0, 15.0, 120.0, 720.0)
 _RESTART_SECONDS = 300  # that equipment takes once mains is back
 _BATTERY_MARGIN_SECONDS, _BATTERY_MARGIN = 1800, 0.3  # by which a battery may give out early, if that is more
 _POLLED_SECONDS = 1800  # a site that says that it has mains after so long a silence has just got it back
-_MENDED_SECONDS = 180
+_JUST_BACK_SECONDS, _MENDED_SECONDS = 1200, 180
 
 
 class Links(Detector):
@@ -119,7 +119,7 @@ def _look_at_mains(memory: Records, signs: Records, seen: Records, nodes: int, n
         if is_lost:
             past.power = _BATTERY_LEFT if has_battery else _LOST + rank((now - past.lost_since) / 60, _LOST_MINUTES)
         elif past.newest:
-            past.power = JUST_BACK if now < past.back_at + _RESTART_SECONDS else _ON
+            past.power = _JUST_BACK if now < past.back_at + _JUST_BACK_SECONDS else _ON
         if is_lost:
             me.no_mains_since = min(me.no_mains_since or now, past.lost_since)
 

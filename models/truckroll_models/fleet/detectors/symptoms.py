@@ -33,6 +33,7 @@ FLAPPING = 3  # drop-outs
 QUIET, BYPASSED, JUST_DARK, COVERED = 0, 1, 6, 7
 _ALL_LOST = SYMBOLS["loss"]
 SOME_GONE = 4  # a value of the symbol `count`
+EASED = 3  # a value of the sign `ailed`
 AT_ITS_TIME = 4  # a value of the sign `habit`
 # The values of the sign `cover`.
 UNCOVERED, BELOW_DARK, OWN_BELOW_DARK, FOLLOWING, LEFT_BEHIND, BELOW_BLIND = range(6)
@@ -41,7 +42,9 @@ _DARK_CHILDREN, _LOSSY_CHILDREN = 0.9, 0.6
 _LAG_SECONDS = 240  # by which a count may be behind, and that a node needs to follow its parent back
 _LOSS_LAG_SECONDS = 1200
 _HABIT_MINUTES, _NETWORK_HABIT_MINUTES = 5 * 1440, 14 * 1440
-_LASTING_MINUTES = 10
+_LASTING_MINUTES, _FEW_CALLERS = 10, 1.2
+# People ring for some minutes after any trouble, and for hours after an outage that has lasted.
+_LAGS, _DEPRIVED_SECONDS, _CALLBACK_SECONDS = (-1140.0, -480.0, -180.0), 600, 12 * 3600
 _DAY, _SAME_TIME_SECONDS = 86_400, (5400, 900)  # for lesser trouble, and for outages
 _LENGTHS = (4.5, 14.5, 45.0, 75.0, 200.0)  # minutes; an outage that is longer than all of them counts once it is
 _LEAF, _PASSIVE, _TRUNK, _UNWATCHED, _LONE = map(int, tuple(Tier)[:5])
@@ -62,9 +65,9 @@ def recall(seen: Records, signs: Records, habits: Records, now: float, minutes: 
     days, lengths = network.node_days, network.by_length
     # Each rate starts from so many events in so many node-days, which is about that of a typical network.
     blips = rank((network.outages + 4) / (days + 30), (0.05, 0.1, 0.2, 0.4))
-    middling = rank((lengths[4] + 1) / (days + 300), (0.0012, 0.0025, 0.006))
+    middling = rank((lengths[4] + 1) / (days + 450), (0.0012, 0.0025, 0.006))
     lasting = rank((lengths[5] + 4) / (days + 440), (0.006, 0.011, 0.018))
-    blackouts = rank((network.blackouts + 2) / (days + 170), (0.003, 0.008, 0.018, 0.04))
+    blackouts = rank((network.blackouts + 2) / (days + 280), (0.003, 0.008, 0.018, 0.04))
     rushes = rank((network.rushes + 2) / (days + 150), (0.004, 0.009, 0.022))
     healing = rank(lengths[2] / lengths[1], (0.0, 0.17, 0.3, 0.5)) if lengths[1] > 10 else 0
     for v in range(len(seen)):
@@ -89,6 +92,15 @@ def recall(seen: Records, signs: Records, habits: Records, now: float, minutes: 
             and abs((later + _DAY / 2) % _DAY - _DAY / 2) < _SAME_TIME_SECONDS[kind]
         ):
             sign.habit = AT_ITS_TIME
+        worst = me if me.depth >= seen[me.owner].depth or me.bypassed else seen[me.owner]
+        if worst.depth >= LOSSY:
+            me.upset_at = now
+            me.deprived_at = now if worst.depth >= PART and now > worst.since + _DEPRIVED_SECONDS else me.deprived_at
+        sign.aftermath = rank(me.upset_at - now, _LAGS) or (len(_LAGS) + 1) * (now < me.deprived_at + _CALLBACK_SECONDS)
+        if me.depth < UNANSWERED:
+            me.ailed = 1 if me.began else 2 * (me.rang > _FEW_CALLERS)
+        has_eased = sign.shortfall == 2 and sign.count < sign.last_count
+        sign.ailed = (EASED if has_eased else me.ailed) * (me.depth >= UNANSWERED)
         if now > me.last_drop_out + 3600 and not me.out_since:
             me.drop_outs = 0
         sign.drop_outs = rank(me.drop_outs - (me.out_since > 0), (1.0, 3.0, 6.0))
@@ -124,7 +136,8 @@ def join(
         me, mine = seen[v], below[v]
         covers[v] = _deepen(me, mine, v >= sites, nodes <= v < sites)
         if v < nodes and not is_cpe[v]:
-            as_trunk = _TRUNK if me.pinged else _UNWATCHED if mine.watched > 1 else _LONE
+            is_lone = mine.watched < 2 and me.offline < 0 and not me.unanswered_since
+            as_trunk = _TRUNK if me.pinged else _LONE if is_lone else _UNWATCHED
             signs[v].tier = as_trunk if mine.all else _LEAF if me.pinged else _PASSIVE
             pinged[region[v] - sites] += me.pinged
             is_lossy[v] = me.depth == LOSSY and me.owner == v  # loss from above is not its own
@@ -166,6 +179,8 @@ def join(
             sign.loss = sign.count = sign.flutter = sign.gasps = 0
         elif sign.stage == BYPASSED and me.bypassed and not me.depth:  # it has shown that it does not hang there
             sign.loss = sign.count = sign.flutter = 0
+        sign.more_loss = sign.loss * (sign.stage == LOSSY and me.sources & PINGS > 0)
+        sign.loss -= sign.more_loss
         # How many are gone tells causes apart once, and must not again with each poll that finds the same.
         sign.shortfall = 1 + (sign.count != sign.last_count) if sign.count and sign.last_count >= SOME_GONE else 0
         sign.count *= sign.shortfall != 1
