@@ -10,21 +10,37 @@ from truckroll_models.fleet.detectors.symptoms import AGES, JUST_DARK
 from truckroll_models.fleet.factors import factor
 from truckroll_models.fleet.graph import Graph
 from truckroll_models.fleet.likelihoods import LOOKS, NUMBER
-from truckroll_models.fleet.parameters import Parameters
+from truckroll_models.fleet.parameters import Parameters, default_weights
 from truckroll_models.fleet.signs import Tier, as_bytes
-from truckroll_models.fleet.states import CLEAR
+from truckroll_models.fleet.states import CLEAR, CUTS, PASSING
 from truckroll_models.fleet.watch import Watch
 
-NODES, MINUTES, START = 800, 4 * 1440, 1.8e9
+NODES, MINUTES, START = 500, 4 * 1440, 1.8e9
+
+
+def leaves(graph):
+    """The signs of all vertices. The nodes are leaves in fair weather that are pinged and counted."""
+    everyone = Watch(graph).signs
+    for name, value in {"tier": Tier.LEAF, "packets": 2, "counter": 1, "count_size": 2, "loss": 1, "count": 1}.items():
+        everyone[name][: graph.nodes] = value
+    return everyone
+
+
+@pytest.fixture(autouse=True)
+def frequent_outages(monkeypatch):
+    """The shipped tables expect a handful of cuts in so few days, which is too few to show a rate."""
+    moves, weights = Parameters(Model(), 1).moves, dict(default_weights())
+    [[slot]] = moves.slots(as_bytes(leaves(Graph(flat_layout(1)))[:1]))
+    weights["moves"] = weights["moves"].copy()
+    for states, days_between in ((CUTS, 8), (PASSING, 3)):
+        weights["moves"][0, :2, states] -= np.log(1440 * days_between * (moves.chances[slot, 0] @ states))
+    monkeypatch.setattr("truckroll_models.fleet.parameters.default_weights", lambda: weights)
 
 
 def sampled(model):
-    """Leaves in fair weather that are pinged and counted."""
     graph, parameters, rng = Graph(flat_layout(NODES)), Parameters(model, 1), np.random.default_rng(1)
-    tape, everyone = training.Tape(graph.layout, 1), Watch(graph).signs
+    tape, everyone = training.Tape(graph.layout, 1), leaves(graph)
     signs, state, dark_for = everyone[:NODES], np.zeros(NODES, int), np.zeros(NODES)
-    signs["tier"], signs["packets"], signs["counter"], signs["count_size"], signs["blips"] = Tier.LEAF, 2, 1, 2, 4
-    signs["loss"] = signs["count"] = 1
 
     def draw(chances):
         return (chances.cumsum(axis=1) < rng.random((NODES, 1)) * chances.sum(axis=1, keepdims=True)).sum(axis=1)
@@ -48,6 +64,7 @@ def test_it_recovers_rates_that_are_four_times_off_the_defaults(damage, passing,
     model = training.learn(tape, Model(), np.inf)
     assert factor(model.onsets, {"passing"}) == pytest.approx(passing, rel=0.25)
     assert factor(model.endings, {"passing"}) == pytest.approx(ending, rel=0.25)
-    # A quarter of the default is four or five faults in all this time, so it is known less well.
-    assert 1 / 1.4 < factor(model.onsets, {"damage"}) / damage < (1.4 if damage > 1 else 2.5)
+    # Rare cuts among many long outages that pass are known less well.
+    assert 1 / 1.4 < factor(model.onsets, {"damage"}) / damage < (1.4 if damage > 1 else 2)
+    assert 0.5 < factor(model.onsets, {"rain"}) < 2, "no level is read, and fades are no rarer for going unseen"
     assert tape.log_likelihood(Parameters(model, 1), START) > tape.log_likelihood(Parameters(Model(), 1), START)

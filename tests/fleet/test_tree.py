@@ -89,7 +89,8 @@ def test_five_nodes_match_exact_inference(seed, sparse, was_clear, error):
 
     net, seen = as_bayes_net(tree, *rest), {f"seen{v}": "yes" for v in range(len(tree.parent))}
     exact = {name: list(marginal.values()) for name, marginal in net.marginals(evidence=seen).items()}
-    assert log_likelihood == pytest.approx(net.log_probability(seen), abs=error if sparse else 1e-4)
+    # The likelihood is a product over the vertices, so their errors add up.
+    assert log_likelihood == pytest.approx(net.log_probability(seen), abs=3 * error if sparse else 1e-4)
     for v in range(len(tree.parent)):
         np.testing.assert_allclose(beliefs.state[v], exact[f"state{v}"], atol=error)
         np.testing.assert_allclose(beliefs.line[v], exact[f"line{v}"], atol=error)

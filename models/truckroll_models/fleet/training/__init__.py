@@ -22,7 +22,7 @@ Learner = Literal["baum-welch", "maxent"]
 
 LEARNERS: tuple[Learner, ...] = get_args(Learner)
 ROUNDS = 2
-_ITERATIONS = 3
+_ITERATIONS = 12  # long outages move from one cause to another only slowly, and an iteration costs little
 
 
 def learn(
@@ -33,13 +33,9 @@ def learn(
     on_round: Callable[[], None] = lambda: None,
 ) -> Model:
     """Starts from `model`, and learns from the steps up to `until`. Priors are centred on the defaults."""
-    commonest = Counter(filter(None, tape.layout.plants)).most_common(MOST_PLANTS - len(PLANTS))
-    kept = {
-        key: value
-        for key, value in model.onsets.items()
-        if "plant=" not in key or key.partition("plant=")[2] in dict(commonest)
-    }
-    model = model.replace(onsets={f"damage & plant={plant}": 1.0 for plant, _ in commonest} | kept)
+    plants = dict(Counter(filter(None, tape.layout.plants)).most_common(MOST_PLANTS - len(PLANTS)))
+    kept = {key: value for key, value in model.onsets.items() if key.partition("plant=")[2] in ("", *plants)}
+    model = model.replace(onsets={f"damage & plant={plant}": 1.0 for plant in plants} | kept)
     for _ in range(ROUNDS):
         episodes = find_episodes(tape, parameters := Parameters(model, tape.minutes), until)
         for _ in range(_ITERATIONS):

@@ -23,19 +23,13 @@ _LEARNED = ("loss", "count", "gasps", "level", "wobble", "callers")
 def endings(present: Factors, expected: Expected) -> Factors:
     """How long damage lasts is up to the crews, and is not learned. So an outage that lasted stays damage."""
     found, late = {}, expected.situations["age"] >= LATE_FROM_AGE
-    visits = expected.moves.sum(axis=2, keepdims=True)
-    for kind in ENDINGS.keys() - {"damage"}:
-        seen, due = (
-            (moves * ENDINGS[kind][::2]).sum(axis=(1, 2)) for moves in (expected.moves, visits * expected.chances)
-        )
+    for kind in sorted(ENDINGS.keys() - {"damage"}):
+        made, due = expected.made_and_due(ENDINGS[kind])
         due /= np.where(late, factor(present, {kind, "late"}), factor(present, {kind}))
-        found[kind] = (seen.sum() + _PRIOR_ENDINGS) / (due.sum() + _PRIOR_ENDINGS)
-        if kind == "passing":
-            found[kind] = (seen[~late].sum() + _PRIOR_ENDINGS) / (due[~late].sum() + _PRIOR_ENDINGS)
-            found[f"{kind} & late"] = (seen[late].sum() + _PRIOR_ENDINGS) / (
-                found[kind] * due[late].sum() + _PRIOR_ENDINGS
-            )
-    return rounded(dict(sorted(found.items())))
+        apart = late & (kind == "passing")  # only these are common enough to show the shape of their tail
+        found[kind] = _ratio(made[~apart].sum(), due[~apart].sum(), _PRIOR_ENDINGS)
+        found[f"{kind} & late"] = _ratio(made[apart].sum(), found[kind] * due[apart].sum(), _PRIOR_ENDINGS)
+    return rounded(found)
 
 
 def symbols(episodes: Episodes, expected: Expected, minutes: float) -> dict[str, list[list[float]]]:
@@ -47,12 +41,10 @@ def symbols(episodes: Episodes, expected: Expected, minutes: float) -> dict[str,
         table, spoken = TABLES[NUMBER[name]], signs[name] > 0
         by_look = posteriors[spoken] @ np.eye(table.rows)[LOOKS[NUMBER[name], CLEAR]]
         seen = by_look.T @ np.eye(table.symbols)[signs[name][spoken] - 1]
-        due = np.einsum(
-            "nl,nly->ly", by_look, lookup.chances[slots[spoken, NUMBER[name]], : table.rows, : table.symbols]
-        )
-        factors = (seen + _PRIOR_SYMBOLS) / (due + _PRIOR_SYMBOLS)
+        chances = lookup.chances[slots[spoken, NUMBER[name]], : table.rows, : table.symbols]
+        factors = (seen + _PRIOR_SYMBOLS) / (np.einsum("nl,nly->ly", by_look, chances) + _PRIOR_SYMBOLS)
         factors[0] = 1
-        if (factors := factors.round(2).clip(0.01)).prod() != 1:
+        if ((factors := factors.round(2).clip(0.01)) != 1).any():
             found[name] = factors.tolist()
     return found
 
@@ -67,4 +59,8 @@ def storms(episodes: Episodes, parameters: Parameters) -> float:
         if len(after):
             moves = hmm.expected_counts([1, 0], parameters.weather, after / before, warned[1:]).transitions[0]
             seen, due = seen + moves[0, 1], due + moves[0].sum() * parameters.weather[0, 0, 1] / parameters.model.storms
-    return float(f"{(seen + _PRIOR_STORMS) / (due + _PRIOR_STORMS):.3g}")
+    return float(f"{_ratio(seen, due, _PRIOR_STORMS):.3g}")
+
+
+def _ratio(seen: float, due: float, prior: float) -> float:
+    return (seen + prior) / (due + prior)

@@ -13,6 +13,7 @@ from truckroll_models.compiling import kernel
 from truckroll_models.fleet.detectors.base import DARK, LOSSY
 from truckroll_models.fleet.dynamics import MOVES
 from truckroll_models.fleet.filtering import by_weather
+from truckroll_models.fleet.graph import Graph
 from truckroll_models.fleet.likelihoods import LOOKS, NUMBER
 from truckroll_models.fleet.parameters import Parameters
 from truckroll_models.fleet.signs import COLUMN, SIGNS, as_bytes
@@ -25,6 +26,7 @@ _QUIET_FROM = 0.97  # P(nothing is wrong)
 _SAMPLED_EVERY = 11  # steps, for counting the quiet ones; no pace of polls divides it
 _TICKET_SECONDS = 86_400  # a crew's finding is about the last trouble within this time
 _SMALLEST = 1e-30
+_STRIDES, _TROUBLE = strides(MOVES.contexts), COLUMN["trouble"]
 
 
 class Episodes(NamedTuple):
@@ -37,59 +39,60 @@ class Episodes(NamedTuple):
     situation: np.ndarray  # [step]: which of the next three it has
     situations: Records  # each distinct set of contexts of a move,
     stormy: np.ndarray  # its weather,
-    quiet: Floats  # and the quiet steps that had it
+    quiet: Floats  # and [situation, state]: the moves from health that its quiet steps made
     weather: list[tuple[np.ndarray, Floats]]  # for each region: the sign `warned` and P(storm), by step
 
 
 class Expected(NamedTuple):
     situations: Records
     stormy: np.ndarray
-    moves: Floats  # [situation, before, after]: how often each was made
-    chances: Floats  # and how likely it is under the present model
+    made: Floats  # [situation, before, after]: how often each move was made,
+    due: Floats  # and how often the present model expects it from the same states
     posteriors: Floats  # [step of an episode, state]
+
+    def made_and_due(self, moves: Flags) -> Floats:
+        """[2, situation], summed over some cells of the table of moves."""
+        return np.array([each[:, moves[::2]].sum(axis=1) for each in (self.made, self.due)])
 
 
 def find_episodes(tape: Tape, parameters: Parameters, until: float) -> Episodes:
-    kept, quiet, weather, findings, active = [], [], [], [], None
+    kept, quiet, weather, findings, active = [], [], [], [], np.zeros(Graph(tape.layout).vertices, bool)
     for number, (end, signs, beliefs, _) in enumerate(tape.play(parameters, 0, until)):
         graph, posterior, columns = beliefs.graph, beliefs.posterior, as_bytes(signs)
-        active = np.zeros(graph.vertices, bool) if active is None else active
         vertices, firsts, fits, inherits = _in_episodes(posterior, graph.tree.parent, columns, active)
-        stormy = posterior.storm[graph.region - graph.sites] > 0.5
-        kept.append(
-            (vertices, np.full(len(vertices), end), firsts, columns[vertices], stormy[vertices], fits, inherits)
-        )
+        stormy, times = posterior.storm[graph.region - graph.sites] > 0.5, np.full(len(vertices), end)
+        kept.append((vertices, times, firsts, columns[vertices], stormy[vertices], fits, inherits))
         weather.append((signs["warned"][graph.sites : graph.root].copy(), posterior.storm[:-1].copy()))
         findings += [(v, end, signs["finding"][v]) for v in signs["finding"].nonzero()[0].tolist()]
         if number % _SAMPLED_EVERY == 0:
-            is_quiet = np.ones(graph.vertices, bool)
-            is_quiet[vertices] = False
-            quiet.append(_distinct(columns[is_quiet], stormy[is_quiet])[:3])
+            *distinct, picks = _distinct(np.delete(columns, vertices, 0), np.delete(stormy, vertices))
+            quiet.append((*distinct, _sums(np.delete(posterior.state, vertices, 0), picks, len(distinct[0]))))
     order = np.argsort(np.concatenate([each[0] for each in kept]), kind="stable")
     vertices, times, firsts, columns, stormy, fits, inherits = (
         np.concatenate(part)[order] for part in zip(*kept, strict=True)
     )
-    steps, fits = columns.view(SIGNS)[:, 0], fits.astype(float) + _SMALLEST
+    quiet_columns, quiet_stormy, quiet_beliefs = map(np.concatenate, zip(*quiet, strict=True))
+    situations, in_storm, picks = _distinct(np.concatenate([columns, quiet_columns]), np.append(stormy, quiet_stormy))
+    steps, fits, starts = columns.view(SIGNS)[:, 0], fits.astype(float) + _SMALLEST, np.flatnonzero(firsts)
+    situation, chances = picks[: len(steps)], _chances(parameters, situations, in_storm)
 
-    quiet_columns, quiet_stormy, counts = map(np.concatenate, zip(*quiet, strict=True))
-    situations, in_storm, _, picks = _distinct(
-        np.concatenate([columns, quiet_columns]), np.concatenate([stormy, quiet_stormy])
-    )
-    situation, starts = picks[: len(steps)], np.flatnonzero(firsts)
     # A first step holds the filter's belief, which has all the chances that trouble began unseen before it.
-    fits[starts] /= _chances(parameters, situations, in_storm)[situation[starts], 0] + 1e-12
+    fits[starts] /= chances[situation[starts], 0] + 1e-12
     _add_findings(parameters, findings, vertices, times, steps, fits)
+    # What no source of a node can show, such as a fade where no level is read, begins as often as it ends unseen. If
+    # it counted as never having begun, its whole kind would be learned as rare.
+    quiet_moves = _sums(quiet_beliefs, picks[len(steps) :], len(situations)) * chances[:, :, 0] * _SAMPLED_EVERY
     warned, storm = (np.array(part).T for part in zip(*weather, strict=True))
     return Episodes(
-        np.diff(starts, append=len(steps)) + 1,
-        np.insert(steps, starts, np.zeros(1, SIGNS)),
-        np.insert(fits / fits.max(axis=1, keepdims=True), starts, np.eye(STATES)[0], axis=0),
-        np.insert(inherits, starts, True),
-        np.insert(situation, starts, 0),
-        situations.view(SIGNS)[:, 0],
-        in_storm,
-        np.bincount(picks[len(steps) :], counts, len(situations)) * _SAMPLED_EVERY,
-        list(zip(warned, storm, strict=True)),
+        lengths=np.diff(starts, append=len(steps)) + 1,
+        signs=np.insert(steps, starts, np.zeros(1, SIGNS)),
+        likelihoods=np.insert(fits / fits.max(axis=1, keepdims=True), starts, np.eye(STATES)[0], axis=0),
+        inherits=np.insert(inherits, starts, True),
+        situation=np.insert(situation, starts, 0),
+        situations=situations.view(SIGNS)[:, 0],
+        stormy=in_storm,
+        quiet=quiet_moves,
+        weather=list(zip(warned, storm, strict=True)),
     )
 
 
@@ -100,8 +103,8 @@ def expect(episodes: Episodes, parameters: Parameters) -> Expected:
         chain = (np.eye(STATES)[0], chances + _SMALLEST, episodes.likelihoods, episodes.situation, episodes.lengths)
         counts = hmm.expected_counts(*chain)
         moves, posteriors = counts.transitions.reshape(chances.shape), counts.posteriors
-    moves[:, 0, 0] += episodes.quiet
-    return Expected(episodes.situations, episodes.stormy, moves, chances, posteriors)
+    moves[:, 0] += episodes.quiet
+    return Expected(episodes.situations, episodes.stormy, moves, moves.sum(axis=2, keepdims=True) * chances, posteriors)
 
 
 def _chances(parameters: Parameters, situations: np.ndarray, stormy: np.ndarray) -> Floats:
@@ -109,13 +112,14 @@ def _chances(parameters: Parameters, situations: np.ndarray, stormy: np.ndarray)
     return by_weather(parameters.moves.chances[slots])[np.arange(len(slots)), stormy.astype(int)]
 
 
-def _distinct(columns: np.ndarray, stormy: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """One of each situation with its weather, how often each came, and which each record has."""
-    _, first, picks, counts = np.unique(2 * (columns @ _STRIDES) + stormy, True, True, True)
-    return columns[first], stormy[first], counts, picks
+def _distinct(columns: np.ndarray, stormy: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """One of each situation with its weather, and which of them each record has."""
+    _, first, picks = np.unique(2 * (columns @ _STRIDES) + stormy, return_index=True, return_inverse=True)
+    return columns[first], stormy[first], picks
 
 
-_STRIDES, _TROUBLE = strides(MOVES.contexts), COLUMN["trouble"]
+def _sums(beliefs: Singles, picks: np.ndarray, situations: int) -> Singles:
+    return np.array([np.bincount(picks, state, situations) for state in beliefs.T], np.float32).T
 
 
 def _add_findings(
