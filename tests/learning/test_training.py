@@ -99,7 +99,7 @@ def test_a_model_that_predicts_worse_changes_only_the_call_forecast():
     result = learn_from(timeline, 3)
     assert result.score < result.current_score
     assert (result.better, result.model.onsets) == (False, {})
-    assert result.changes[-1].startswith("The new fault model is not used: it predicts")
+    assert result.verdict.startswith("The new fault model is not used: it predicts")
 
 
 def test_power_and_upstream_are_not_damage():

@@ -22,6 +22,7 @@ async def test_too_little_history_keeps_the_model_while_ingest_goes_on(embedded)
     assert (await running.post(pings(START + 5400, 1))).json["accepted"] == 8
     last = await eventually(running.service.store.models.last_training)
     assert (last.result, running.service.model.version) == ("kept", 1), last.detail
+    assert "less than a day of history" in last.detail
     assert await running.metric("truckroll_training_last_result", result="kept") == 1
     assert await running.metric("truckroll_model_age_seconds") == DAY
     assert not running.service.retraining.due(running.settings.training)

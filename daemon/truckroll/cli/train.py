@@ -56,4 +56,4 @@ def command(
         scores = f"log-likelihood a day {found.score:,.1f} against {found.current_score:,.1f}"
         console.print(f"On the held-out last days: {scores} for the defaults.")
     console.print(f"Wrote {out}.")
-    print("\n".join(found.changes))
+    print(*found.changes, found.verdict, sep="\n")

@@ -34,8 +34,6 @@ def changes(model: Model, plants: Sequence[str]) -> list[str]:
     for plant in sorted(set(plants) - {""}):
         if max(times := weather_factor(model, plant), 1 / times) >= _WORTH_TELLING:
             lines.append(f"{plant} plant: a storm does {times:.2g} times the default harm")
-    noisy = sum(loss >= _NOISY for loss in model.usual_loss.values())
-    return [
-        *lines,
-        f"{noisy:,} of {len(model.usual_loss):,} nodes lose {_NOISY:.0%} or more of their packets when healthy",
-    ]
+    if noisy := sum(loss >= _NOISY for loss in model.usual_loss.values()):
+        lines.append(f"{noisy:,} of {len(model.usual_loss):,} nodes lose {_NOISY:.0%} or more of packets when healthy")
+    return lines

@@ -94,7 +94,8 @@ class DemandLearner:
 
     def __init__(self, policy: Policy) -> None:
         self._zone = ZoneInfo(policy.timezone)
-        # Each is its start, its minutes, its calls, those of them from nodes in trouble, and then the minutes of each kind of subscriber in trouble.
+        # Each is its start, its minutes, its calls, those of them from nodes in trouble, and then the minutes of each
+        # kind of subscriber in trouble.
         self._spans: deque[Floats] = deque(maxlen=_MOST_SPANS)
         self._in_trouble: Floats | float = 0.0
         self._upset = 0

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Collection, Iterable
+from math import inf, nan
 from typing import NamedTuple
 
 import msgspec
@@ -37,7 +38,8 @@ class Training(NamedTuple):
     better: bool
     score: float  # the held-out log-likelihood a day; NaN if there was too little history
     current_score: float
-    changes: list[str]  # the last of them says whether the model is to be used, and why
+    changes: list[str]
+    verdict: str  # whether the model is to be used, and why
 
 
 class _Part(NamedTuple):
@@ -102,7 +104,7 @@ class History:
 
     def with_latest_calls(self, model: Model) -> Model:
         """The held-out days are the ones that say most about next week's calls, so once scored they count too."""
-        return self._demand.fit(model, float("inf"), float(self._share))
+        return self._demand.fit(model, inf, float(self._share))
 
     def score(self, model: Model) -> float:
         """The log-likelihood a day of the held-out symbols and call volumes."""
@@ -120,21 +122,17 @@ class History:
             trucks = [truck for truck in trucks if truck.time.timestamp() <= self._parts[0].start]
             again.reconfigure(engine.topology if self._all else self._all, engine.policy, model)
             for batch in (batch for part in self._parts for batch in part.batches):
-                trucks += _trucks_in(
-                    again.feed(msgspec.msgpack.decode(decompressor.decompress(batch), type=list[Event]))
-                )
+                events = msgspec.msgpack.decode(decompressor.decompress(batch), type=list[Event])
+                trucks += _trucks_in(again.feed(events))
+            trucks += _trucks_in(again.finish())
         return bill(
             trucks, list(self._outages.values()), self._repairs, (since, self.tape.span[1]), engine.policy.dispatch
         )
 
     def changes(self, model: Model) -> list[str]:
-        current = self.engine.model
-        faults = (
-            changes(model, self.tape.layout.plants)
-            if self.engine.accepted.keys() & {"ping", "presence", "session"}
-            else []
-        )
-        return faults + self._demand.changes(current, model)
+        saw_faults = self.engine.accepted.keys() & {"ping", "presence", "session"}
+        faults = changes(model, self.tape.layout.plants) if saw_faults else []
+        return faults + self._demand.changes(self.engine.model, model)
 
     def _on_step(self, step: Step) -> None:
         fleet = self.engine.network.fleet
@@ -181,22 +179,17 @@ def train(
     recorded.read(history)
     first, last = recorded.tape.span
     if last - first < _LEAST_SECONDS:
-        return Training(current, False, float("nan"), float("nan"), ["less than a day of history: nothing was learned"])
+        return Training(current, False, nan, nan, [], "Nothing was learned: there is less than a day of history.")
     model = recorded.learn(progress=progress)
     score, current_score = recorded.score(model), recorded.score(current)
-    if not (better := score > current_score):
-        verdict = "The new fault model is not used: it predicts the held-out last days no better than the present one."
-    else:
+    better, why = score > current_score, "no better than the present one"
+    if better:
         # A few days hold few faults, so the bill can only show that a model is plainly worse.
         new, present = recorded.bill(model), recorded.bill(current)
         better = new <= _BILL_TOLERANCE * present + _TRUCKS_TOLERANCE * policy.dispatch.truck_cost
         costs = f"its trucks and waits there would have cost {new:,.0f}, against {present:,.0f}"
-        verdict = f"The new fault model is used: it predicts the held-out last days better, and {costs}."
-        verdict = (
-            verdict
-            if better
-            else f"The new fault model is not used: it predicts the held-out last days better, but {costs}."
-        )
+        why = f"better, {'and' if better else 'but'} {costs}"
+    verdict = f"The new fault model is {'used' if better else 'not used'}: it predicts the held-out last days {why}."
     model = recorded.with_latest_calls(model if better else current)  # the call forecast sends no truck, so it is kept
     progress()
-    return Training(model, better, score, current_score, [*recorded.changes(model), verdict])
+    return Training(model, better, score, current_score, recorded.changes(model), verdict)

@@ -17,6 +17,7 @@ class Candidate(Struct):
     score: float | None  # JSON has null for NaN
     current_score: float | None
     changes: list[str]
+    verdict: str
     unreadable: list[str]
 
 
@@ -38,4 +39,5 @@ def main(folder: Path) -> None:
         assert saved is not None  # the daemon saves one before it starts us
         found = train(store.journal.history(unreadable.append), *snapshot.decode_setup(saved.engine))
     scores = (found.better, found.score, found.current_score)
-    sys.stdout.buffer.write(json.encode(Candidate(found.model.to_json(), *scores, found.changes, unreadable)))
+    candidate = Candidate(found.model.to_json(), *scores, found.changes, found.verdict, unreadable)
+    sys.stdout.buffer.write(json.encode(candidate))

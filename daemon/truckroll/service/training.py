@@ -67,7 +67,7 @@ class Retraining:
             with self._recorder.writing():
                 if found is not None:
                     shelf.rescore(version, found.current_score)
-                    result, detail = "kept", "the candidate predicted recent history no better"
+                    result, detail = "kept", found.verdict
                     if (chosen := shelf.chosen()) and chosen.version != version:
                         detail = "another model was chosen meanwhile"
                     elif found.better:
