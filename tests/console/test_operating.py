@@ -202,3 +202,56 @@ def test_on_a_phone_long_names_wrap_and_times_do_not(stage, visit):
     for place in ("", "incidents", "maintenance", "network", f"network?under={hub}", f"node?node={cabinet}"):
         go(page, place)
         assert (page.evaluate("document.documentElement.scrollWidth"), page.evaluate(SPLIT_TIMES)) == (320, []), place
+
+
+def test_a_generator_job_has_no_odds_and_only_it_is_closed_by_a_generator(stage, visit, truckroll):
+    def battery(time):
+        return [{"type": "power", "node": "street-0", "mains": False, "battery_minutes": (empty_at - time) / 60}]
+
+    isp = stage(streets(4)).play(10)
+    empty_at = isp.now + 3600
+    isp.play(40, battery).tell("override", node="street-0", action="send")
+    jobs = {job.get("job", "repair"): job["id"] for job in isp.read("decisions") if job["kind"] == "dispatch"}
+    status, answer = isp.send(
+        "POST", "outcomes", {"node": "street-0", "result": "generator_placed", "decision": jobs["repair"]}
+    )
+    assert (status, answer["error"]) == (409, "that dispatch is for a repair, which a generator does not close")
+    assert truckroll("status", "--config", isp.config).stdout.count("% damage") == 1
+
+    page = visit(isp)
+    generator, repair = (page.locator(f"article[data-key='{jobs[job]}']") for job in ("generator", "repair"))
+    expect(generator).to_contain_text("The battery lasts until 12:09")
+    expect(generator.locator(".gauge")).to_have_count(0)
+    expect(repair.locator(".gauge")).to_have_count(1)
+    press(repair, "Close…: street-0")
+    expect(page.get_by_label("Repaired")).to_be_visible()
+    expect(page.get_by_label("Generator placed")).to_have_count(0)
+    press(page, "Back")
+    press(generator, "Close…: street-0")
+    page.get_by_label("Generator placed").check()
+    press(page, "Close dispatch")
+    expect(page.get_by_role("status")).to_have_text("street-0: generator placed")
+    expect(generator).to_have_count(0)
+    expect(repair).to_be_visible()
+
+
+def test_a_nodes_page_gives_the_battery_as_the_reason_for_a_generator(stage, visit):
+    isp = stage(streets(4)).play(10)
+    isp.tell("power", node="street-0", mains=False, battery_minutes=60)
+    verdict = region(visit(isp.play(40), "node?node=street-0"), "Verdict")
+    expect(verdict).to_contain_text(re.compile("Why a generator was sent.*The battery lasts until 12:09"))
+    expect(verdict).not_to_contain_text("chance of damage")
+
+
+def test_a_node_that_is_gone_can_be_retired_with_all_below_it(stage, visit):
+    isp = stage([*streets(6), {"node": "lane", "parent": "street-0", "subscribers": 40}]).play(30)
+    isp.dark = {"street-0", "lane"}
+    page = visit(isp.play(180), "node?node=street-0")
+    expect(region(page, "Verdict")).to_contain_text("Why a truck was sent")
+    press(page, "Retire…: street-0")
+    expect(page.get_by_role("dialog")).to_contain_text("as do those of the 1 node below it")
+    press(page, "Retire the node")
+    expect(page.get_by_role("status")).to_have_text("Retired street-0")
+    expect(region(page, "Decisions")).to_contain_text("street-0 has been retired")
+    assert isp.play(180).read("summary")["open"]["dispatch"] == 0
+    assert isp.send("POST", "retirements", {"node": "nowhere"})[0] == 404

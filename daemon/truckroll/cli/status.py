@@ -123,7 +123,9 @@ def _decision(standing: dict[str, Any]) -> list["Text"]:
     kind, taken = decision["kind"], decision.get("acknowledged")
     figures = ""
     if kind == "dispatch":
-        figures = f"{standing.get('cost_per_hour', 0):,.0f}/h, {min(0.99, standing['damage_probability']):.0%} damage"
+        figures = f"{standing.get('cost_per_hour', 0):,.0f}/h"
+        if "damage_probability" in standing:  # a generator job has none
+            figures += f", {min(0.99, standing['damage_probability']):.0%} damage"
     style = "bold red" if kind == "dispatch" and not taken else "bold"
     later = decision.get("urgency") == "scheduled" and "scheduled"
     words = "; ".join(filter(None, (decision["reason"], decision.get("latest"), later, taken and "acknowledged")))

@@ -68,7 +68,7 @@ class _AtNode(Asked, kw_only=True):
     node: Name
 
 
-class _Sending(_AtNode, kw_only=True):
+class _Overriding(_AtNode, kw_only=True):
     by: Text | None = None
 
 
@@ -90,16 +90,25 @@ async def report_outcome(request: web.Request) -> web.Response:
     """It counts also if the dispatch has resolved meanwhile, since the crew's finding is a label for training."""
     asked = await read_body(request, _Finding)
     name = _node_named(request, asked.node)
-    closing = _dispatch_that_a_report_closes(request, name)
-    if closing and asked.decision not in (None, closing.id):
+    jobs = _jobs_at(request, name)
+    closable = [job.id for job in jobs if job.job == "generator" or asked.result != "generator_placed"]
+    if asked.decision in {job.id for job in jobs}.difference(closable):
+        raise refusal(web.HTTPConflict, "that dispatch is for a repair, which a generator does not close")
+    if closable and asked.decision not in (None, closable[0]):
         raise refusal(web.HTTPConflict, f"that dispatch is no longer open, or {name} has another to be closed first")
     return await _submit(request, Outcome(node=name, result=asked.result))
 
 
 @routes.post("/api/dispatches")
 async def send_truck(request: web.Request) -> web.Response:
-    asked = await read_body(request, _Sending)
+    asked = await read_body(request, _Overriding)
     return await _submit(request, Override(node=_node_named(request, asked.node), action="send", by=asked.by))
+
+
+@routes.post("/api/retirements")
+async def retire(request: web.Request) -> web.Response:
+    asked = await read_body(request, _Overriding)
+    return await _submit(request, Override(node=_node_named(request, asked.node), action="retire", by=asked.by))
 
 
 @routes.delete("/api/holds")
@@ -154,11 +163,11 @@ def _node_named(request: web.Request, typed: str) -> str:
     return view.topology.names[find_node(view, request.app[SHARED], typed)]
 
 
-def _dispatch_that_a_report_closes(request: web.Request, name: str) -> Dispatch | None:
-    """The node's own repair, or else its generator, or else a span that ends there."""
+def _jobs_at(request: web.Request, name: str) -> list[Dispatch]:
+    """In the order in which reports close them: the node's repair, its generator, then its spans and shared jobs."""
     dispatches = (each for each in request.app[BACKEND].view().open_decisions() if isinstance(each, Dispatch))
-    here = (each for each in dispatches if name in (each.node, each.to))
-    return min(here, key=lambda each: (each.to is not None, each.job == "generator"), default=None)
+    here = (each for each in dispatches if name in (each.node, each.to, *each.nodes))
+    return sorted(here, key=lambda each: (each.to is not None or each.node != name, each.job == "generator"))
 
 
 def _cancellations(request: web.Request, which: _Which) -> list[Schedule]:

@@ -18,7 +18,7 @@ class Standing(Struct, omit_defaults=True):
     """An open decision. A dispatch states its figures as they were when it was made; these are the present ones."""
 
     decision: Decision
-    damage_probability: float | None = None
+    damage_probability: float | None = None  # of a repair job only
     cost_per_hour: float = 0
     opened: datetime | None = None
     reason_time: datetime | None = None  # an acknowledgement moves the decision's time, and leaves its words
@@ -124,7 +124,7 @@ def _standings(view: View) -> list[Standing]:
     decisions = view.open_decisions()
     dispatches = [each for each in decisions if isinstance(each, Dispatch)]
     return [Standing(each) for each in decisions if not isinstance(each, Dispatch)] + [
-        Standing(dispatch, round(chance, 4), round(cost, 2))
+        Standing(dispatch, round(chance, 4) if dispatch.job == "repair" else None, round(cost, 2))
         for dispatch, (chance, cost) in zip(dispatches, view.stakes(dispatches), strict=True)
     ]
 

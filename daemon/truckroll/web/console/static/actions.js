@@ -3,7 +3,7 @@
 import { post, remove } from "./api.js";
 import { h } from "./dom.js";
 import { ask, field, nodeField, timeField, withSeconds } from "./forms.js";
-import { RESULTS, daemon, duration, local, when } from "./words.js";
+import { RESULTS, count, daemon, duration, local, when } from "./words.js";
 
 const HOUR = 3600e3;
 const FURTHEST_START = 183 * 24 * HOUR; // anything later is far more often a slip in the year
@@ -18,7 +18,7 @@ export async function acknowledge({ decision, node }) {
   return node ? `Acknowledged ${node}` : "Acknowledged";
 }
 
-export function outcome({ node, decision, correcting }) {
+export function outcome({ node, decision, job, correcting }) {
   const choice = ([value, [label, meaning]]) =>
     h(
       "label.choice",
@@ -26,12 +26,15 @@ export function outcome({ node, decision, correcting }) {
       h("b", label),
       h("span", meaning),
     );
-  const choices = h("fieldset", { "aria-label": "What the crew found" }, Object.entries(RESULTS).map(choice));
+  const results = Object.entries(RESULTS).filter(([result]) => result !== "generator_placed" || job !== "repair");
+  const choices = h("fieldset", { "aria-label": "What the crew found" }, results.map(choice));
+  const judgesDamage = job !== "generator";
   const hint = [
     decision && "This closes the dispatch. ",
     correcting && "This replaces the last report. ",
-    "The model learns from the answer. ",
-    daemon.holdHours > 0 &&
+    judgesDamage && "The model learns from the answer. ",
+    judgesDamage &&
+      daemon.holdHours > 0 &&
       `New trucks to the node may then be held for up to ${duration(daemon.holdHours * HOUR)}; its page shows the hold, and can lift it.`,
   ];
   const confirm = decision ? "Close dispatch" : "Report";
@@ -46,6 +49,18 @@ export function send({ node }) {
   return ask(`Send a truck to ${node} now?`, hint, [], "Send the truck", async () => {
     await post("dispatches", { node });
     return `Sent a truck to ${node}`;
+  });
+}
+
+export function retire({ node, below }) {
+  const hint = [
+    "For a node that is gone, or has lost subscribers or level for good. Its jobs and outages end",
+    below ? `, as do those of the ${count(below, "node")} below it. ` : ". ",
+    "What it has shown is forgotten, and what it shows next is its usual. This cannot be undone.",
+  ];
+  return ask(`Retire ${node}?`, hint, [], "Retire the node", async () => {
+    await post("retirements", { node });
+    return `Retired ${node}`;
   });
 }
 

@@ -46,7 +46,7 @@ export function decisionActions(decision) {
           about,
           decision.kind === "dispatch" && !later ? "primary" : "",
         ),
-    decision.kind === "dispatch" && button("outcome", "Close…", about),
+    decision.kind === "dispatch" && button("outcome", "Close…", { ...about, job: decision.job ?? "repair" }),
   );
 }
 
@@ -58,6 +58,8 @@ export function crewTime({ decision, crew_until }) {
     h("span.due", decision.start ? ["Starts ", moment(decision.start)] : "Waits for a crew")
   );
 }
+
+export const batteryTime = ({ deadline }) => deadline && h("p.due", "The battery lasts until ", moment(deadline));
 
 /** Words age, so each has its time in front. */
 export function wording({ decision, reason_time, latest_time }) {
@@ -85,6 +87,7 @@ export function card(standing) {
   const { decision, damage_probability, cost_per_hour = 0, opened } = standing;
   const [dispatch, since] = [decision.kind === "dispatch", decision.since ?? opened];
   const details = Object.entries(decision.details ?? {}).map(([name, value]) => `${name}: ${value}`);
+  const chance = damage_probability !== undefined && ["Damage", gauge(damage_probability, decision.threshold)];
   const waits = Date.parse(decision.until) > daemon.now;
   return h(
     "article.decision",
@@ -98,14 +101,13 @@ export function card(standing) {
       "div.reason",
       wording(standing),
       crewTime(standing),
-      decision.deadline && h("p.due", "The battery lasts until ", moment(decision.deadline)),
+      batteryTime(decision),
       decision.severity === "critical" && h("p.due", "Critical"),
       waits && h("p.due", "The wait ends by ", moment(decision.until)),
       details.length > 0 && h("small", details.join(" · ")),
       decision.nodes && members(decision),
     ),
-    dispatch &&
-      h("footer", h("span.chance", "Damage", gauge(damage_probability, decision.threshold)), decisionActions(decision)),
+    dispatch && h("footer", h("span.chance", chance), decisionActions(decision)),
   );
 }
 

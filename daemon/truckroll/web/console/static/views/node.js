@@ -18,7 +18,7 @@ import {
   trail,
 } from "../parts.js";
 import { RESULTS, age, count, daemon, number, percent, sentence } from "../words.js";
-import { KINDS, card, crewTime, decisionActions, wording } from "./decisions.js";
+import { KINDS, batteryTime, card, crewTime, decisionActions, wording } from "./decisions.js";
 import { holdTable, windowTable } from "./maintenance.js";
 import { nodeTable } from "./network.js";
 import { HOURS, plots } from "./plots.js";
@@ -59,6 +59,7 @@ function heading(about) {
       !dispatch && button("outcome", "Report an outcome…", { node }),
       button("maintenance", "Maintenance…", { node }),
       muted_by !== node && button("mute", "Mute…", { node }),
+      button("retire", "Retire…", { node, below }),
     ),
   );
 }
@@ -72,7 +73,7 @@ function whySent(standing) {
       `Why a ${decision.job === "generator" ? "generator" : "truck"} ${decision.urgency === "scheduled" ? "is scheduled" : "was sent"}`,
     ),
     wording(standing),
-    h("small", odds),
+    decision.job === "generator" ? batteryTime(decision) : h("small", odds),
     crewTime(standing),
   ];
 }
