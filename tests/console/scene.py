@@ -36,7 +36,7 @@ NODES = [
 ]
 NAMES = [name for name, *_ in NODES]
 # Far enough apart to be separate incidents, and in another order than their cost.
-DARK_FROM = {"elm": 5, "hub-2": 20, "mill": 20, "ridge": 20, "harbour": 35, MARKUP: 50, "flicker": MINUTES - 3}
+DARK_FROM = {"elm": 5, "hub-2": 25, "mill": 25, "ridge": 25, "harbour": 45, MARKUP: 65, "flicker": MINUTES - 3}
 BY_COST = ["hub-2", "harbour", "elm", MARKUP]
 
 

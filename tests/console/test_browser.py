@@ -121,7 +121,7 @@ def test_the_map_tells_states_apart_without_colour(isp, visit):
 def test_a_nodes_page_says_why_and_why_not(isp, visit):
     page = visit(isp, "node?node=hub-2")
     expect(region(page, "Verdict")).to_contain_text("Why a truck was sent")
-    expect(region(page, "Most probable cause")).to_contain_text(re.compile("since 11:20.*Damage that has cut it off"))
+    expect(region(page, "Most probable cause")).to_contain_text(re.compile("since 11:25.*Damage that has cut it off"))
     expect(region(page, "What moved the belief").get_by_role("row").nth(1)).to_contain_text("Pings▲")
     expect(region(page, "Beliefs over time").locator("canvas")).to_have_count(3)
     plot = page.locator(".u-over").first

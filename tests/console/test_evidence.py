@@ -52,11 +52,11 @@ def test_an_outcome_can_be_corrected_its_hold_lifted_and_a_truck_sent(stage, vis
 
 
 def test_a_shared_cause_is_one_card_with_its_members(stage, visit):
-    isp = stage(streets(40)).play(30)
+    isp = stage(streets(40), tables="[dispatch]\nthreshold = 0.99").play(30)
     isp.dark = {f"street-{i}" for i in range(16)}
     page = visit(isp.play(15))
     shared = region(page, "Notices").locator("article")
-    expect(shared).to_contain_text(re.compile("Many failed together.*16 nodes.*a truck goes if"))
+    expect(shared).to_contain_text(re.compile("Many failed together.*16 nodes.*No truck yet"))
     shared.get_by_text("4 more", exact=True).click()
     page.locator(".view").evaluate("view => view.classList.add('old')")
     page.wait_for_selector(".view:not(.old)")
@@ -68,7 +68,7 @@ def test_a_shared_cause_is_one_card_with_its_members(stage, visit):
 
 def test_a_ring_shows_the_span_that_is_down_with_its_job_and_its_hold(stage, visit):
     rows = [{"node": "core"}, {"node": "east", "parent": "core"}, {"node": "west", "parent": "core"}]
-    isp = stage([*rows, {"node": "far", "parent": "east", "backup": "west"}]).play(10)
+    isp = stage([*rows, {"node": "far", "parent": "east", "backup": "west", "subscribers": 20_000}]).play(10)
     page = visit(isp, "network")
     expect(region(page, "Rings").get_by_role("link")).to_have_text(["core", "east", "far", "west", "core"])
     expect(region(page, "Rings").locator(".down")).to_have_count(0)

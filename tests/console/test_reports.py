@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.engine.timeline import Timeline
+from tests.engine.timeline import Day, Timeline
 from truckroll.engine.reports import explain, node_report
 from truckroll.engine.trace import ROW, Trace
 from truckroll.events import Mute
@@ -72,7 +72,6 @@ def test_a_node_that_has_recovered_has_no_cause_and_no_start():
         ("maintenance", lambda timeline: timeline.schedule(CABINET, 10, 120)),
         ("power", lambda timeline: timeline.mains(CABINET, 19, False)),
         ("weather", lambda timeline: timeline.alert("r0", 0, 120)),
-        ("other nodes", lambda timeline: timeline.cut(HUB, 20)),
     ],
 )
 def test_the_belief_without_some_evidence_is_that_of_a_daemon_that_never_had_it(evidence, add):
@@ -81,13 +80,29 @@ def test_the_belief_without_some_evidence_is_that_of_a_daemon_that_never_had_it(
     assert without == pytest.approx(node_report(untold, CABINET).damage_probability, abs=0.06)
 
 
+def test_without_other_nodes_it_is_all_one_whether_the_hub_is_dark_too():
+    below, alone = (explain(Timeline().cut(node, 20).run(45).engine, CABINET) for node in (HUB, CABINET))
+    without = [influence(each, "other nodes").damage_probability_without for each in (below, alone)]
+    assert without[0] == pytest.approx(without[1], abs=0.06)
+
+
+def test_without_counts_it_is_the_prior_when_counts_are_the_only_evidence():
+    def play(online):
+        return Day(unpinged=[CABINET], call_feed=False).counts(CABINET, online).play(300).engine
+
+    broken, whole = play(lambda minute: 140 if minute < 120 else 70), play(lambda _: 140)
+    assert node_report(broken, CABINET).damage_probability > 0.2 > 0.01 > node_report(whole, CABINET).damage_probability
+    strongest = explain(broken, CABINET).influences[0]
+    assert strongest.evidence == "counts" and strongest.damage_probability_without < 0.01
+
+
 @pytest.mark.parametrize("node", [CABINET, HUB])
 def test_pings_convict_a_cut_node_though_its_children_say_the_same(node):
     strongest, *others = explain(Timeline().cut(node, 20).run(120).engine, node).influences
     assert strongest.evidence == "pings"
     assert strongest.damage_probability_without < 0.02
-    # That its neighbours are well speaks a little against a shared cause.
-    assert all(0.8 < each.odds_factor < (2 if each.evidence == "other nodes" else 1.2) for each in others)
+    # That it is out alone speaks against a power cut and a shared outage.
+    assert all(0.8 < each.odds_factor < (np.inf if each.evidence == "other nodes" else 1.2) for each in others)
 
 
 def test_calls_convict_a_silent_fault():

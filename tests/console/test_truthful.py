@@ -72,7 +72,7 @@ def test_a_feed_is_green_only_once_it_has_answered_and_a_matched_name_leaves_the
 
 
 def test_what_nobody_has_taken_comes_first_and_an_emptied_page_is_not_shown(stage, visit):
-    isp = stage(streets(22), tables="[dispatch]\nthreshold = 0.5\nnotice_subscribers = 100000").play(10)
+    isp = stage(streets(30), tables="[dispatch]\nthreshold = 0.5\nnotice_subscribers = 100000").play(10)
     for i in range(21):  # far enough apart to have no shared cause
         isp.dark.add(f"street-{i}")
         isp.play(25)
@@ -80,7 +80,10 @@ def test_what_nobody_has_taken_comes_first_and_an_emptied_page_is_not_shown(stag
     for i in range(6):
         isp.send("POST", f"decisions/{isp.dispatch(f'street-{i}')['id']}/acknowledge")
     page = visit(isp)
-    expect(region(page, "Now").locator("h3 a")).to_have_text([f"street-{i}" for i in range(6, 11)])
+    jobs = [each for incident in isp.read("incidents")["items"] for each in incident["decisions"]]
+    costs = {each["decision"].get("node"): each.get("cost_per_hour") for each in jobs}
+    waiting = sorted((f"street-{i}" for i in range(6, 21)), key=costs.get, reverse=True)
+    expect(region(page, "Now").locator("h3 a")).to_have_text(waiting[:5])
     expect(region(page, "Now")).to_contain_text("10 more")
     expect(region(page, "Taken on")).to_contain_text("Taken on · 6")
 
@@ -90,7 +93,9 @@ def test_what_nobody_has_taken_comes_first_and_an_emptied_page_is_not_shown(stag
     isp.play(60)
     go(page, "incidents?open=20")
     expect(region(page, "Open incidents").locator("article.dispatch")).to_have_count(18)
-    expect(region(page, "Open incidents").locator("article.dispatch h3 a").first).to_have_text("street-6")
+    expect(region(page, "Open incidents").locator("article.dispatch h3 a").first).to_have_text(
+        re.compile(r"street-([6-9]|1\d)")
+    )
 
 
 def test_staffing_has_one_figure_and_the_whole_shift(stage, visit):
