@@ -131,6 +131,15 @@ def test_asking_changes_nothing():
     assert snapshot.encode(engine) == before
 
 
+def test_a_restart_in_mid_step_changes_no_answer():
+    timeline = Timeline().cut(HUB, 20).calls([CABINET, "r0-h1-c0"], 6, 22, 30).calls([HUB, "r0-h1-c0"], 4, 30, 30.4)
+    engine = timeline.run(30).engine
+    engine.feed([event for event in timeline.events(31) if timeline.at(30) <= event.time < timeline.at(30.5)])
+    restarted = snapshot.decode(snapshot.encode(engine))
+    for name in engine.topology.names:
+        assert node_report(restarted, name) == node_report(engine, name)
+
+
 def test_the_trace_knows_when_it_has_lost_older_rows():
     rows = np.zeros(1_000_000, ROW)
     rows["time"] = np.arange(len(rows))
