@@ -109,7 +109,7 @@ def expect(episodes: Episodes, parameters: Parameters) -> Expected:
 
 def _chances(parameters: Parameters, situations: np.ndarray, stormy: np.ndarray) -> Floats:
     slots = parameters.moves.slots(situations)[:, 0]
-    return by_weather(parameters.moves.chances[slots])[np.arange(len(slots)), stormy.astype(int)]
+    return np.asarray(by_weather(parameters.moves.chances[slots])[np.arange(len(slots)), stormy.astype(int)])
 
 
 def _distinct(columns: np.ndarray, stormy: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -153,7 +153,7 @@ def _in_episodes(
         active[v] = beliefs.state[v, 0] < _QUIET_FROM or (was_active[v] and signs[v, _TROUBLE] > 0)
     vertices = np.flatnonzero(active | was_active).astype(np.int32)
     fits, inherits = np.empty((len(vertices), STATES), np.float32), np.zeros(len(vertices), np.bool_)
-    for i, v in enumerate(vertices):
-        fits[i] = beliefs.message[v] if was_active[v] else beliefs.state[v]
-        inherits[i] = parent[v] >= 0 and beliefs.line[parent[v], CLEAR] < 0.9
+    for i, vertex in enumerate(vertices):
+        fits[i] = beliefs.message[vertex] if was_active[vertex] else beliefs.state[vertex]
+        inherits[i] = parent[vertex] >= 0 and beliefs.line[parent[vertex], CLEAR] < 0.9
     return vertices, ~was_active[vertices], fits, inherits
