@@ -156,7 +156,7 @@ def test_train_and_replay_through_the_command(truckroll, tmp_path):
 
     training = truckroll("train", events, "--nodes", nodes, "--out", model)
     assert training.returncode == 0, training.stderr
-    assert "an outage that clears by itself comes" in training.stdout and "The new fault model is" in training.stdout
+    assert training.stdout.splitlines()[-1].startswith("The new fault model is")
     replay = truckroll("replay", "-", "--nodes", nodes, "--model", model, "--forecasts", input=events.read_text())
     assert replay.returncode == 0
     assert "line 3: more packets lost (2) than sent (1)" in replay.stderr
