@@ -173,3 +173,18 @@ def test_what_a_node_shares_and_how_long_it_may_wait(read):
     assert (elm.shares, elm.max_wait_minutes) == (("d7",), 45)
     with pytest.raises(BadSetup, match=r"line 2.*`max_wait_minutes` is .soon"):
         read("node,parent,max_wait_minutes\nhub,,soon\n")
+
+
+def test_a_wait_is_in_minutes_and_no_other_unit_passes_for_them(read):
+    nodes = read('node,Max wait (minutes)\na,15 min\nb,"1,440"\nc,"7,5 Minutes"\n')
+    assert [node.max_wait_minutes for node in nodes] == [15, 1440, 7.5]
+    for cell in ("4 HRS", "2 h", "$15", "1:30", "-5"):
+        with pytest.raises(BadSetup, match="which is not a number of minutes"):
+            read(f"node,max_wait_minutes\na,{cell}\n")
+
+
+def test_shares_and_waits_that_would_be_misread_bring_a_warning(read, warnings):
+    read("node,shares,Max wait\na,olt-1 cable-12 17,5\nb,Cable 12,\nc,Cable 13,\n")
+    title, spaced = warnings
+    assert "'Max wait' is not read, and looks like `max_wait_minutes`" in title
+    assert "line 3: in `shares`, 'Cable 12' is two names; if it is one, write 'Cable-12'" in spaced

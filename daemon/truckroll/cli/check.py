@@ -52,7 +52,7 @@ def _describe(topology: "Topology") -> Iterator[tuple[str, str]]:
             assumed.setdefault(int(count), []).append(node.name)
     defaults = (f"subscribers taken as {count} at {_counted(names)}" for count, names in assumed.items())
     yield "defaults", "; ".join(defaults) or "none; every leaf states its subscribers"
-    columns = ("plant", "hosts", "zones", "circuits", "hourly_cost")
+    columns = ("plant", "hosts", "zones", "circuits", "hourly_cost", "shares", "max_wait_minutes")
     filled = Counter(column for node in nodes for column in columns if getattr(node, column) not in ("", (), None))
     yield "filled", ", ".join(f"{column} at {filled[column]:,}" for column in columns)
 

@@ -19,6 +19,8 @@ _OTHER_WORDS = {
     "circuits": r"circuit|^cids?$",
     "backup": rf"^({_SECOND})(uplink|upstream|parent|link|path)",
     "hourly_cost": r"(hourly|outage|downtime)cost|cost.*hour",
+    "shares": r"^(srlgs?|sharedrisk.*)$",
+    "max_wait_minutes": r"^(max|maximum|longest)wait",
 }
 
 

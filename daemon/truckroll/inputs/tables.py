@@ -41,6 +41,8 @@ _WHOLE_NUMBER = re.compile(r"(\d+|[1-9]\d{0,2}(?:(?:,\d\d)*[,.\s'\u2019_]\d{3})+
 _SCIENTIFIC = re.compile(r"\d(\.\d+)?[Ee]\+?0?\d")
 _AMOUNT = re.compile(r"(\d+|[1-9]\d{0,2}(?:,\d\d)*([,.\s'\u2019_])\d{3}(?:\2\d{3})*)(?:(?!\2)[.,](\d*))?")
 _CURRENCY = re.compile(r"^(?:[A-Z]{3}|[A-Z]{0,2}[$\xa3\xa5\u20a0-\u20bf])\s*|\s*(?:[A-Z]{3}|[$\xa3\xa5\u20a0-\u20bf])$")
+_MINUTES = re.compile(r"\s*min(ute)?s?\.?$", re.IGNORECASE)
+_SPACED_NUMBER = re.compile(r"(?<![^\s,;|])[^\W\d_]+ \d+(?![^\s,;|])")
 _POWER_BACKUP = re.compile(r"y(es)?|no?|true|false|battery|generator|ups|[\d.]+ ?(h|hours?|min)", re.IGNORECASE)
 _LISTED = re.compile(r"geo:[^\s;|]+|[^\s,;|]+", re.IGNORECASE)
 
@@ -98,7 +100,7 @@ def _rows(sheet: Sheet, columns: ColumnSettings, warn: Warn) -> tuple[list[Node]
     is_titled_as_inventory = plain(sheet.titles[sheet.position["node"]]) in map(plain, _INVENTORY_NAMES)
     is_inventory = columns.node or columns.role or columns.roles or is_titled_as_inventory  # with roles of its own
     nodes: list[Node] = []
-    lines, unnamed = [], []
+    lines, unnamed, spaced = [], [], None
     for line, cells in sheet.rows(*_TITLES, *(f"details: {title}" for title in columns.details)):
         name, parent, subscribers, plant, role, hosts, zones, circuits, backup, cost, shares, wait, *details = cells
         role, plant, parent = _filled(role).casefold(), intern(_filled(plant).casefold()), intern(parent)
@@ -112,8 +114,8 @@ def _rows(sheet: Sheet, columns: ColumnSettings, warn: Warn) -> tuple[list[Node]
                 raise ValueError(f"the role {shown(role)} is neither `region` nor `cpe`; see `roles` under [columns]")
             if len(nodes) == MAX_NODES:
                 raise ValueError(f"there are more than {MAX_NODES:,} nodes, which is the limit")
-            count, hourly_cost = _count(subscribers), _amount(cost, "hourly_cost") if cost else None
-            longest_wait = _amount(wait, "max_wait_minutes") if wait else None
+            count, hourly_cost = _count(subscribers), _amount(cost, "hourly_cost", _CURRENCY) if cost else None
+            longest_wait = _amount(wait, "max_wait_minutes", _MINUTES, "a number of minutes") if wait else None
         except ValueError as error:
             raise sheet.error(line, str(error)) from None
         passed_on = tuple(pair for pair in zip(columns.details, details, strict=True) if pair[1]) if details else ()
@@ -122,6 +124,9 @@ def _rows(sheet: Sheet, columns: ColumnSettings, warn: Warn) -> tuple[list[Node]
         of_jobs = backup or None, hourly_cost, _names(shares.casefold()), longest_wait
         nodes.append(Node(name, parent or None, count, plant, role, *listed + of_jobs))
         lines.append(line)
+        if shares and not spaced and (spaced := _SPACED_NUMBER.search(shares)):  # "Cable 1" and "Cable 2" share "cable"
+            typed, mended = shown(spaced[0]), shown(spaced[0].replace(" ", "-"))
+            warn(f"{sheet.path}, line {line}: in `shares`, {typed} is two names; if it is one, write {mended}")
     for line in unnamed[:_LINES_SHOWN]:
         warn(f"{sheet.path}, line {line}: the row has no node name, so it is left out")
     if len(unnamed) > _LINES_SHOWN:
@@ -158,17 +163,17 @@ def _count(cell: str) -> int | None:
     return count
 
 
-def _amount(cell: str, column: str) -> float | None:
-    """Money has at most two decimals, so here too a mark before three digits separates thousands."""
+def _amount(cell: str, column: str, unit: re.Pattern[str], kind: str = "an amount of 0 or more") -> float | None:
+    """Money and minutes have at most two decimals, so here too a mark before three digits separates thousands."""
     if not _filled(cell):
         return None
-    text = _CURRENCY.sub("", cell[:40])
+    text = unit.sub("", cell[:40])
     if _SCIENTIFIC.fullmatch(text):
         text = f"{float(text):.2f}"
     if _WHOLE_NUMBER.fullmatch(text) and not re.search(r"[.,]00?$", text):
         text = re.sub(r"\D", "", text)
     if not (match := _AMOUNT.fullmatch(text)):
-        raise ValueError(f"`{column}` is {shown(cell)}, which is not an amount of 0 or more")
+        raise ValueError(f"`{column}` is {shown(cell)}, which is not {kind}")
     if (amount := float(re.sub(r"\D", "", match[1]) + f".{match[3] or 0}")) > MAX_HOURLY_COST:
         raise ValueError(f"`{column}` is {shown(cell)}, and the limit is {MAX_HOURLY_COST:,.0f}")
     return amount
