@@ -213,7 +213,7 @@ def main():
     parser.add_argument("--regions", type=int, default=4, help="of 81 nodes each")
     parser.add_argument("--sources", action="store_true", help="also replay without each source in turn")
     parser.add_argument("--jobs", type=int, default=1, help="worlds at a time")
-    parser.add_argument("--plot", type=Path, default=Path(__file__).parents[1] / "docs/images/bill.png")
+    parser.add_argument("--plot", type=Path, help="an image to write")
     options = parser.parse_args()
     names, seeds = zip(*product(options.climates, options.seeds), strict=True)
     totals = {name: defaultdict(Counter) for name in (*names, "all")}
@@ -223,7 +223,8 @@ def main():
             for climate, side in product((name, "all"), figures):
                 totals[climate][side].update(figures[side])
     report(totals)
-    plot(totals, options.plot)
+    if options.plot:
+        plot(totals, options.plot)
 
 
 if __name__ == "__main__":

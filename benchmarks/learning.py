@@ -84,7 +84,7 @@ def main():
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--days", type=int, default=14, help="of history, and again of events")
     parser.add_argument("--jobs", type=int, default=1, help="worlds at a time")
-    parser.add_argument("--plot", type=Path, default=Path(__file__).parents[1] / "docs/images/reliability.png")
+    parser.add_argument("--plot", type=Path, help="an image to write")
     options = parser.parse_args()
     with ProcessPoolExecutor(options.jobs) as pool:
         rows, sums = zip(*pool.map(partial(run_world, options.seed, options.days), CLIMATES), strict=True)
@@ -92,7 +92,8 @@ def main():
     minutes, stated, seen = sum(sums)
     bands = zip(minutes, stated / minutes, seen / minutes, strict=True)
     print_table(("node-minutes", "stated", "damaged"), [(f"{n:,.0f}", f"{p:.2g}", f"{q:.2g}") for n, p, q in bands])
-    plot(minutes, stated, seen, options.plot)
+    if options.plot:
+        plot(minutes, stated, seen, options.plot)
 
 
 if __name__ == "__main__":
