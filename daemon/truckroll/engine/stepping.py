@@ -74,15 +74,18 @@ class Deciders(Struct):
                     self.outages.hear_finding(network.site_names[site], event.result, moment)
             case Override(action="retire") if node is not None:
                 self.retire(network, np.arange(len(network.topology))[network.topology.below(node)])
+            case Override(into=str(into)) if node is not None:
+                if not dispatcher.merge(ledger, event.node, into, event.by):
+                    return "unknown_decision"
             case Override() if node is not None:
                 dispatcher.hear_override(network, ledger, node, event)
             case Power() if node is not None:
                 watch.mains.hear(node, moment, event.mains, event.battery_minutes)
             case Link() if node is not None:
                 other = network.topology.index.get(event.to)
-                if other is None or (site := network.link_site(node, other)) is None:
+                if other is None or (link := network.link_site(node, other)) is None:
                     return "unknown_node" if other is None else "unknown_link"
-                watch.links.hear(site, moment, event.up)
+                watch.links.hear(link, moment, event.up)
             case Mute() if node is not None:
                 network.facts.muted_until[event.node] = seconds(event.until)
         self.outages.note(network, ledger.unsent[told:])
