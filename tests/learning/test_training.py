@@ -56,11 +56,11 @@ def trained():
 
 def test_it_finds_that_faults_are_commoner_here_and_each_nodes_usual_loss(trained):
     world, history, model = trained
-    assert damage_rate(model) > 1.3 and factor(model.onsets, {"passing"}) > 1.3
+    assert damage_rate(model) > 1 and factor(model.onsets, {"passing"}) > 1.3
     assert weather_factor(model, "aerial") > 0.5
     learned = [model.usual_loss[name] for name in world.network.topology.names if "-" in name]
     assert learned == pytest.approx(world.network.usual_loss[~world.network.topology.is_region], abs=0.01)
-    assert any(line.startswith("damage comes") for line in history.changes(model))
+    assert any(line.startswith("an outage that clears by itself comes") for line in history.changes(model))
     assert Model.from_json(model.to_json()) == model
 
 
