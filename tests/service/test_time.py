@@ -206,10 +206,10 @@ async def test_a_live_post_waits_for_the_brokers_backlog(embedded, mosquitto):
 
 
 async def test_a_backlog_sends_only_what_is_still_open(embedded, mosquitto, hook):
-    options = {"mqtt": {"url": mosquitto.url}, "webhooks": [{"url": hook.url}], "time": Time(START + 140 * 60)}
+    options = {"mqtt": {"url": mosquitto.url}, "webhooks": [{"url": hook.url}], "time": Time(START + 300 * 60)}
     await (await embedded(**options)).stop()
-    faults = {"harbour": range(5, 70), "oak-avenue": range(20, 999)}
-    backlog = pings(START, 140, lambda node, minute: minute in faults.get(node, ()))
+    faults = {"harbour": range(5, 200), "oak-avenue": range(60, 999)}
+    backlog = pings(START, 300, lambda node, minute: minute in faults.get(node, ()))
     backlog.insert(100, {"type": "call", "node": "mill-lane"})  # dated on arrival, it would make the rest late
     await asyncio.to_thread(publish, mosquitto.port, [*backlog, *backlog[-50:]])  # more than Mosquitto's default queue
     running = await embedded(**options)
