@@ -66,8 +66,9 @@ def why_no_truck(words: Wording, dispatcher: Dispatcher, site: int, belief: Sing
         return Wait("one goes if it gets worse, or people ring", *odds)
     if fleet.signs["habit"][site] in (2, AT_ITS_TIME) and kind in ("outage", "busy"):
         cause += f", as it has done before after {reasons.duration(60 * fleet.seen['healed_after'][site].max())}"
-    minutes = None if network.policy.dispatch.threshold else stopping.minutes_to_wait(fleet, site, at_stake)
-    if minutes is None:
+    if fixed := network.policy.dispatch.threshold:
+        return Wait(f"it is more likely {cause}, and the threshold is set at {fixed:.0%}", *odds)
+    if (minutes := stopping.minutes_to_wait(fleet, site, at_stake)) is None:
         return Wait(f"it is more likely {cause}; one goes if {unless}", *odds)
     about = now + 60 * max(5, minutes)
     return Wait(f"it is more likely {cause}; one goes at about {words.time(about)} if it lasts", *odds, None, about)

@@ -25,7 +25,7 @@ from truckroll_models.fleet.states import Cause as State
 _EPISODE_GAP_SECONDS = 2 * 3600
 _LONGEST_EPISODE_STEPS = 2880
 _WORTH_NAMING = 0.005
-_NEGLIGIBLE_ODDS = 1e-3  # the ratio of two that are smaller is noise
+_NEGLIGIBLE_ODDS = 1e-2  # the ratio of two that are smaller is noise
 _SUREST = 1e-6  # odds are cut off here, so that their ratios stay finite
 _DAMAGES = (
     ("cut", CUTS, "damage that has cut it off"),
@@ -138,6 +138,8 @@ def explain(engine: Engine, name: str) -> Explanation:
     odds = {kind: _odds(probability) for kind, probability in episode.damage_without(parameters).items()}
     whole, live = odds.pop("all"), _odds(asked.found.probability)
     error = max(whole, _NEGLIGIBLE_ODDS) / max(live, _NEGLIGIBLE_ODDS)
+    if engine.network.fleet.storm_at(asked.site) > 0.05:  # the episode takes a doubtful storm for sure, or for none
+        odds["weather"] *= error
     influences = [Influence(kind, 1 / (1 + error / without), whole / without) for kind, without in odds.items()]
     influences.sort(key=lambda influence: -abs(np.log(influence.odds_factor)))
     return Explanation(found, since, influences)

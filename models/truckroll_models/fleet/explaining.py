@@ -6,11 +6,12 @@ import numpy as np
 
 from truckroll_models import hmm
 from truckroll_models.arrays import Flags, Floats, Records
-from truckroll_models.fleet.detectors.base import Source
+from truckroll_models.fleet.detectors.base import DARK, Source
+from truckroll_models.fleet.detectors.symptoms import AGES, JUST_DARK
 from truckroll_models.fleet.filtering import by_weather
 from truckroll_models.fleet.likelihoods import LOOKS, NUMBER
 from truckroll_models.fleet.parameters import Parameters
-from truckroll_models.fleet.signs import as_bytes
+from truckroll_models.fleet.signs import SYMBOLS, as_bytes
 from truckroll_models.fleet.states import CLEAR, DAMAGED, STATES
 
 _HEALTHY = np.eye(STATES)[0]
@@ -67,13 +68,25 @@ class Episode(NamedTuple):
         found = {"all": damage(self.signs, self.storm, others)}
         for kind, (names, sources) in _EVIDENCE.items():
             if kind in ("weather", "other nodes") or any(self.signs[name].any() for name in names):
-                signs, unseen = self.signs.copy(), (self.sources > 0) & (self.sources & ~np.uint8(sources) == 0)
+                signs = _uncovered(self.signs, parameters.minutes) if kind == "other nodes" else self.signs.copy()
+                # Children that are dark with it show the same kind of evidence, so their word goes with its own.
+                unseen = (self.sources & sources > 0) & (self.sources & ~np.uint8(sources | Source.CHILDREN) == 0)
+                ignored = (unseen & (self.sources & Source.CHILDREN > 0)) | (kind == "other nodes")
                 for name in names:
                     signs[name] = 0
                 for name in _OF_SYMPTOMS:
                     signs[name][unseen] = 0
-                found[kind] = damage(signs, self.storm & (kind != "weather"), 1 if kind == "other nodes" else others)
+                found[kind] = damage(signs, self.storm & (kind != "weather"), np.where(ignored[:, None], 1, others))
         return found
+
+
+def _uncovered(signs: Records, minutes: float) -> Records:
+    """A copy in which lost pings below a dark vertex are the site's own."""
+    signs, steps, dark = signs.copy(), np.arange(len(signs)), signs["follows"] == SYMBOLS["follows"]
+    age = minutes * (steps - np.maximum.accumulate(steps * ~dark) - 1)[dark]
+    signs["loss"][dark], signs["trouble"][dark], signs["cover"], signs["follows"] = SYMBOLS["loss"], DARK, 0, 0
+    signs["stage"][dark], signs["age"][dark] = np.where(age < 6, JUST_DARK, DARK), np.searchsorted(AGES, age, "right")
+    return signs
 
 
 def own_likelihood(parameters: Parameters, signs: Records) -> Floats:

@@ -114,6 +114,7 @@ class Fleet:
         """All that it has to store by vertex."""
         arrays = {"belief": self.beliefs.state, "line": self.beliefs.line, "status": self.status}
         arrays |= {"seen": self.seen, "signs": self.signs, "company": self.watch.company}
+        arrays["audience"] = self.watch.calls.audience  # calls in mid-step are weighed by the last step's
         return arrays | {f"{detector.NAME}.memory": detector.memory for detector in self.watch.awake}
 
     def totals(self) -> dict[str, np.ndarray]:

@@ -14,7 +14,7 @@ from truckroll_models.fleet.detectors.base import DARK, LOSSY, PART, Detector, S
 from truckroll_models.fleet.graph import Graph
 from truckroll_models.fleet.signs import rank
 
-# One record for the whole feed. All but the first two are fading sums.
+# One record for the whole feed. All but the first two and the last are fading sums.
 FEED = np.dtype(
     [
         ("heard", "f8"),  # calls of any kind in this step
@@ -25,6 +25,7 @@ FEED = np.dtype(
         ("lately_hours", "f8"),
         ("upset", "f8"),  # and the same for subscribers in the dark
         ("upset_hours", "f8"),
+        ("ringing_minutes", "f8"),  # the last step's, times the rhythm; 0 while the feed seems to have stopped
     ]
 )
 
@@ -50,8 +51,11 @@ class Calls(Detector):
         self.feed = np.zeros(1, FEED)
         devices = np.bincount(graph.listed_parent[graph.is_cpe], graph.subscribers[graph.is_cpe], graph.vertices)
         self._subscribers = graph.subscribers + devices
-        self.ringing_minutes = 0.0  # the last step's, times the rhythm; 0 while the feed seems to have stopped
         self.audience = self._subscribers.copy()  # those whose calls are booked to each vertex
+
+    @property
+    def ringing_minutes(self) -> float:
+        return float(self.feed.item()[-1])
 
     def hear(self, node: int | None) -> None:
         """The owner of a device rings about the node above it too. The root has the calls that name no node."""
@@ -75,7 +79,7 @@ class Calls(Detector):
         graph = self.graph
         tree = (graph.tree.parent, graph.tree.order, graph.is_cpe, graph.sites, self._subscribers, graph.behind)
         _look(self.memory, self.feed, signs, seen, *tree, self.audience, step.end, step.minutes, step.rhythm)
-        self.ringing_minutes = step.minutes * step.rhythm * (self.feed.item()[1] < STOPPED_AFTER)
+        self.feed["ringing_minutes"] = step.minutes * step.rhythm * (self.feed.item()[1] < STOPPED_AFTER)
 
 
 @kernel

@@ -168,7 +168,8 @@ def _take(past: np.record, packets: float, minutes: float) -> None:
             _MOST_USUAL, past.usual + (lost - past.usual * packets) / (past.usual_packets + _CLEAN_PACKETS)
         )
     limit = _LOSSY_FROM + past.usual
-    past.rising_since = (past.rising_since or past.newest) * (past.recent - past.usual > limit / 2)
+    is_rising = past.recent - past.usual > limit / 2 or past.share - past.usual > 2 * limit
+    past.rising_since = (past.rising_since or past.newest) * is_rising
     if past.recent - past.usual > limit or (past.usual_packets < _FIRST_PACKETS and past.recent > _MOST_USUAL):
         past.lossy_since = past.lossy_since or max(past.rising_since or past.newest, past.newest - _RISING_SECONDS)
     elif past.recent - past.usual < limit / 3:
