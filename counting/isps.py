@@ -55,6 +55,7 @@ class Climate:
     days_between_shared_blips: float
     storm_damage: float  # times the usual, on aerial plant
     storm_blips: float
+    storm_blip_length: float
     squalls: float  # a day of storm
     days_between_power_cuts: float
     power_cut_minutes: float
@@ -74,7 +75,7 @@ class Climate:
             days_between_damage=dice.scale(35, 200),
             days_between_blips=dice.scale(1.5, 15) if radio else dice.scale(2, 60),
             blip_minutes=dice.scale(1.3, 7),
-            blip_spread=dice.within(0.75, 1.25),
+            blip_spread=dice.within(0.75, 1.15),
             long_blips=0 if steady else dice.pick(0, 0, 0.003, 0.02),
             days_between_storms=dice.scale(4, 25),
             days_between_showers=dice.scale(1, 6),
@@ -83,6 +84,7 @@ class Climate:
             days_between_shared_blips=dice.scale(3, 30),
             storm_damage=dice.scale(15, 70),
             storm_blips=dice.scale(4, 20),
+            storm_blip_length=dice.within(1.3, 2.7),
             squalls=dice.pick(0, 1, 2, 3),
             days_between_power_cuts=dice.scale(200, 5000) if steady else dice.scale(15, 150),
             power_cut_minutes=dice.scale(45, 300),

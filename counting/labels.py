@@ -22,6 +22,7 @@ from truckroll_models.fleet.states import (
     NO_MAINS,
     OF_REGIONS,
     OWN_DARK,
+    TROUBLED,
     UNCOUNTED,
     Cause,
     among,
@@ -47,6 +48,7 @@ _FROM_BELOW = _renaming(
     DEAF=Cause.BLIND,
 )
 _PLAIN_TO_SEE = OWN_DARK | FALSE_SOURCE | NO_MAINS | BRANCH | among(Cause.SWITCHED_OFF)
+_KEEPS_ALL_ONLINE = ~TROUBLED | among(Cause.BUSY, Cause.WASHED)
 _SEEN_WITHIN_MINUTES = 10
 _MISCOUNTED = int(Cause.MISCOUNTED)
 _ALL_LOST = SYMBOLS["loss"]
@@ -129,9 +131,11 @@ def label(
                 own = _DEAF if me.unanswered_since else _MISCOUNTED
         if own in (0, _DEAF) and is_out and detached[v]:
             own = _SWITCHED_OFF
+        elif me.began and me.depth == PART and inherited[v] < UNCOUNTED and _KEEPS_ALL_ONLINE[own]:
+            own = _CHANGED if is_parent[v] or own == _CHANGED else _MISCOUNTED
         elif own == 0 and me.began and inherited[v] == CLEAR and v < sites:
             if me.depth == WEAK and me.sources & LEVELS:
                 own = _FADED if rain[v] else _CHANGED
-            elif me.depth >= PART:
-                own = _CHANGED if me.depth == PART else _PASSING
+            elif me.depth == DARK:
+                own = _PASSING
         labels[v] = own if v < sites or OF_REGIONS[own] else 0

@@ -164,7 +164,7 @@ class Readings:
             ordinary[start:] += dice.scale(0.0007, 0.008) * np.exp(-after / (lasts := dice.scale(30, 200))) / lasts
         for start in troubles.onsets(rhythm / 25):  # or something has gone badly wrong with them
             span = troubles.paint(graph.root, start, start + dice.minutes(80, 0.6), Cause.STIRRED)
-            ordinary[span] += dice.scale(0.003, 0.15) / 60 / rhythm[start]
+            ordinary[span] += dice.scale(0.005, 0.5) / 60 / rhythm[start]
         eagerness = (dice.scale(0.012, 0.13) if dice.chance(0.6) else dice.scale(0.0003, 0.012)) / 60
         fades, notices, calls_back = dice.scale(200, 900), dice.whole(3, 12), dice.pick(0, 0.1, 0.3)
         knowing, morning = dice.within(0.7, 0.95), np.clip(rhythm - 0.5, 0, 1)  # people without power know why

@@ -35,9 +35,9 @@ class Tally(NamedTuple):
 
 _MONDAY = 1_799_625_600.0
 _AILMENT = np.array(
-    [{"loss": 0, "more_loss": 0, "count": 1, "shortfall": 1, "callers": 2, "gasps": 3}.get(table.name, -1) for table in TABLES]
+    [{"loss": 0, "more_loss": 0, "count": 1, "callers": 2, "gasps": 3}.get(table.name, -1) for table in TABLES]
 )
-_GASPS, _NO_MAINS_LOOK = NUMBER["gasps"], 1
+_GASPS, _SHORTFALL, _NO_MAINS_LOOK = NUMBER["gasps"], NUMBER["shortfall"], 1
 _KEYS, _ROOM = Keys.of(COUNTED), 1 << 18
 
 
@@ -187,7 +187,8 @@ def _count(
                 row, symbol = looks[t, inherited[v], after[v]], signs[v, t] - 1
                 # One cause can hide another, whose readings must not be counted as those of health.
                 is_unexplained = row != _NO_MAINS_LOOK if t == _GASPS else row == 0
-                if is_unexplained and _AILMENT[t] >= 0 and ailing[_AILMENT[t], v]:
+                is_ailing = symbol == 0 if t == _SHORTFALL else _AILMENT[t] >= 0 and ailing[_AILMENT[t], v]
+                if is_unexplained and is_ailing:
                     continue
             else:
                 continue

@@ -112,7 +112,7 @@ class Troubles:
         starts += [start + dice.whole(0, dice.pick(5, 10, 20)) for start in squalls if exposed and dice.chance(0.22)]
         proneness = dice.scale(0.5, 2) / (climate.days_between_blips * rarity)
         for start in self.onsets(np.where(storm, climate.storm_blips, 1) * proneness):
-            usual = climate.blip_minutes * (2.2 if storm[start] else 1)
+            usual = climate.blip_minutes * (climate.storm_blip_length if storm[start] else 1)
             if dice.chance(climate.long_blips):
                 self._go_dark(site, start, start + dice.minutes(100, 0.9), Cause.LONG_PASSING)
             else:
@@ -235,7 +235,7 @@ class Troubles:
         for start in self.onsets(1 / 50):  # a new splice, a dish that is aimed again, or another optic
             self.fade[node, start:] += dice.within(-2.8, 2.8) if dice.chance(0.97) else dice.scale(3, 35)
         for start in self.onsets(1 / 3000):  # subscribers are moved or cut off by the ISP itself
-            self.moved[node, start:] += dice.within(0.1, 0.6)
+            self.moved[node, self.paint(node, start, self.minutes, Cause.CHANGED)] += dice.within(0.1, 0.6)
         if isp.ups[node] and dice.chance(0.1):  # its UPS tests itself
             for start in range(dice.whole(0, 7 * DAY), self.minutes, 7 * DAY):
                 self.mains += [(start, node, False, None), (start + dice.whole(1, 5), node, True, None)]

@@ -64,7 +64,7 @@ def why_no_truck(words: Wording, dispatcher: Dispatcher, site: int, belief: Sing
         return Wait("one goes if it stays out once mains is back", *odds)
     if belief @ states < 0.2:
         return Wait("one goes if it gets worse, or people ring", *odds)
-    if fleet.signs["habit"][site] in (2, AT_ITS_TIME) and kind in ("outage", "busy"):
+    if fleet.signs["habit"][site] in (2, AT_ITS_TIME, AT_ITS_TIME + 1) and kind in ("outage", "busy"):
         cause += f", as it has done before after {reasons.duration(60 * fleet.seen['healed_after'][site].max())}"
     if fixed := network.policy.dispatch.threshold:
         return Wait(f"it is more likely {cause}, and the threshold is set at {fixed:.0%}", *odds)

@@ -142,11 +142,12 @@ def _sum_up(status: Records, seen: Records, tree: Tree, beliefs: Posterior, step
         me.hidden, me.blame = False, v
         if above >= 0:
             me.hidden = line[above, DARK] + line[above, BLIND] > 0.5
-            is_covered = seen[v].owner != v and seen[seen[v].owner].depth == SEEN_DARK and not seen[v].began
-            if (me.hidden and not seen[v].bypassed) or (trouble < 0.5 and line[above, CLEAR] < 0.5):
+            owner = seen[seen[v].owner]
+            is_covered = seen[v].owner != v and not seen[v].began
+            if (line[above, DARK] > 0.5 and not seen[v].bypassed) or (trouble < 0.5 and line[above, CLEAR] < 0.5):
                 me.blame = status[above].blame
-            elif is_covered and trouble < 0.5:
-                me.blame = status[seen[v].owner].blame
+            elif is_covered and (trouble < 0.5 if owner.depth == SEEN_DARK else owner.witnesses > 0):
+                me.blame = status[seen[v].owner].blame  # loss that most of its siblings have too hides its own
         if trouble < 0.1:
             me.onset = 0
         elif trouble > 0.5 and not me.onset:

@@ -33,7 +33,7 @@ from truckroll_models.fleet.tables import Factor, Table
 _MEANINGLESS = 1e-6  # the share of symbols that no state explains better than another
 _DARK = OWN_DARK | (INHERITED == DARK)
 _DEGRADED = among(Cause.DEGRADED)
-_SHORT = _DARK | BRANCH | among(Cause.BATTERY, Cause.CHANGED, Cause.MISCOUNTED) | (INHERITED == UNCOUNTED)
+_SHORT = _DARK | BRANCH | _DEGRADED | among(Cause.BATTERY, Cause.CHANGED, Cause.MISCOUNTED) | (INHERITED == UNCOUNTED)
 _UNANSWERED = OWN_DARK | (INHERITED >= BLIND) | among(Cause.DEAF, Cause.SWITCHED_OFF, Cause.BLIND)
 _SHARED_DARK = among(Cause.SHARED_PASSING, Cause.SHARED_CUT)
 
@@ -51,7 +51,8 @@ _TABLES: dict[str, tuple[list[np.ndarray], list[str]]] = {
     ),
     "count": (
         [
-            np.isin(INHERITED, (UNCOUNTED, DARK)) | among(Cause.MISCOUNTED),
+            np.isin(INHERITED, (UNCOUNTED, DARK)),
+            among(Cause.MISCOUNTED),
             OWN_DARK,
             among(Cause.BATTERY),
             among(Cause.SILENT),

@@ -103,7 +103,8 @@ CONTEXTS = {
     "trouble": 6,
     "age": 14,
     "cover": 6,
-    "habit": 5,  # its troubles have healed: never; once; more often; sooner than this one; from this time of day
+    # Its troubles have healed: never; once; more often; sooner than this one; from this time of day, and was an outage.
+    "habit": 6,
     "ailed": 4,  # before its outage it showed nothing; had a symptom; had callers; or the outage has just eased
     "aftermath": 5,  # no outage lately; one that ended up to 20 minutes ago, in three steps; a longer one, today
     "drop_outs": 4,  # in the last hours

@@ -91,7 +91,7 @@ def recall(seen: Records, signs: Records, habits: Records, now: float, minutes: 
             and later > _DAY / 2
             and abs((later + _DAY / 2) % _DAY - _DAY / 2) < _SAME_TIME_SECONDS[kind]
         ):
-            sign.habit = AT_ITS_TIME
+            sign.habit = AT_ITS_TIME + kind
         worst = me if me.depth >= seen[me.owner].depth or me.bypassed else seen[me.owner]
         if worst.depth >= LOSSY:
             me.upset_at = now
