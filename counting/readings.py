@@ -92,6 +92,9 @@ class Readings:
         for node in np.flatnonzero(self.isp.levelled).tolist():
             due = np.flatnonzero(self._polls(every) & ~troubles.deaf[node] & (~self.dark[node] | (when_dark != "none")))
             swing = dice.scale(0.1, 1.5 if is_radio else 0.8) * np.sin(2 * np.pi * (due / DAY + dice.within(0.4, 0.8)))
+            # The air's layers shift, so a radio's level wanders over hours.
+            knots = self.rng.normal(0, dice.scale(0.1, 1.2) * is_radio, len(self.minute) // 90 + 2)
+            swing += np.interp(due / 90, np.arange(len(knots)), knots)
             level = swing + self.rng.normal(0, noise * dice.scale(0.7, 1.5), len(due)) - troubles.fade[node, due]
             level[self.rng.integers(0, len(due), self.rng.poisson(0.3))] -= dice.scale(2, 30)
             level = np.where(self.dark[node, due], -40 * (when_dark == "floor"), level - troubles.rain[node, due])
@@ -203,7 +206,7 @@ class Readings:
             edges = np.flatnonzero(np.diff(troubles.dark[node], prepend=False, append=False)).reshape(-1, 2)
             for end in edges[edges[:, 1] - edges[:, 0] > 15, 1].tolist():
                 is_night = (until_morning := (dice.whole(7 * 60, 9 * 60) - end) % DAY) < 10 * 60
-                if dice.chance(0.45 if is_night else 0.15):
+                if dice.chance(0.7 if is_night else 0.2):
                     start, length = end + until_morning * is_night, dice.minutes(100 if is_night else 35, 0.5)
                     span = troubles.paint(node, start, start + length, Cause.STIRRED)
                     found[isp.below(node), span] += dice.scale(0.01, 0.25) / length

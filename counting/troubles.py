@@ -171,7 +171,7 @@ class Troubles:
         dice, climate, graph = self.dice, self.climate, self.isp.graph
         end, draw = start + self._repair_minutes(), self.rng.random()
         is_area = site < graph.nodes and not self.isp.is_trunk[site]
-        if site < graph.nodes and draw < climate.silent_share * (1 if is_area else 0.3):
+        if site < graph.nodes and draw < climate.silent_share * (1 if is_area else 0.2):
             share = dice.within(0.15, 0.75) if dice.chance(0.75) else dice.scale(0.04, 0.95)
             span = self.paint(site, start, end, Cause.FAINT)
             self.paint(site, start, min(end, start + 300 * (share > 0.15)), Cause.SILENT)

@@ -33,7 +33,7 @@ from truckroll_models.fleet.tables import Factor, Table
 _MEANINGLESS = 1e-6  # the share of symbols that no state explains better than another
 _DARK = OWN_DARK | (INHERITED == DARK)
 _DEGRADED = among(Cause.DEGRADED)
-_SHORT = _DARK | BRANCH | _DEGRADED | among(Cause.BATTERY, Cause.CHANGED, Cause.MISCOUNTED) | (INHERITED == UNCOUNTED)
+_ALL_MAY_GO = _DARK | among(Cause.BATTERY, Cause.MISCOUNTED) | (INHERITED == UNCOUNTED)
 _UNANSWERED = OWN_DARK | (INHERITED >= BLIND) | among(Cause.DEAF, Cause.SWITCHED_OFF, Cause.BLIND)
 _SHARED_DARK = among(Cause.SHARED_PASSING, Cause.SHARED_CUT)
 
@@ -63,7 +63,7 @@ _TABLES: dict[str, tuple[list[np.ndarray], list[str]]] = {
         ],
         ["last_count", "last_count stage age", "last_count counter", "last_count count_size", "last_count stage"],
     ),
-    "shortfall": ([_SHORT], ["last_count", "last_count count_size", "counter"]),
+    "shortfall": ([_ALL_MAY_GO, BRANCH | _DEGRADED | among(Cause.CHANGED)], ["last_count", "last_count count_size", "counter"]),
     "flutter": (
         [INHERITED == LOSSY, _DEGRADED],
         ["usual_flutter", "recent_flutter", "usual_flutter recent_flutter", "count_size", "counter"],
@@ -100,8 +100,8 @@ _TABLES: dict[str, tuple[list[np.ndarray], list[str]]] = {
         ],
         [
             "rang due",
+            "tier rang due",
             "aftermath rang",
-            "tier",
             "exposure",
             "stage",
             "age",

@@ -42,7 +42,7 @@ SYMBOLS = {
     "shortfall": 2,  # after some or more were gone: as many are still; it has changed, and `count` says to what
     "flutter": 3,  # the count has kept its direction; has turned round; has turned round by much
     "gasps": 3,  # of those who are gone: none; a few; many
-    "level": 6,  # usual; and five depths of fall
+    "level": 7,  # usual; and six depths of fall
     "wobble": 4,  # how far a fallen level has moved since the last look
     "link": 2,  # up; down
     "mains": 2,  # no news; just lost or just back
@@ -103,8 +103,9 @@ CONTEXTS = {
     "trouble": 6,
     "age": 14,
     "cover": 6,
-    # Its troubles have healed: never; once; more often; sooner than this one; from this time of day, and was an outage.
-    "habit": 6,
+    # Its troubles have healed: never; once; more often; sooner than this one. Or the last began at this time of day, and
+    # was: lesser trouble; an outage; one that was over by now.
+    "habit": 7,
     "ailed": 4,  # before its outage it showed nothing; had a symptom; had callers; or the outage has just eased
     "aftermath": 5,  # no outage lately; one that ended up to 20 minutes ago, in three steps; a longer one, today
     "drop_outs": 4,  # in the last hours

@@ -13,7 +13,7 @@ SINKING_DB = 3
 _PACE_SECONDS = 270  # it speaks about every five minutes, however often it is polled
 _FIRST_NOISE, _LEAST_NOISE, _NOISY = 0.4, 0.4, 0.45  # dB between two looks
 _LEAST_UNIT = 0.9  # dB; the daily swing of a steady link is about that
-_FALLS = (1.2, 2.2, 4.0, 7.0, 14.0)  # units; from the second it is a symptom, and from the third the usual stands still
+_FALLS = (1.2, 2.2, 4.0, 7.0, 14.0, 30.0)  # units; from the second it is a symptom, and from the third the usual stays
 _FOLLOWS = 0.0025  # dB a minute
 _SETTLE_MINUTES, _FADES_SECONDS = 30 * 1440, 7 * 86_400
 

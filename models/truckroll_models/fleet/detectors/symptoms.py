@@ -42,7 +42,8 @@ _DARK_CHILDREN, _LOSSY_CHILDREN = 0.9, 0.6
 _LAG_SECONDS = 240  # by which a count may be behind, and that a node needs to follow its parent back
 _LOSS_LAG_SECONDS = 1200
 _HABIT_MINUTES, _NETWORK_HABIT_MINUTES = 5 * 1440, 14 * 1440
-_LASTING_MINUTES, _FEW_CALLERS = 10, 1.2
+_LASTING_MINUTES = 10
+_TWICE = _FEW_CALLERS = 1.2  # of a fading count
 # People ring for some minutes after any trouble, and for hours after an outage that has lasted.
 _LAGS, _DEPRIVED_SECONDS, _CALLBACK_SECONDS = (-1140.0, -480.0, -180.0), 600, 12 * 3600
 _DAY, _SAME_TIME_SECONDS = 86_400, (5400, 900)  # for lesser trouble, and for outages
@@ -83,15 +84,14 @@ def recall(seen: Records, signs: Records, habits: Records, now: float, minutes: 
         if not me.began:
             kind, age = int(me.healed[1] > me.healed[0]), 0.0
         sign.habit = (
-            3 if age > 1.3 * me.healed_after[kind] + 5 and me.healed[kind] > 0.5 else rank(me.healed[kind], (0.5, 1.4))
+            3 if age > 1.3 * me.healed_after[kind] + 5 and me.healed[kind] > 0.5 else rank(me.healed[kind], (0.5, _TWICE))
         )
         later = (me.began or now) - me.healed_began[kind]
-        if (
-            0 < sign.habit < 3
-            and later > _DAY / 2
-            and abs((later + _DAY / 2) % _DAY - _DAY / 2) < _SAME_TIME_SECONDS[kind]
-        ):
-            sign.habit = AT_ITS_TIME + kind
+        is_daily = later > _DAY / 2 and abs((later + _DAY / 2) % _DAY - _DAY / 2) < _SAME_TIME_SECONDS[kind]
+        if is_daily and kind and me.healed[kind] > _TWICE:
+            sign.habit = AT_ITS_TIME + 1 + (age > 0.9 * me.healed_after[kind])
+        elif is_daily and not kind and 0 < sign.habit < 3:
+            sign.habit = AT_ITS_TIME
         worst = me if me.depth >= seen[me.owner].depth or me.bypassed else seen[me.owner]
         if worst.depth >= LOSSY:
             me.upset_at = now
