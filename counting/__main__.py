@@ -1,4 +1,4 @@
-"""python -m counting [--isps N]: writes the default model, which takes about a second of one core for each ISP and day."""
+"""python -m counting [--isps N]: writes the default model, which takes about ten minutes on two cores."""
 
 import argparse
 import sys

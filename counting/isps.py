@@ -3,7 +3,7 @@
 The ranges are wide on purpose. The default model is right only for networks that are like some of these.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -104,6 +104,7 @@ class Isp:
 
     graph: Graph
     true_parent: Indices  # node tables are partly wrong, and a ring's members do not hang on each other
+    groups: list[list[int]]  # on one card or cable, whether or not the table says so
     pinged: Flags
     counted: Flags
     gasps: Flags  # these are polled at their hub, and the other counted ones come from a session server
@@ -111,7 +112,6 @@ class Isp:
     ups: Flags
     exposed: Flags  # to storms
     is_trunk: Flags
-    groups: list[list[int]] = field(default_factory=list)  # on one card or cable, whether or not the table says so
 
     def below(self, top: int) -> list[int]:
         """As the table has it, and with `top` first."""
@@ -216,6 +216,6 @@ def draw_isp(dice: Dice, climate: Climate) -> Isp:
         rng.random(count) < dice.pick(0, dice.within(0, 1), dice.within(0, 1))
     )
     flags = (pinged, counted, counted & by_hub(share() * (not climate.radio)), levelled, ups, exposed, is_trunk)
-    isp = Isp(graph, true_parent, *map(graph.padded, flags), groups=groups)
+    isp = Isp(graph, true_parent, groups, *map(graph.padded, flags))
     isp.pinged[graph.sites : graph.root - 1] = dice.chance(0.65)
     return isp

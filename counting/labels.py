@@ -38,7 +38,9 @@ _FROM_ABOVE = _renaming(
     CUT=Cause.SHARED_CUT,
     **dict.fromkeys(("PASSING", "LONG_PASSING", "DROPPED", "UNPOWERED", "RAINED_OUT", "BLIND"), Cause.SHARED_PASSING),
 )
-_AS_ITS_OWN = _renaming(CUT=Cause.SHARED_CUT, PASSING=Cause.SHARED_PASSING, LONG_PASSING=Cause.SHARED_PASSING, BLIND=Cause.DEAF)
+_AS_ITS_OWN = _renaming(
+    CUT=Cause.SHARED_CUT, PASSING=Cause.SHARED_PASSING, LONG_PASSING=Cause.SHARED_PASSING, BLIND=Cause.DEAF
+)
 _FROM_BELOW = _renaming(
     SHARED_CUT=Cause.CUT,
     SILENT=Cause.CUT,
@@ -54,7 +56,8 @@ _MISCOUNTED = int(Cause.MISCOUNTED)
 _ALL_LOST = SYMBOLS["loss"]
 _IN_COMPANY = among(Cause.UNPOWERED, Cause.SHARED_PASSING)
 _CHANGED, _FADED, _FAINT, _SILENT, _DEAF, _CUT, _PASSING, _UNPOWERED, _SWITCHED_OFF = (
-    int(Cause[name]) for name in ("CHANGED", "FADED", "FAINT", "SILENT", "DEAF", "CUT", "PASSING", "UNPOWERED", "SWITCHED_OFF")
+    int(Cause[name])
+    for name in ("CHANGED", "FADED", "FAINT", "SILENT", "DEAF", "CUT", "PASSING", "UNPOWERED", "SWITCHED_OFF")
 )
 
 
@@ -87,7 +90,9 @@ def label(
         me, own = seen[v], cause[v]
         inherited[v] = CLEAR if parent[v] < 0 or detached[v] else LINE[inherited[parent[v]], labels[parent[v]]]
         is_out = me.began > 0 and me.depth >= UNANSWERED
-        shows = is_out or me.no_mains_since > 0 or (signs[v].loss or signs[v].more_loss or signs[v].last_loss) == _ALL_LOST
+        shows = (
+            is_out or me.no_mains_since > 0 or (signs[v].loss or signs[v].more_loss or signs[v].last_loss) == _ALL_LOST
+        )
         unseen_for[v] = unseen_for[v] + 1 if _PLAIN_TO_SEE[own] and not shows else 0
         if signs[v].cover == BELOW_DARK or signs[v].cover == FOLLOWING:
             own = 0

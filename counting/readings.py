@@ -126,7 +126,11 @@ class Readings:
                 without_power = np.round(in_use * troubles.unpowered[node])
                 # A few homes are filed under the wrong node, the ends of some sessions are never told, and
                 # some pollers repeat their last count for a node that does not answer.
-                left_on = dice.pick(0, 0, 0.05, 0.4, 1) if by_sessions and not at_the_hub else dice.pick(0.06, 0.06, 1) * dice.chance(0.1)
+                left_on = (
+                    dice.pick(0, 0, 0.05, 0.4, 1)
+                    if by_sessions and not at_the_hub
+                    else dice.pick(0.06, 0.06, 1) * dice.chance(0.1)
+                )
                 served = np.where(
                     self.dark[node], left_on, np.clip(1 - troubles.gone[node] - troubles.moved[node], 0, 1)
                 )
@@ -165,9 +169,9 @@ class Readings:
         for start in troubles.onsets(rhythm / dice.scale(4, 40)):  # bills have gone out, or the mail server is down
             after = np.arange(len(hour) - start)
             ordinary[start:] += dice.scale(0.0007, 0.008) * np.exp(-after / (lasts := dice.scale(30, 200))) / lasts
-        for start in troubles.onsets(rhythm / 25):  # or something has gone badly wrong with them
+        for start in troubles.onsets(rhythm / 14):  # or something has gone badly wrong with them
             span = troubles.paint(graph.root, start, start + dice.minutes(80, 0.6), Cause.STIRRED)
-            ordinary[span] += dice.scale(0.005, 0.5) / 60 / rhythm[start]
+            ordinary[span] += dice.scale(0.002, 0.5) / 60 / rhythm[start]
         eagerness = (dice.scale(0.012, 0.13) if dice.chance(0.6) else dice.scale(0.0003, 0.012)) / 60
         fades, notices, calls_back = dice.scale(200, 900), dice.whole(3, 12), dice.pick(0, 0.1, 0.3)
         knowing, morning = dice.within(0.7, 0.95), np.clip(rhythm - 0.5, 0, 1)  # people without power know why

@@ -24,6 +24,7 @@ from truckroll_models.fleet.watch import Watch
 
 COUNTED = (*TABLES, MOVES, WEATHER)
 
+
 class Tally(NamedTuple):
     """For one table: each case that occurred."""
 

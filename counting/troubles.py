@@ -29,6 +29,7 @@ class Troubles:
         self.mains: list[tuple[int, int, bool, float | None]] = []  # minute, node, whether it is on, battery minutes
         self.findings: list[tuple[int, int, str]] = []
         self.withdrawn: dict[int, list[int]] = {}  # by minute: the nodes whose window is cancelled then
+        self._batteries: dict[int, float] = {}  # minutes, by node
         self.hour = np.arange(self.minutes) % DAY / 60
         self._reporting = dice.pick(0, 0.5, 0.8, 0.95)  # the share of repairs that are reported
 
@@ -43,7 +44,7 @@ class Troubles:
         for start in self.onsets(1 / 15):  # the prober's own link is full
             self.lose(graph.root, start, start + dice.minutes(110, 1), Cause.CONGESTED, dice.within(0.05, 0.45))
 
-    def onsets(self, a_day: float | Floats) -> list[int]:
+    def onsets(self, a_day: float | np.ndarray) -> list[int]:
         if not isinstance(a_day, np.ndarray):
             return sorted(self.rng.integers(0, self.minutes, self.rng.poisson(a_day * self.minutes / DAY)).tolist())
         due = np.cumsum(a_day) / DAY
@@ -171,7 +172,7 @@ class Troubles:
         dice, climate, graph = self.dice, self.climate, self.isp.graph
         end, draw = start + self._repair_minutes(), self.rng.random()
         is_area = site < graph.nodes and not self.isp.is_trunk[site]
-        if site < graph.nodes and draw < climate.silent_share * (1 if is_area else 0.2):
+        if site < graph.nodes and draw < climate.silent_share * (1 if is_area else 0.1):
             share = dice.within(0.15, 0.75) if dice.chance(0.75) else dice.scale(0.04, 0.95)
             span = self.paint(site, start, end, Cause.FAINT)
             self.paint(site, start, min(end, start + 300 * (share > 0.15)), Cause.SILENT)
@@ -336,17 +337,17 @@ class Troubles:
 
     def _run_on_battery(self, node: int, start: int, end: int) -> None:
         dice, isp = self.dice, self.isp
-        battery = (
-            dice.pick(0, 0, 1, dice.minutes(6, 1))
-            if dice.chance(0.3)
-            else dice.minutes(280 if isp.is_trunk[node] else 80, 0.8)
-        )
+        size = dice.pick(0, 0, 1, dice.minutes(6, 1)) if dice.chance(0.3) else dice.minutes(80, 0.8)
+        battery = self._batteries.setdefault(node, size * (3.5 if isp.is_trunk[node] else 1))
+        battery = round(battery * dice.scale(0.85, 1.15))
         runs_out, up, stays_down = start + battery < end, end + dice.whole(1, 4), dice.chance(0.04)
         if isp.ups[node]:
             told = battery * dice.scale(0.8, 1.25) if dice.chance(0.4) else None
             late = dice.pick(0, 0, 0, 1, 3) if battery > 3 else 0
             self.mains += [(start + late, node, False, told)] * dice.chance(0.92)
-            self.mains += [(up if runs_out and not stays_down and dice.chance(0.5) else end, node, True, None)] * dice.chance(0.92)
+            self.mains += [
+                (up if runs_out and not stays_down and dice.chance(0.5) else end, node, True, None)
+            ] * dice.chance(0.92)
         if runs_out:
             self.paint(node, start + battery, up, Cause.UNPOWERED)
             if stays_down:

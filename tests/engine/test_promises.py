@@ -1,5 +1,6 @@
 """The three promises, over random timelines. The oracle knows what happened, and nothing of the engine."""
 
+import os
 import random
 import re
 from functools import cache
@@ -13,7 +14,8 @@ from truckroll.events import Alert, Call, Mute, Outcome, Ping, Power, Schedule
 from truckroll.topology import Node
 
 MINUTES, LAST_START, LAST_END = 720, 300, 420
-SEEDS = range(12)
+# A long run takes new seeds: PROMISE_SEEDS=100:400 pytest tests/engine/test_promises.py
+SEEDS = range(*map(int, os.environ.get("PROMISE_SEEDS", "0:12").split(":")))
 
 
 class Chaos(Day):
@@ -216,6 +218,37 @@ def false_circumstances(day, job):
 def falsehoods(day):
     told = (each for each in day.decisions if isinstance(each, Dispatch | Notice))
     return [(day.minute(each), why, each.reason) for each in told for why in false_words(day, each)]
+
+
+@cache
+def records(day):
+    """Each as its node, its first minute and its last."""
+    kept = (each for each in day.engine.take_outages(and_open=True) if not each.withdrawn)
+    return [
+        (
+            it.node,
+            (it.start.timestamp() - day.start) / 60,
+            (it.end.timestamp() - day.start) / 60 if it.end else MINUTES,
+        )
+        for it in kept
+    ]
+
+
+def is_seen(day, name, minute, dark):
+    """Whether the node's results showed that, all through the rounds about that minute."""
+    around = range(int(minute - 2 * day.round - 2), int(minute + 2 * day.round + 3))
+    return all(not day.unheard(name, m) and (day.loss(name, m) == 1 if dark else not day.loss(name, m)) for m in around)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_node_is_on_record_as_out_just_while_it_is_seen_to_be(seed):
+    day, wrong = played(seed), []
+    for name in (name for name in day.pinged if "-c" in name):
+        spans = [(first, last) for node, first, last in records(day) if name in day.below(node)]
+        for minute in range(15, MINUTES - 15, 3):
+            is_on_record = any(first <= minute < last for first, last in spans)
+            wrong += [(name, minute)] * is_seen(day, name, minute, dark=not is_on_record)
+    assert wrong == []
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -1,8 +1,7 @@
 """From beliefs to candidates for a truck: a site, a probability, a threshold, and what waiting costs."""
 
-from collections.abc import Callable
 from math import exp
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Protocol
 
 import numpy as np
 
@@ -21,6 +20,11 @@ _HOURS_TO_A_FINDING = 0.75  # on average, for a crew that is out
 _PATIENT_HOURS = 2.5  # by then a first crew should have reported, so the others wait less and less for it
 _WORTH_GROUPING = 0.05  # a smaller chance of a shared cut sends no truck
 _COMMON = NO_MAINS | among(Cause.SHARED_CUT, Cause.SHARED_PASSING)
+
+
+class MayGo(Protocol):
+    def __call__(self, site: int, confirmed: bool = False) -> bool:
+        """Whether nothing holds the site's truck. Its trouble is `confirmed` if that of its company has lasted."""
 
 
 class Candidate(NamedTuple):
@@ -50,7 +54,7 @@ def for_site(network: LiveNetwork, site: int, belief: Singles) -> Candidate:
 
 
 def due(
-    network: LiveNetwork, sites: Indices, served: Flags, may_go: Callable[[int], bool], now: float, most: int
+    network: LiveNetwork, sites: Indices, served: Flags, may_go: MayGo, now: float, most: int
 ) -> tuple[list[Candidate], Floats]:
     """The costliest repairs that are due, and the sites' thresholds. `served` marks the sites that have a job."""
     fleet = network.fleet
@@ -102,12 +106,8 @@ def _overdue(network: LiveNetwork, sites: Indices, now: float) -> Flags:
         for size, minutes in by_size.items():
             longest = np.minimum(longest, np.where(out >= size, minutes, np.inf))
     since = fleet.seen["out_since"][sites]
-    overdue = (since > 0) & (now - since >= 60 * longest)
-    return (
-        overdue & (fleet.watch.mains.memory["lost_since"][sites] == 0) & (fleet.seen["owner"][sites] == sites)
-        if overdue.any()
-        else overdue
-    )
+    is_own = (fleet.watch.mains.memory["lost_since"][sites] == 0) & (fleet.seen["owner"][sites] == sites)
+    return np.asarray((since > 0) & (now - since >= 60 * longest) & is_own)
 
 
 def _companions(network: LiveNetwork, sites: Indices, one: int, places: np.ndarray) -> np.ndarray:
@@ -124,7 +124,7 @@ def _companions(network: LiveNetwork, sites: Indices, one: int, places: np.ndarr
 
 
 def _for_group(
-    network: LiveNetwork, sites: Indices, at_stake: Stakes, overdue: bool, may_go: Callable[[int], bool]
+    network: LiveNetwork, sites: Indices, at_stake: Stakes, overdue: bool, may_go: MayGo
 ) -> Candidate | None:
     """One truck can find a cut that they share, so it is priced on all of them. `sites` has the largest first."""
     fleet, graph = network.fleet, network.fleet.graph
@@ -135,8 +135,9 @@ def _for_group(
         chance + 1e-9
     )
     threshold = thresholds(network, Stakes(at_stake.saving[:1], np.array([cost]))).item()
-    if (chance < threshold and not overdue) or not (free := list(filter(may_go, sites.tolist()))):
+    if (chance < threshold and not overdue) or not any(map(may_go, sites.tolist())):
         return None
+    free = [site for site in sites.tolist() if may_go(site, confirmed=True)]
     found = Candidate(free[0], chance, threshold, float(cost), note=_PAST_THE_CEILING * (chance < threshold))
     if shared < chance / 2 or len(free) < 2:
         return found

@@ -107,4 +107,4 @@ def carry_over(old: LiveNetwork, new: LiveNetwork, renamed: Mapping[str, str], n
 def _renumbered(subscribers: Records, now_at: Indices) -> Records:
     found = subscribers[now_at[subscribers["node"]] >= 0]
     found["node"] = now_at[found["node"]]
-    return found
+    return np.asarray(found)

@@ -1,5 +1,6 @@
 """Opens a dispatch for each candidate that is due and not held, and follows it through its life."""
 
+from functools import partial
 from typing import Any, cast
 
 import numpy as np
@@ -51,10 +52,8 @@ class Dispatcher(Struct):
         if self.jobs:
             self._follow(network, ledger)
         if len(sites):
-            served = self.served(network)
-            due, thresholds = candidates.due(
-                network, sites, served, lambda s: self._may_go(network, s, now), now, MOST_A_STEP
-            )
+            may_go = partial(self._may_go, network, now)
+            due, thresholds = candidates.due(network, sites, self.served(network), may_go, now, MOST_A_STEP)
         for site in mains.memory["empty_at"].nonzero()[0].tolist() if mains.awake else ():
             name = network.site_names[site]
             attended = name in self.reports and self.reports[name].time >= mains.memory["lost_since"][site]
@@ -71,7 +70,7 @@ class Dispatcher(Struct):
         fleet = network.fleet
         if fleet.status["blame"][node] == node and fleet.seen["circle"][node] < 0:
             belief = fleet.with_callers_so_far(node)
-            if belief @ DAMAGED > 0.01 and self._may_go(network, node, ledger.now):
+            if belief @ DAMAGED > 0.01 and self._may_go(network, ledger.now, node):
                 found = candidates.for_site(network, node, belief)
                 if found.probability >= found.threshold and not self.served(network)[node]:
                     self._open(network, ledger, [found])
@@ -186,10 +185,10 @@ class Dispatcher(Struct):
         subjects = [f"generator/{name}"] if is_generator else [f"dispatch/{name}", f"generator/{name}"]
         return next((s for s in subjects if s in self.jobs), None) or (None if is_generator else self._repair_at(name))
 
-    def _may_go(self, network: LiveNetwork, site: int, now: float) -> bool:
+    def _may_go(self, network: LiveNetwork, now: float, site: int, confirmed: bool = False) -> bool:
         job = self.jobs.get(f"dispatch/{(name := network.site_names[site])}")
         free = job is None or (job.stage == Stage.FADED and bool(network.fleet.seen["depth"][site]))
-        if not free or self.hold(network, site, now):
+        if not free or ((hold := self.hold(network, site, now)) and not (confirmed and hold.kind == "confirmation")):
             return False
         return not any(it.merged and it.stage != Stage.FADED and name in it.members for it in self.jobs.values())
 

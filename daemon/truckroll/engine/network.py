@@ -203,9 +203,8 @@ class LiveNetwork:
         """As seen. Those who are known to be online below a dark node are left out."""
         seen, behind = self.fleet.seen[sites], self.fleet.graph.behind[sites]
         online = np.where(seen["offline"] > 0, self.fleet.watch.counts.memory["online"][sites], 0)
-        return np.where(
-            seen["depth"] == DARK, np.maximum(behind - online, np.minimum(behind, 1)), seen["offline"].clip(0)
-        )
+        all_others = np.maximum(behind - online, np.minimum(behind, 1)) * (seen["depth"] == DARK)
+        return np.asarray(np.maximum(all_others, seen["offline"]))  # more may be counted than the table lists
 
     def is_upset(self, node: int) -> bool:
         """Whether its subscribers have a reason to ring, or have just had one."""

@@ -21,7 +21,7 @@ from truckroll_models.arrays import Flags, Indices, Records, Singles
 from truckroll_models.compiling import kernel
 from truckroll_models.fleet.detectors.base import DARK, LEVELS, LOSSY, PART, UNANSWERED, WEAK
 from truckroll_models.fleet.detectors.symptoms import FOLLOWING
-from truckroll_models.fleet.states import BLIND, CLEAR, UNCOUNTED, Cause
+from truckroll_models.fleet.states import BLIND, CLEAR, UNCOUNTED
 from truckroll_models.fleet.tree import Tree
 
 # Minutes before a notice. What clears by itself mostly has by then, and all of them are well inside half an hour.
@@ -34,7 +34,7 @@ _MAINS_FORGOTTEN = 0.02  # below this chance of a power cut, the report that it 
 _HOW = {"common_cause": "failed together", "mains": "without mains", "never_answered": "dark"}
 _ABOUT_ALL = {
     "prober": "{lost} since {since}. Check the prober's link; no truck goes unless people ring.",
-    "internet": "the Internet ping{where} has had no answer since {since}. Check the upstream link; no node explains it.",
+    "internet": "the Internet ping{where} has had no answer since {since}. Check the upstream link.",
     "congestion": "packets have been lost{where} since {since}, as in congestion. No truck goes unless many ring.",
     "counts": "the counts of subscribers{where} fell all at once at {since}. Check their source; no truck goes unless "
     "pings or callers agree.",
@@ -99,9 +99,10 @@ class Notices(Struct):
         )
         unanswered &= fleet.watch.pings.dark_since(vertices) > 0
         is_crowd = together & (fleet.watch.company["company"][vertices] >= 3)
+        a_round = np.maximum(LASTING_FOR_ALL, seen["interval"] + 1)  # the rest of it may show a wider cause
         soonest = np.select(
             [~is_site, (vertices >= graph.nodes) & (seen["depth"] == DARK), is_large, no_mains, together | unanswered],
-            [0, 0, np.where(is_crowd, LASTING_FOR_ALL, 0), LASTING_WITHOUT_MAINS, LASTING_TOGETHER],
+            [0, 0, is_crowd * a_round, LASTING_WITHOUT_MAINS, LASTING_TOGETHER],
             LASTING,
         )
         due = minutes >= soonest
@@ -244,13 +245,14 @@ def _about_all(network: LiveNetwork, vertex: int, minutes: float) -> str:
     key, line = "" if head is None else network.site_names[head], fleet.beliefs.line[vertex]
     if line[UNCOUNTED] > 0.5:
         return f"counts/{key}" * (minutes >= LASTING_TOGETHER)
-    if vertex == fleet.graph.root or fleet.beliefs.state[vertex, Cause.BLIND] > 0.5:
+    if vertex == fleet.graph.root or line[BLIND] > 0.5:
         everywhere = fleet.seen["depth"][fleet.graph.root] == DARK
         is_due = line[BLIND] > 0.5 and (everywhere or minutes > 2 * max(1, fleet.seen["interval"][vertex]))
         return f"prober/{'' if everywhere else key}" * bool(is_due or minutes >= LASTING)
     if fleet.watch.pings.dark_since(vertex):
-        minutes = min(minutes, (fleet.now - fleet.seen["covered_at"][vertex]) / 60)
-        return f"internet/{key}" * bool(minutes > max(LASTING_FOR_ALL, fleet.watch.pings.memory["interval"][vertex]))
+        # A result from before the nodes came back says nothing of the Internet now.
+        is_own = fleet.watch.pings.memory["newest"][vertex] > fleet.seen["back_at"][vertex] + 60
+        return f"internet/{key}" * bool(is_own and minutes > max(LASTING_FOR_ALL, fleet.seen["interval"][vertex]))
     return f"congestion/{key}" * bool(minutes >= LASTING and line[BLIND] + line[CLEAR] < 0.5)
 
 

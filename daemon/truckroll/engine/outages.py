@@ -163,7 +163,7 @@ def _changes(
         me, mark, cause = seen[v], marks[v], 0
         is_top = me.depth >= PART and me.owner >= tree.sites and tree.parent[v] >= tree.sites  # all are out
         size = (
-            max(behind[v] - counts[v].online * (me.offline > 0), min(behind[v], 1.0))
+            max(behind[v] - counts[v].online * (me.offline > 0), min(behind[v], 1.0), me.offline)
             if me.depth == DARK
             else me.offline
         )

@@ -6,7 +6,7 @@ How long a symptom has lasted is a context, so causes can have the heavy-tailed 
 import numpy as np
 
 from truckroll_models.arrays import Flags
-from truckroll_models.fleet.states import DAMAGED, NO_MAINS, PASSING, RAIN, STATES, Cause, among
+from truckroll_models.fleet.states import DAMAGED, NO_MAINS, OWN_DARK, PASSING, RAIN, STATES, Cause, among
 from truckroll_models.fleet.tables import Factor, Table
 
 # A row is the state before and the weather, so each of these is [2 * before + weather, after].
@@ -43,7 +43,7 @@ def _factors(cells: np.ndarray, *contexts: str, spread: float = 1.5) -> list[Fac
     return [Factor(tuple(names.split()), cells, spread) for names in contexts]
 
 
-# A context that holds for a whole network has few independent samples, so it may move only what it can have a bearing on.
+# A context that holds for a whole network has few independent samples, so it may move only what it has a bearing on.
 MOVES = Table(
     "moves",
     rows=2 * STATES,
@@ -71,6 +71,9 @@ MOVES = Table(
         *_factors(_into(among(Cause.STIRRED)), "aftermath", spread=3),
         *_factors(_by_weather(_ENDINGS), "", "age"),
         *_factors(_out_of(_HABITUAL), "habit", "tier", "trouble age", spread=0.8),
+        # An outage may end in a count that lags or a level that has fallen, but only where there is one.
+        *_factors(_out_of(OWN_DARK & ~DAMAGED), "counter", "noisy_level", "tier", spread=0.5),
+        *_factors(_out_of(among(Cause.MISCOUNTED)), "last_count", "last_count age"),
         *_factors(_out_of(_TIMED), "hour", spread=0.5),
         *_factors(_out_of(RAIN), "wet", spread=0.5),
         *_factors(_out_of(among(Cause.WORK)), "window"),

@@ -63,7 +63,10 @@ _TABLES: dict[str, tuple[list[np.ndarray], list[str]]] = {
         ],
         ["last_count", "last_count stage age", "last_count counter", "last_count count_size", "last_count stage"],
     ),
-    "shortfall": ([_ALL_MAY_GO, BRANCH | _DEGRADED | among(Cause.CHANGED)], ["last_count", "last_count count_size", "counter"]),
+    "shortfall": (
+        [_ALL_MAY_GO, BRANCH | _DEGRADED | among(Cause.CHANGED)],
+        ["last_count", "last_count count_size", "counter"],
+    ),
     "flutter": (
         [INHERITED == LOSSY, _DEGRADED],
         ["usual_flutter", "recent_flutter", "usual_flutter recent_flutter", "count_size", "counter"],

@@ -73,7 +73,7 @@ class Audience:
         return float(self.in_trouble().dot(self._by_age))
 
     def project(self, windows: Sequence[np.ndarray], in_force: Sequence[int], minutes: float) -> Projection:
-        """For spans of so many minutes each. In span `i`, `windows[in_force[i]]` are the signs `window` and `warned`."""
+        """For spans of so many minutes. In span `i`, `windows[in_force[i]]` are the signs `window` and `warned`."""
         fleet, graph = self.fleet, self.fleet.graph
         state, storm = fleet.beliefs.state, fleet.storm_at(slice(None))
         # Quiet sites with the same future are pooled, so that a long look at a large network stays quick.

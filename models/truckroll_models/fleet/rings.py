@@ -37,23 +37,25 @@ class Ring:
                     if neighbour not in parent and neighbour != self.head:
                         parent[neighbour] = member
                         queue.append(neighbour)
-        for span, node in symptoms.items():
-            parent = {member: parent[span] if above == span else above for member, above in parent.items()}
-            parent[span] = node
-        return parent
+        for member in parent:  # a dead node's spans hang below it, and nothing hangs below them
+            while parent[member] in symptoms:
+                parent[member] = parent[parent[member]]
+        return parent | symptoms
 
     def _spans_of_dead_nodes(self, failed: Mapping[int, float]) -> dict[int, int]:
         """A dead node takes its spans down with it. Cuts are the better account only if they enclose more than that."""
         down = {member for member in failed if member >= self._first_span}
-        reached, found = self._dominators(down), {}
-        for span in sorted(down):
-            for node in self.links[span]:
-                if node in failed and abs(failed[node] - failed[span]) <= _TOGETHER_SECONDS:
-                    spans = self.links[node]
-                    alone = all(s in failed and abs(failed[s] - failed[node]) <= _TOGETHER_SECONDS for s in spans)
-                    if node in reached or alone:
-                        found[span] = node
-        return found
+        reached = self._dominators(down)
+
+        def fell_together(span: int, node: int) -> bool:
+            return span in failed and abs(failed[span] - failed[node]) <= _TOGETHER_SECONDS
+
+        dead = {
+            node
+            for node in failed.keys() - down
+            if node in reached or all(fell_together(span, node) for span in self.links[node])
+        }
+        return {s: node for s in sorted(down) for node in self.links[s] if node in dead and fell_together(s, node)}
 
     def _dominators(self, blocked: set[int]) -> dict[int, int]:
         """For each member that can be reached. The method is Cooper, Harvey and Kennedy's."""

@@ -103,8 +103,8 @@ CONTEXTS = {
     "trouble": 6,
     "age": 14,
     "cover": 6,
-    # Its troubles have healed: never; once; more often; sooner than this one. Or the last began at this time of day, and
-    # was: lesser trouble; an outage; one that was over by now.
+    # Its troubles have healed: never; once; more often; sooner than this one. Or the last began at this time of day,
+    # and was: lesser trouble; an outage; one that was over by now.
     "habit": 7,
     "ailed": 4,  # before its outage it showed nothing; had a symptom; had callers; or the outage has just eased
     "aftermath": 5,  # no outage lately; one that ended up to 20 minutes ago, in three steps; a longer one, today

@@ -124,6 +124,7 @@ class Lookup:
             _Terms.of([factor.contexts for factor in factors]),
             np.array([(table.symbols, table.floor) for table in tables], float),
         )
+        self._used = 0
         self._clear(_FIRST_SLOTS)
 
     def slots(self, signs: np.ndarray, forget: bool = False) -> Indices:

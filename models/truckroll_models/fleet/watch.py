@@ -87,4 +87,4 @@ class Watch:
             nodes = np.unique(above[heard])
             online, unpowered = (np.bincount(above, flags)[nodes] for flags in (lit, gasped))
             times = np.full(len(nodes), pings["newest"].max())
-            self.counts.hear(nodes, times, online, np.where(unpowered > 0, unpowered, -1), DEVICES)
+            self.counts.hear(nodes, times, online.astype(float), np.where(unpowered > 0, unpowered, -1.0), DEVICES)

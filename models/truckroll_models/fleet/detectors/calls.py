@@ -138,7 +138,8 @@ def _look(
             audience[v] = max(1.0, behind[v])
         me.callers = min(past.queued, 1 + int(audience[v] * rhythm * minutes / _A_CALLER_EACH))
         past.queued = min(past.queued - me.callers, _MOST_STEPS_AHEAD * me.callers)
-        if (me.out_since and me.depth > me.last_depth) or sign.mains == 2:  # earlier callers had other reasons
+        # When it goes out, or mains or its company comes back, those who rang before had other reasons.
+        if (me.out_since and me.depth > me.last_depth) or sign.mains == 2 or sign.relief == 2:
             me.rang = me.due = 0
         has_said_all = me.due >= ENOUGH and me.out_since > 0
         sign.callers = 1 + rank(me.callers, _CALLERS) if alive and audience[v] and not has_said_all else 0

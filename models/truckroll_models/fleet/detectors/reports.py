@@ -4,7 +4,7 @@ import numpy as np
 
 from truckroll_models.arrays import Indices, Records
 from truckroll_models.compiling import kernel
-from truckroll_models.fleet.detectors.base import LINKS, Detector, Step, Words, vouch
+from truckroll_models.fleet.detectors.base import DARK, LINKS, Detector, Step, Words, vouch
 from truckroll_models.fleet.signs import rank
 
 FINDINGS = ("repaired", "no_fault", "power", "upstream")
@@ -108,14 +108,16 @@ def _look_at_mains(memory: Records, signs: Records, seen: Records, nodes: int, n
             _BATTERY_MARGIN_SECONDS, _BATTERY_MARGIN * (past.empty_at - past.lost_since)
         )
         if past.lost_since:  # `out_since` is from the step before, so the detectors' order does not matter
-            dark = me.out_since > 0 and signs[v].trouble == 5
+            dark = me.out_since > 0 and signs[v].trouble == DARK
             if past.died and not me.out_since and signs[v].stage == 0:  # it runs again, whatever became of its report
                 past.back_at, past.lost_since, past.empty_at, past.died = now, 0, 0, False
             elif dark and not past.died and now > me.began + _RESTART_SECONDS and not has_battery:
                 on_battery = (me.began - past.lost_since) / 60
                 past.died, past.lasted = True, on_battery if on_battery > 5 else past.lasted
         is_lost = past.lost_since > 0
-        sign.mains, sign.power = 1 + (is_lost != (past.power >= _BATTERY_LEFT)), past.power
+        has_changed = is_lost != (past.power >= _BATTERY_LEFT)
+        # A site that is dark cannot be heard, so its silence says nothing.
+        sign.mains, sign.power = 2 if has_changed else sign.stage < DARK, past.power
         if is_lost:
             past.power = _BATTERY_LEFT if has_battery else _LOST + rank((now - past.lost_since) / 60, _LOST_MINUTES)
         elif past.newest:

@@ -25,7 +25,9 @@ from truckroll_models.fleet.detectors.base import (
 from truckroll_models.fleet.signs import SYMBOLS, Tier, rank
 
 # One record for the whole network, with fading counts of its outages.
-HABITS = np.dtype([("outages", "f8"), ("node_days", "f8"), ("by_length", "f8", 6), ("blackouts", "f8"), ("rushes", "f8")])
+HABITS = np.dtype(
+    [("outages", "f8"), ("node_days", "f8"), ("by_length", "f8", 6), ("blackouts", "f8"), ("rushes", "f8")]
+)
 
 AGES = (0.0, 1.5, 3.5, 6.5, 10.0, 15.0, 22.0, 32.0, 50.0, 85.0, 150.0, 300.0, 700.0)  # minutes
 FLAPPING = 3  # drop-outs
@@ -51,7 +53,7 @@ _LENGTHS = (4.5, 14.5, 45.0, 75.0, 200.0)  # minutes; an outage that is longer t
 _LEAF, _PASSIVE, _TRUNK, _UNWATCHED, _LONE = map(int, tuple(Tier)[:5])
 _BELOW = np.dtype(
     [
-        *((name, "i4") for name in ("all", "watched", "dark", "lossy", "serving")),
+        *((name, "i4") for name in ("children", "watched", "dark", "lossy", "serving")),
         ("since", "f8", 2),
         ("alive_at", "f8"),
         ("unheard_since", "f8"),
@@ -84,7 +86,9 @@ def recall(seen: Records, signs: Records, habits: Records, now: float, minutes: 
         if not me.began:
             kind, age = int(me.healed[1] > me.healed[0]), 0.0
         sign.habit = (
-            3 if age > 1.3 * me.healed_after[kind] + 5 and me.healed[kind] > 0.5 else rank(me.healed[kind], (0.5, _TWICE))
+            3
+            if age > 1.3 * me.healed_after[kind] + 5 and me.healed[kind] > 0.5
+            else rank(me.healed[kind], (0.5, _TWICE))
         )
         later = (me.began or now) - me.healed_began[kind]
         is_daily = later > _DAY / 2 and abs((later + _DAY / 2) % _DAY - _DAY / 2) < _SAME_TIME_SECONDS[kind]
@@ -138,7 +142,7 @@ def join(
         if v < nodes and not is_cpe[v]:
             is_lone = mine.watched < 2 and me.offline < 0 and not me.unanswered_since
             as_trunk = _TRUNK if me.pinged else _LONE if is_lone else _UNWATCHED
-            signs[v].tier = as_trunk if mine.all else _LEAF if me.pinged else _PASSIVE
+            signs[v].tier = as_trunk if mine.children else _LEAF if me.pinged else _PASSIVE
             pinged[region[v] - sites] += me.pinged
             is_lossy[v] = me.depth == LOSSY and me.owner == v  # loss from above is not its own
             lossy[region[v] - sites] += is_lossy[v]
@@ -226,7 +230,7 @@ def _deepen(me: np.record, below: np.record, is_region: bool, is_span: bool) -> 
 
 @inlined
 def _tell_parent(me: np.record, below: np.record, parent: np.record, tally: np.record, now: float) -> None:
-    tally.all += 1
+    tally.children += 1
     if me.depth == DARK or me.heard_at > now - 60 * max(30.0, 3 * me.interval):
         vouch(parent, me.heard_at, me.interval)
         # A level alone cannot show darkness, so it has no say.
