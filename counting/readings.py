@@ -194,11 +194,6 @@ class Readings:
             for start in troubles.onsets(1 / 150):  # neighbours who have talked to each other
                 rate[start : start + 90] += min(graph.subscribers[node] / 30, 2) / 90
             callers[node] = self.rng.poisson(rate)
-        if dice.chance(0.08):  # the desk knows only the hub that a caller hangs on
-            areas = np.flatnonzero(~self.isp.is_trunk & ~graph.is_cpe & (graph.listed_parent < graph.nodes))
-            for node in areas[(areas < graph.nodes) & (graph.listed_parent[areas] >= 0)].tolist():
-                callers[graph.listed_parent[node]] += callers[node]
-                callers[node] = 0
         for start in troubles.onsets(1 / 25):  # the feed stops
             callers[:, start : start + dice.minutes(200, 1)] = 0
         return callers

@@ -172,11 +172,14 @@ class Troubles:
         dice, climate, graph = self.dice, self.climate, self.isp.graph
         end, draw = start + self._repair_minutes(), self.rng.random()
         is_area = site < graph.nodes and not self.isp.is_trunk[site]
-        if site < graph.nodes and draw < climate.silent_share * (1 if is_area else 0.1):
+        has_branches = site < graph.nodes and not graph.layout.is_region[site]
+        if has_branches and draw < climate.silent_share * (1 if is_area else 0.15):
             share = dice.within(0.15, 0.75) if dice.chance(0.75) else dice.scale(0.04, 0.95)
-            span = self.paint(site, start, end, Cause.FAINT)
-            self.paint(site, start, min(end, start + 300 * (share > 0.15)), Cause.SILENT)
-            self.gone[self.isp.below(site) if not is_area else site, span] += share
+            below = self.isp.below(site)
+            for node in (each for each in below if each == site or self.isp.counted[each]):  # where it is seen
+                span = self.paint(node, start, end, Cause.FAINT)
+                self.paint(node, start, min(end, start + 300 * (share > 0.15)), Cause.SILENT)
+            self.gone[site if is_area else below, span] += share
         elif site < graph.nodes and draw > 1 - climate.degraded_share:
             span = self.lose(site, start, end, Cause.DEGRADED, dice.within(0.08, 0.5))
             dropping = dice.pick(0, dice.within(0, 0.12), dice.within(0, 0.12)) * self.bursts(span.stop - span.start)
@@ -211,7 +214,8 @@ class Troubles:
             end = start + (dice.minutes(40, 1.1) if dice.chance(0.93) else dice.minutes(1500, 1))
             self.paint(node, start, end, Cause.DEAF)
             self._visit(node, start, end)
-        headroom = 4 if isp.is_trunk[node] and not isp.graph.layout.is_region[node] else 1
+        is_top = isp.graph.layout.is_region[node]  # trunks are built with room to spare, but transit is bought tight
+        headroom = 0.15 if is_top else 4 if isp.is_trunk[node] else 1
         if dice.chance(climate.busy_share / headroom):  # its link fills up on most evenings
             share, hour = dice.scale(0.05, 0.28), dice.pick(18, 19, 19, 20, 10)
             for day in range(self.minutes // DAY):
@@ -288,10 +292,10 @@ class Troubles:
             for site in members + ([dice.pick(*spans)] if spans and dice.chance(0.4) else []):
                 self.paint(site, start, end, Cause.SHARED_CUT)
             self._mend(members[0], start, end)
-        for start in self.onsets(size / 12):  # a link that the table lacks is full
-            end, share = start + dice.minutes(80, 0.9), dice.within(0.08, 0.4)
+        for start in self.onsets(size / 6):  # a link that the table lacks is full
+            end, share = start + dice.minutes(110, 0.8), dice.within(0.08, 0.4)
             for node in self._together(nodes):
-                self.lose(node, start, end, Cause.BUSY, share)
+                self.lose(node, start + dice.whole(0, 10), end, Cause.BUSY, share)
         for hub in (node for node in nodes if self.isp.counted[self.isp.graph.listed_parent == node].any()):
             for start in self.onsets(1 / 70):
                 self.paint(hub, start, start + dice.minutes(12, 1), Cause.MISCOUNTED)

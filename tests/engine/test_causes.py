@@ -50,11 +50,11 @@ def test_muting_the_first_of_a_group_silences_no_other():
 
 
 @pytest.mark.parametrize("hour", [2, 9])
-def test_forty_that_come_back_together_get_one_notice_and_few_trucks(hour):
+def test_forty_that_come_back_together_are_told_as_one_and_get_few_trucks(hour):
     day, struck = forty(160, hour=hour)
     assert len(day.play(240).trucks) <= 3
     assert all(day.told(name, 80) for name in struck)
-    assert len(day.open_at(80, Notice)) == 1
+    assert len({each.incident for each in day.open_at(80)}) == len(day.open_at(80)) == 1
     assert day.open_at(200) == []
 
 

@@ -215,10 +215,12 @@ def test_forty_nodes_that_go_dark_together_are_one_incident(size, subscribers):
     for i, name in enumerate(names):
         timeline.cut(name, 30 + i / 10, 400 if i == 17 else 200)
     timeline.run(300)
-    [group] = [notice for notice in timeline.opened(Notice) if notice.topic == "common_cause"]
-    assert max(len(step.nodes) for step in timeline.history(group)) >= 39
+    told = [each for each in timeline.opened(Notice | Dispatch) if timeline.minute(each) < 200]
+    assert len({each.incident for each in told}) == 1
+    steps = [step for each in told for step in timeline.history(each) if timeline.minute(step) < 50]
+    assert {name for step in steps for name in step.nodes or [step.node]} == set(names)
     *first, straggler = timeline.opened(Dispatch)
-    assert [truck.incident for truck in first] in ([], [group.incident])
+    assert len(first) <= 1
     assert (straggler.node, timeline.minute(straggler) > 200) == (names[17], True)
 
 

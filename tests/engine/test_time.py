@@ -122,7 +122,9 @@ def test_a_window_is_updated_and_cancelled_by_its_id_and_an_old_version_is_ignor
 @pytest.mark.parametrize("kind", [ping, lambda time: Call(time=time)])
 def test_one_stray_time_does_no_harm(stray, place, kind):
     events, subject = Timeline().cut(HUB, 10).events(90), engine()
-    expected = trucks(engine().feed(events))
+    [(node, time)] = trucks(engine().feed(events))
+    # After years of silence the beliefs are those of an ordinary day, and not of a network that is all well.
+    expected = [(node, pytest.approx(time, abs=300 * isinstance(stray, datetime)))]
     assert trucks(subject.feed([*events[:place], kind(stray), *events[place:]])) == expected
     assert subject.accepted["ping"] >= len(events)
 

@@ -18,7 +18,7 @@ _POWER_CUT_MINUTES = 140  # that a power cut is expected to last yet, at the lea
 _HOMES_WITH_POWER = 0.5  # of a site's own subscribers while its mains is off, where nobody counts them
 _HOURS_TO_A_FINDING = 0.75  # on average, for a crew that is out
 _PATIENT_HOURS = 2.5  # by then a first crew should have reported, so the others wait less and less for it
-_WORTH_GROUPING = 0.05  # a smaller chance of a shared cut sends no truck
+_WORTH_GROUPING = 0.1  # a smaller chance of damage sends no truck
 _COMMON = NO_MAINS | among(Cause.SHARED_CUT, Cause.SHARED_PASSING)
 
 
@@ -64,7 +64,7 @@ def due(
     together = (
         own & (fleet.seen["circle"][sites] >= 0) & (network.marks["visited_at"][sites] < fleet.seen["out_since"][sites])
     )
-    waiting = np.flatnonzero(together & ((belief[:, Cause.SHARED_CUT] > _WORTH_GROUPING) | overdue))
+    waiting = np.flatnonzero(together & ((chance > _WORTH_GROUPING) | overdue))
     while len(waiting):
         group = _companions(
             network, sites, waiting[np.argmax(at_stake.cost_per_hour[waiting])], np.flatnonzero(together)

@@ -289,7 +289,8 @@ class Dispatcher(Struct):
             elif job.stage == Stage.OPEN:
                 told, changes = cast(Dispatch, ledger.open[subject]), dict[str, Any]()
                 if offline > _GROWN_BY * told.subscribers:
-                    cost = told.cost_per_hour * offline / max(1, told.subscribers)
+                    cost = candidates.for_site(network, site, fleet.beliefs.state[site]).cost_per_hour
+                    cost *= float(fleet.status["damage"][site])
                     changes = {"subscribers": round(offline), "cost_per_hour": round(cost, 2)}
                 elif dark > job.dark:
                     changes = {"cost_per_hour": round(float(network.worth[site] * fleet.status["damage"][site]), 2)}
@@ -325,7 +326,7 @@ class Dispatcher(Struct):
             )
 
     def _follow_members(self, network: LiveNetwork, ledger: Ledger, subject: str) -> None:
-        """A job for several lasts until the last of them has been seen back."""
+        """A job for several lasts until they are seen back, or so many are that it was not one cut."""
         job = self.jobs[subject]
         sites = np.array([network.site_index[name] for name in job.members if name in network.site_index], np.intp)
         seen = network.fleet.seen[sites]
@@ -341,6 +342,8 @@ class Dispatcher(Struct):
         elif (stale := bool(is_stale(network.fleet.seen[out], ledger.now).all())) != (job.stage == Stage.STALE):
             since = Wording(network, ledger.now).time(seen["heard_at"].max())
             self._change(ledger, subject, Change.RESULTS_STOP if stale else Change.RESULTS_RESUME, since)
+        elif 0 < 2 * (seen["depth"] >= PART).sum() <= len(sites) - len(out) and not (job.taken or job.merged):
+            self._change(ledger, subject, Change.MOST_ARE_BACK)
         elif len(out) < len(sites):
             job.members, back = [network.site_names[site] for site in out.tolist()], len(sites) - len(out)
             told = cast(Dispatch, ledger.open[subject])

@@ -68,8 +68,16 @@ class Incidents(Struct):
                 for name, it in self.groups.items()
                 if abs(it.since - since) <= _TOGETHER_SECONDS and (anywhere or it.wide or it.region == place)
             )
-            name = next(fits, f"incident-{short_id(place, since)}")
+            name = next(fits, "") or self._of_the_first(network, since, int(region), bool(anywhere))
+            name = name or f"incident-{short_id(place, since)}"
             group = self.groups.setdefault(name, Group(since, place, now))
             group.last_seen, group.wide = now, group.wide or group.region != place
             numbers.append(number_of(name))
         return np.array(numbers, np.uint64)[picks.ravel()]
+
+    def _of_the_first(self, network: LiveNetwork, since: float, region: int, anywhere: bool) -> str:
+        """The first of a group may have been given an incident while it was still alone."""
+        fleet, marks = network.fleet, network.marks["incident"]
+        sites = np.flatnonzero((marks > 0) & (np.abs(fleet.seen["out_since"] - since) <= _TOGETHER_SECONDS))
+        sites = sites[in_company(network, sites) & (anywhere | (fleet.graph.region[sites] == region))]
+        return next((name for name in map(name_of, marks[sites].tolist()) if name not in self.groups), "")

@@ -298,7 +298,10 @@ def _troubled(
             culprit = status[me.owner].blame if me.depth != WEAK or me.owner != v else v
             if culprit < tree.sites and not seen[culprit].depth:  # a notice names only what is seen to be wrong
                 culprit = v
-            minutes[culprit] = max(minutes[culprit], me.watched_for, (now - me.since) / 60)
+            lasted = max(me.watched_for, (now - me.since) / 60)
+            if me.depth == UNANSWERED and me.began:  # its next ping may yet follow its children back
+                lasted = (now - me.began) / 60
+            minutes[culprit] = max(minutes[culprit], lasted)
         if mains[v].lost_since and status[v].no_mains > _MAINS_FORGOTTEN:
             minutes[v] = max(minutes[v], (now - mains[v].lost_since) / 60)
         if pings[v].lost_since and not pings[v].answered and me.owner == v and v < tree.sites:

@@ -59,7 +59,7 @@ MOVES = Table(
         *_factors(_by_weather(_ONSETS), "joined", "joined_kin", spread=2),
         *_factors(_by_weather(_KINDS), "plant"),
         *_factors(_by_weather(_ONSETS), "unrest", "murk", spread=1),
-        *_factors(_ONSETS, "window", "counter", "drop_outs", "top trouble"),
+        *_factors(_ONSETS, "window", "counter", "drop_outs", "top", "top trouble"),
         *_factors(_into(_HABITUAL | _BRIEF), "habit", spread=2),
         *_factors(_into(_TIMED), "hour"),
         *_factors(_into(_IN_LEVELS), "noisy_level", "wet", "fades"),
@@ -68,7 +68,7 @@ MOVES = Table(
         *_factors(_into(DAMAGED, _KINDS), "lasting", spread=0.7),
         *_factors(_into(_LONG | NO_MAINS | among(Cause.DEAF)), "middling", "blackouts", spread=1),
         *_factors(_into(among(Cause.BUSY, Cause.WASHED)), "rushes", spread=0.7),
-        *_factors(_into(among(Cause.STIRRED)), "aftermath", spread=3),
+        *_factors(_into(among(Cause.STIRRED)), "aftermath", "aftermath tier", spread=3),
         *_factors(_by_weather(_ENDINGS), "", "age"),
         *_factors(_out_of(_HABITUAL), "habit", "tier", "trouble age", spread=0.8),
         # An outage may end in a count that lags or a level that has fallen, but only where there is one.

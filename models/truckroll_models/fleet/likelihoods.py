@@ -103,6 +103,7 @@ _TABLES: dict[str, tuple[list[np.ndarray], list[str]]] = {
         ],
         [
             "rang due",
+            "surge",
             "tier rang due",
             "aftermath rang",
             "exposure",
@@ -110,7 +111,7 @@ _TABLES: dict[str, tuple[list[np.ndarray], list[str]]] = {
             "age",
             "usual_calls",
             "eagerness rang due",
-            "surge",
+            "surge rang",
             "feed",
         ],
     ),
@@ -161,7 +162,7 @@ def _table(name: str, looks: int, contexts: list[str]) -> Table:
     since the difference between two looks is weighed again in every step."""
     shared, factors = np.tile(np.arange(SYMBOLS[name]), (looks, 1)), [Factor((), spread=5)]
     for place, names in enumerate(map(tuple, map(str.split, contexts))):
-        factors += [Factor(names, shared, spread=3), Factor(names, spread=(2, 1, 0.4)[min(place, 2)])]
+        factors += [Factor(names, shared, spread=3), Factor(names, spread=(2, 1.2, 0.7, 0.4)[min(place, 3)])]
     return Table(name, looks, SYMBOLS[name], tuple(factors), _MEANINGLESS)
 
 

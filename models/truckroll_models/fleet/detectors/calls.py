@@ -141,7 +141,8 @@ def _look(
         # When it goes out, or mains or its company comes back, those who rang before had other reasons.
         if (me.out_since and me.depth > me.last_depth) or sign.mains == 2 or sign.relief == 2:
             me.rang = me.due = 0
-        has_said_all = me.due >= ENOUGH and me.out_since > 0
+        # Only callers tell an outage of most of the network from a blind prober, so there they never have.
+        has_said_all = me.due >= ENOUGH and me.out_since > 0 and audience[v] <= behind[-1] / 2
         sign.callers = 1 + rank(me.callers, _CALLERS) if alive and audience[v] and not has_said_all else 0
         sign.exposure, sign.feed = exposure(audience[v] * rhythm * minutes), overdue
         sign.rang, sign.due = rank(me.rang, RANG), rank(me.due, DUE)

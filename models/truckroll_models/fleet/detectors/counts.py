@@ -39,7 +39,7 @@ _RISING_MINUTES = 120
 _RISE_MINUTES = 12  # before a count that has leapt up is the usual
 _MOVE_SECONDS, _MOVED_SHARE = 3 * 3600, 0.7  # within which so many of the missing must turn up at siblings
 _FALSE_ZEROS, _ZEROS_MINUTES = 3, 1440  # so many that came alone in about so long show a poller that times out
-_GASPED_SHARE = 0.2
+_FEW_SHARE, _GASPED_SHARE = 0.12, 0.2
 
 
 class Counts(Detector):
@@ -197,7 +197,7 @@ def _take(past: np.record, sign: np.record, minutes: float) -> None:
         past.symbol = 7
     elif past.missing_since:
         share = missing / past.usual
-        past.symbol = 3 if missing < 1.5 * limit and share < 0.5 else 4 + rank(share, (0.45, 0.8))
+        past.symbol = 3 if share < (0.5 if missing < 1.5 * limit else _FEW_SHARE) else 4 + rank(share, (0.45, 0.8))
     else:
         past.symbol = 1 + (missing >= limit / 2)
         _follow(past, change, minutes, limit)

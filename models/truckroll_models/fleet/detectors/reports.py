@@ -116,8 +116,8 @@ def _look_at_mains(memory: Records, signs: Records, seen: Records, nodes: int, n
                 past.died, past.lasted = True, on_battery if on_battery > 5 else past.lasted
         is_lost = past.lost_since > 0
         has_changed = is_lost != (past.power >= _BATTERY_LEFT)
-        # A site that is dark cannot be heard, so its silence says nothing.
-        sign.mains, sign.power = 2 if has_changed else sign.stage < DARK, past.power
+        # A site that has gone dark without mains cannot be heard, so its silence says nothing more.
+        sign.mains, sign.power = 2 if has_changed else sign.stage < DARK or not is_lost, past.power
         if is_lost:
             past.power = _BATTERY_LEFT if has_battery else _LOST + rank((now - past.lost_since) / 60, _LOST_MINUTES)
         elif past.newest:
