@@ -18,8 +18,9 @@ _POWER_CUT_MINUTES = 140  # that a power cut is expected to last yet, at the lea
 _HOMES_WITH_POWER = 0.5  # of a site's own subscribers while its mains is off, where nobody counts them
 _HOURS_TO_A_FINDING = 0.75  # on average, for a crew that is out
 _PATIENT_HOURS = 2.5  # by then a first crew should have reported, so the others wait less and less for it
+_LATE_MINUTES = 2  # by which equipment may notice a cut later than the rest
 _WORTH_GROUPING = 0.1  # a smaller chance of damage sends no truck
-_COMMON = NO_MAINS | among(Cause.SHARED_CUT, Cause.SHARED_PASSING)
+_COMMON = NO_MAINS | among(Cause.SHARED_PASSING)
 
 
 class MayGo(Protocol):
@@ -71,18 +72,21 @@ def due(
         )
         together[group], waiting = False, np.setdiff1d(waiting, group)
         group = group[np.argsort(-network.worth[sites[group]], kind="stable")]
-        hours = (now - fleet.seen["out_since"][sites[group]].min()) / 3600 - _PATIENT_HOURS
-        rest = group[~served[sites[group]]]
+        since, rest = fleet.seen["out_since"][sites[group]], group[~served[sites[group]]]
+        hours = (now - since.min()) / 3600 - _PATIENT_HOURS
+        # One cut takes its nodes at once. Those that fell one after another, as in a squall, have a cut each.
+        is_one_cut = np.ptp(since) / 60 <= 2 * _reach(network, sites[group[0]]) + _LATE_MINUTES
+        shared = belief[:, Cause.SHARED_CUT] * is_one_cut
         if len(rest) > 1 and (len(rest) == len(group) or hours > 0):
             mine = Stakes(at_stake.saving[rest], at_stake.cost_per_hour[rest])
-            first = _for_group(network, sites[rest], mine, bool(overdue[rest].any()), may_go)
+            first = _for_group(network, sites[rest], shared[rest], mine, bool(overdue[rest].any()), may_go)
             if first and (first.members or len(rest) == len(group)):
                 found.append(first)
                 served[list(first.members or [first.site])] = True
         # The first truck answers whether they share a cause, and its crew will soon tell.
         if served[sites[group]].any():
-            chance[group] -= belief[group, Cause.SHARED_CUT]
-            answered = belief[group] @ _COMMON / (1 - chance[group] + 1e-9)
+            chance[group] -= shared[group]
+            answered = (belief[group] @ _COMMON + shared[group]) / (1 - chance[group] + 1e-9)
             at_stake.saving[group] += answered * network.policy.dispatch.truck_cost / max(_HOURS_TO_A_FINDING, hours)
     limits, taken = thresholds(network, at_stake), {candidate.site for candidate in found}
     ready = np.flatnonzero((own & (chance >= limits)) | (overdue & ~served[sites]))
@@ -110,10 +114,15 @@ def _overdue(network: LiveNetwork, sites: Indices, now: float) -> Flags:
     return np.asarray((since > 0) & (now - since >= 60 * longest) & is_own)
 
 
+def _reach(network: LiveNetwork, site: int) -> int:
+    seen = network.fleet.seen[site]
+    return company.reach(float(seen["interval"]), not seen["pinged"])
+
+
 def _companions(network: LiveNetwork, sites: Indices, one: int, places: np.ndarray) -> np.ndarray:
     """The places in `sites` of those that went out together with the one at a place, and its own."""
     fleet, site = network.fleet, sites[one]
-    seen, reach = fleet.seen, company.reach(float(fleet.seen["interval"][site]), not fleet.seen["pinged"][site])
+    seen, reach = fleet.seen, _reach(network, site)
     places = places[fleet.watch.circles.hold(seen["circle"][site], sites[places]) | (places == one)]
     minutes, picks = np.unique(seen["out_since"][sites[places]] // 60, return_inverse=True)
     wave = np.cumsum(np.diff(minutes, prepend=minutes[0]) > reach)[picks]  # a wave lasts for as long as others follow
@@ -124,13 +133,12 @@ def _companions(network: LiveNetwork, sites: Indices, one: int, places: np.ndarr
 
 
 def _for_group(
-    network: LiveNetwork, sites: Indices, at_stake: Stakes, overdue: bool, may_go: MayGo
+    network: LiveNetwork, sites: Indices, shares: Singles, at_stake: Stakes, overdue: bool, may_go: MayGo
 ) -> Candidate | None:
-    """One truck can find a cut that they share, so it is priced on all of them. `sites` has the largest first."""
+    """One truck can find a cut that they share, so it is priced on all of them. `sites` has the largest first,
+    and `shares` has each one's chance of such a cut."""
     fleet, graph = network.fleet, network.fleet.graph
-    chance, shared = (
-        float(np.median(each)) for each in (fleet.status["damage"][sites], fleet.beliefs.state[sites, Cause.SHARED_CUT])
-    )
+    chance, shared = float(np.median(fleet.status["damage"][sites])), float(np.median(shares))
     cost = (shared * at_stake.cost_per_hour.sum() + max(0, chance - shared) * at_stake.cost_per_hour[0]) / (
         chance + 1e-9
     )

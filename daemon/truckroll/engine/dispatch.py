@@ -28,7 +28,7 @@ GONE_SECONDS = 900  # a node table may be read while it is half written
 MOST_A_STEP = 2000  # the costliest go first, and the rest in the next steps
 _SAME_TROUBLE_MINUTES = 60  # of health, after which a crew's report belongs to the past
 _DEADLINE_MOVED_SECONDS = 900
-_GROWN_BY = 1.5  # times as many subscribers, before a dispatch tells of it
+_GROWN_BY = 1.5  # times as many subscribers or as dear, before a dispatch tells of it
 
 
 class Dispatcher(Struct):
@@ -269,8 +269,8 @@ class Dispatcher(Struct):
         is_well = (status["damage"] - was_dark * status["own_dark"] < RESOLVE_BELOW) & (seen["depth"] <= WEAK)
         is_dark = (seen["depth"] == DARK) & (seen["began"] > 0) & (seen["began"] < now - 300)
         columns = (sites, is_stale(seen, now), is_well, is_dark, seen["offline"] * (seen["watched_for"] > 5))
-        for (subject, job), lost, site, stale, well, dark, offline in zip(
-            jobs, no_mains, *(c.tolist() for c in columns), strict=True
+        for (subject, job), lost, site, stale, well, dark, offline, chance in zip(
+            jobs, no_mains, *(c.tolist() for c in (*columns, status["damage"])), strict=True
         ):
             if now < job.sent:  # it was adopted after a restore, and the events have yet to catch up
                 continue
@@ -288,12 +288,14 @@ class Dispatcher(Struct):
                 self._follow_recovery(network, ledger, subject, site)
             elif job.stage == Stage.OPEN:
                 told, changes = cast(Dispatch, ledger.open[subject]), dict[str, Any]()
-                if offline > _GROWN_BY * told.subscribers:
-                    cost = candidates.for_site(network, site, fleet.beliefs.state[site]).cost_per_hour
-                    cost *= float(fleet.status["damage"][site])
+                each = float(network.worth[site] / max(1, fleet.graph.behind[site]) * chance)
+                cost = offline * max(each, told.cost_per_hour / max(1, told.subscribers))
+                # A job that waits for a shift is priced again as damage gets surer, so that it may yet wake a crew.
+                is_dearer = told.urgency == "scheduled" and cost > _GROWN_BY * told.cost_per_hour
+                if offline > _GROWN_BY * told.subscribers or is_dearer:
                     changes = {"subscribers": round(offline), "cost_per_hour": round(cost, 2)}
                 elif dark > job.dark:
-                    changes = {"cost_per_hour": round(float(network.worth[site] * fleet.status["damage"][site]), 2)}
+                    changes = {"cost_per_hour": round(float(network.worth[site] * chance), 2)}
                 if changes or lost > job.without_mains:
                     job.seen, job.dark, job.without_mains = True, job.dark or dark, lost
                     self._change(ledger, subject, Change.WORSENS, Wording(network, now).symptoms(site), **changes)
@@ -334,7 +336,7 @@ class Dispatcher(Struct):
         is_ill = seen["depth"] >= (WEAK if job.merged else PART)
         is_recovering = (seen["depth"] == WELL) & (seen["watched_for"] < RECOVERY_MINUTES[job.dark])
         is_unseen = np.array([network.site_names[site] in job.unseen for site in sites.tolist()], bool)
-        out = sites[is_ill | is_recovering | is_unseen]
+        out, may_start_over = sites[is_ill | is_recovering | is_unseen], is_ill.any() and not (job.taken or job.merged)
         if not len(out):
             self._change(ledger, subject, Change.ALL_ARE_BACK)
         elif is_unseen.all() and not is_ill.any() and network.fleet.status["damage"][sites].max() < RESOLVE_BELOW:
@@ -342,8 +344,10 @@ class Dispatcher(Struct):
         elif (stale := bool(is_stale(network.fleet.seen[out], ledger.now).all())) != (job.stage == Stage.STALE):
             since = Wording(network, ledger.now).time(seen["heard_at"].max())
             self._change(ledger, subject, Change.RESULTS_STOP if stale else Change.RESULTS_RESUME, since)
-        elif 0 < 2 * (seen["depth"] >= PART).sum() <= len(sites) - len(out) and not (job.taken or job.merged):
+        elif may_start_over and 2 * is_ill.sum() <= len(sites) - len(out):
             self._change(ledger, subject, Change.MOST_ARE_BACK)
+        elif may_start_over and network.site_index[job.site] in np.setdiff1d(sites, out):
+            self._change(ledger, subject, Change.CLUE_IS_BACK)
         elif len(out) < len(sites):
             job.members, back = [network.site_names[site] for site in out.tolist()], len(sites) - len(out)
             told = cast(Dispatch, ledger.open[subject])

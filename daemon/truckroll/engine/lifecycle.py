@@ -19,6 +19,7 @@ class Change(StrEnum):
     RECOVERS = auto()
     ALL_ARE_BACK = auto()
     MOST_ARE_BACK = auto()
+    CLUE_IS_BACK = auto()
     DOUBTED = auto()
     CALLS_END = auto()
     TIME_IS_UP = auto()
@@ -38,6 +39,7 @@ LIFE: dict[tuple[Stage, Change], tuple[Stage, str]] = {
     (Stage.OPEN, Change.RECOVERS): (Stage.RESOLVED, "{name} has been healthy for {detail}"),
     (Stage.OPEN, Change.ALL_ARE_BACK): (Stage.RESOLVED, "all the nodes that it was for are back"),
     (Stage.OPEN, Change.MOST_ARE_BACK): (Stage.RESOLVED, "most of its nodes are back, so the rest are judged alone"),
+    (Stage.OPEN, Change.CLUE_IS_BACK): (Stage.RESOLVED, "{name} is back, so the rest are judged again"),
     (Stage.OPEN, Change.DOUBTED): (Stage.RESOLVED, "what {name} still shows no longer points to damage"),
     (Stage.OPEN, Change.CALLS_END): (Stage.FADED, ""),
     (Stage.FADED, Change.TIME_IS_UP): (Stage.RESOLVED, "there has been no sign of a fault at {name} for hours"),

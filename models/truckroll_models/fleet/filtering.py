@@ -144,7 +144,9 @@ def _sum_up(status: Records, seen: Records, tree: Tree, beliefs: Posterior, step
             me.hidden = line[above, DARK] + line[above, BLIND] > 0.5
             owner = seen[seen[v].owner]
             is_covered = seen[v].owner != v and not seen[v].began
-            if (line[above, DARK] > 0.5 and not seen[v].bypassed) or (trouble < 0.5 and line[above, CLEAR] < 0.5):
+            # Below a blind prober it is to blame only if other evidence has shown damage.
+            is_unseen = me.hidden and not seen[v].bypassed and (line[above, DARK] > 0.5 or damage < 0.5)
+            if is_unseen or (trouble < 0.5 and line[above, CLEAR] < 0.5):
                 me.blame = status[above].blame
             elif is_covered and (trouble < 0.5 if owner.depth == SEEN_DARK else owner.witnesses > 0):
                 me.blame = status[seen[v].owner].blame  # loss that most of its siblings have too hides its own

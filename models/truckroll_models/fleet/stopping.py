@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from truckroll_models.arrays import Floats, Indices, Records, Singles
-from truckroll_models.compiling import kernel
+from truckroll_models.compiling import inlined, kernel
 from truckroll_models.fleet.detectors.calls import RANG_MINUTES, exposure
 from truckroll_models.fleet.detectors.symptoms import AGES, SOME_GONE
 from truckroll_models.fleet.filtering import Fleet, over
@@ -53,7 +53,7 @@ def stakes(fleet: Fleet, sites: Indices, belief: Singles, worth: Floats, truck: 
     """`belief` has a row for each site. `worth` is what an hour without service costs, by vertex."""
     parameters, watch, signs = fleet.parameters, fleet.watch, as_bytes(fleet.signs)[sites]
     sources = (watch.pings.memory, watch.counts.memory, watch.levels.memory, watch.calls.audience, fleet.graph.behind)
-    paces = _ask_all(signs, sites, *sources, watch.calls.ringing_minutes, parameters.minutes)
+    paces = _ask_all(signs, sites, *sources, watch.calls.ringing_minutes, parameters.minutes, fleet.now)
     slots, said = parameters.moves.slots(signs)[:, 0], parameters.symbols.slots(signs)
     tables = (parameters.moves.chances, slots, parameters.symbols.chances, said, LOOKS, paces)
     revealed, affected = _stakes(sites, belief, *tables, fleet.seen, fleet.graph.behind, parameters.minutes)
@@ -82,6 +82,12 @@ def minutes_to_wait(fleet: Fleet, site: int, stake: Stakes) -> float | None:
     return None
 
 
+@inlined
+def _pace(memory: np.record, now: float) -> float:
+    """Results that have stopped are likely to stay away for as long again."""
+    return float(max(memory.interval, (now - memory.heard_at) / 60) * (memory.interval > 0))
+
+
 @kernel
 def _ask_all(
     signs: np.ndarray,
@@ -93,14 +99,15 @@ def _ask_all(
     behind: Floats,
     ringing_minutes: float,
     step: float,
+    now: float,
 ) -> Floats:
     """Marks the symbols that are due at some time as spoken, and returns the minutes between them, or 0."""
     paces = np.zeros((len(sites), len(_EACH_MINUTE)))
     for i, v in enumerate(sites):
-        paces[i, _MORE_LOSS if pings[v].lossy_since else _LOSS] = pings[v].interval * pings[v].answered
-        paces[i, _COUNT if counts[v].symbol < SOME_GONE else _SHORTFALL] = counts[v].interval
-        paces[i, _FLUTTER] = counts[v].interval * (counts[v].symbol < SOME_GONE)
-        paces[i, _LEVEL] = max(5.0, levels[v].interval) * (levels[v].looks > 0)
+        paces[i, _MORE_LOSS if pings[v].lossy_since else _LOSS] = _pace(pings[v], now) * pings[v].answered
+        paces[i, _COUNT if counts[v].symbol < SOME_GONE else _SHORTFALL] = _pace(counts[v], now)
+        paces[i, _FLUTTER] = _pace(counts[v], now) * (counts[v].symbol < SOME_GONE)
+        paces[i, _LEVEL] = max(5.0, _pace(levels[v], now)) * (levels[v].looks > 0)
         paces[i, _WOBBLE] = paces[i, _LEVEL] * (levels[v].wobble > 0)
         if ringing_minutes and not audience[v]:  # a trunk's callers are booked to its children
             signs[i, _CALLERS], signs[i, _EXPOSURE] = 1, exposure(behind[v] * ringing_minutes)
