@@ -153,6 +153,9 @@ async def _live(folder, ending):
         async with service_in(folder, hook.url) as service:
             for minute in range(RESTART, END, 10):
                 await post(service, lines(events_between(minute, minute + 10)))
+            await post(
+                service, lines([{"type": "override", "node": "school-road", "action": "send"}])
+            )  # if none has gone
             await _acknowledge(service, "school-road")
             if ending == "killed":
                 os.kill(os.getpid(), signal.SIGKILL)

@@ -103,6 +103,7 @@ async def test_a_state_folder_carries_on(folder, ending, tmp_path, hook):
             assert service.store.decisions.timeline(gone)[-1].status == "resolved"
         counted = Counter(event["type"] for event in scene.events_between(0, END))
         counted.update(["call", "alert", "schedule", "acknowledge", "acknowledge"])
+        counted.update(["override"] * (folder.name not in ("format-1", "format-2")))
         assert service.engine.accepted == counted
         assert [each.version for each in service.store.models.versions()] == versions
         assert service.engine.model == Model.from_json((folder / "model.json").read_bytes())

@@ -86,6 +86,7 @@ class Fleet:
         self.seen, self.signs, self.beliefs = self.watch.seen, self.watch.signs, self._filter.posterior
         self.status: Records = np.zeros(self.graph.vertices, STATUS)
         self.status["blame"], self.now = np.arange(self.graph.vertices), 0.0
+        self.watch.links.assume_up()
         if usual_loss := self.model.usual_loss:
             usual = np.array([usual_loss.get(name, 0) for name in layout.names], float)
             self.watch.pings.trust(np.flatnonzero(usual), usual[usual > 0])

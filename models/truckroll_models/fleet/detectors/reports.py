@@ -31,6 +31,10 @@ class Links(Detector):
             memory["back_at"] = time if up and memory["down_since"] else memory["back_at"]
             memory["newest"], memory["down_since"] = time, 0 if up else memory["down_since"] or time
 
+    def assume_up(self) -> None:
+        """Equipment that reports only changes has said nothing of a span that is up."""
+        self.memory["symbol"][self.graph.nodes : self.graph.sites] = _UP
+
     def look(self, step: Step, signs: Records, seen: Records) -> None:
         _look_at_links(self.memory, signs, seen, self.graph.nodes, step.end)
 
