@@ -18,7 +18,8 @@ from paho.mqtt.properties import Properties
 from paho.mqtt.reasoncodes import ReasonCode
 
 from truckroll.backoff import Backoff
-from truckroll.inputs.aiomqtt_acks import BatchClient, HeedfulClient, Message
+from truckroll.inputs.aiomqtt_acks import BatchClient, HeedfulClient
+from truckroll.inputs.aiomqtt_acks import Message as Message
 from truckroll.inputs.parsed import Problem
 from truckroll.inputs.payload import MAX_MESSAGE_BYTES
 from truckroll.settings.daemon import MqttSettings

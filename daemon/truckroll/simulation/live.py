@@ -8,6 +8,7 @@ from itertools import count
 from typing import Any
 
 import aiomqtt
+from aiomqtt import Client as Client
 
 from truckroll.errors import Failure
 from truckroll.simulation.facts import DAY
