@@ -87,8 +87,7 @@ async def test_topics_are_chosen_and_an_oversized_message_costs_no_other(embedde
     assert await running.metric("truckroll_events_rejected_total", reason="too_large") == 1
 
 
-async def test_a_broker_without_mqtt_5(embedded, tmp_path, monkeypatch):
-    monkeypatch.setattr("truckroll.inputs.mqtt.ANSWER_SECONDS", 1)
+async def test_a_broker_without_mqtt_5(embedded, tmp_path):
     host = await embedded(state_dir=tmp_path / "other", mqtt={"topics": ["unused"]})
     running = await embedded(mqtt={"url": f"mqtt://{host.service.broker_address}"}, clock="events")
     await send(host.service.broker_address.port, pings(START, 2))

@@ -13,8 +13,12 @@ from structlog.testing import capture_logs
 from tests.service.embedded import eventually
 from tests.service.rig import START, TOPIC, lines, outage, pings, until
 from truckroll.errors import Failure
+from truckroll.events import Ping
 from truckroll.inputs.broker import sessions
+from truckroll.inputs.mqtt import TOO_LARGE
 from truckroll.inputs.payload import MAX_MESSAGE_BYTES
+from truckroll.inputs.ping.publisher import Publisher
+from truckroll.settings.daemon import MqttSettings
 
 CALL = json.dumps({"type": "call", "node": "harbour"})
 
@@ -265,3 +269,57 @@ async def test_a_bad_packet_costs_none_before_it_and_its_cause_is_logged(embedde
         client.writer.write(b"".join(packet(0x32, text(topic) + b"\0\1" + CALL.encode()) for topic in (TOPIC, "a/#")))
         assert (await client.reader.read(), running.engine.accepted["call"]) == (b"\x40\2\0\1", 1)
     assert "a message's topic is empty or has a wildcard" in [each.get("cause") for each in logged]
+
+
+async def test_a_slow_subscriber_stays_while_it_pings_and_loses_no_decision_to_a_flood(embedded, raw, monkeypatch):
+    monkeypatch.setattr(sessions, "_RELAYED_BYTES", 4 << 20)
+    running = await embedded()
+    slow = await raw(running, keep_alive=1, will=CALL)
+    await slow.ask(0x82, b"\0\1" + text("a/#") + b"\0")
+
+    async def ping(seconds):
+        for _ in range(round(seconds * 10)):
+            slow.send(0xC0)
+            await asyncio.sleep(0.1)
+
+    with capture_logs() as logged:
+        async with aiomqtt.Client(*running.service.broker_address) as other:
+            await asyncio.gather(ping(2.5), *(other.publish("a/b", b"x" * (1 << 20), 1) for _ in range(20)))
+    await running.service.link.publish("a/own", b"go")
+    assert running.engine.accepted["call"] == 0
+    assert [each["event"] for each in logged if each.get("client") == "probe"] == [
+        "a subscriber with QoS 0 cannot keep up, and loses messages"
+    ]
+    tail = b""
+    while b"a/owngo" not in tail:
+        chunk = await slow.reader.read(1 << 20)
+        assert chunk
+        tail = tail[-10:] + chunk
+
+
+async def test_a_shared_subscription_is_refused_and_the_daemons_own_takes_everything(embedded, raw):
+    running = await embedded(mqtt={"topics": ["$share/daemons/truckroll/events/#"]})
+    client = await raw(running)
+    with capture_logs() as logged:
+        assert await client.ask(0x82, b"\0\1" + text("$share/noc/a/#") + b"\1") == (0x90, b"\0\1\x80")
+    assert "the embedded broker has no shared subscriptions" in [each.get("cause") for each in logged]
+    await client.ask(0x32, text(TOPIC) + b"\0\1" + CALL.encode())
+    assert running.engine.accepted["call"] == 1
+
+
+async def test_an_oversized_message_that_is_no_event_is_logged(embedded):
+    running = await embedded()
+    with capture_logs() as logged:
+        async with aiomqtt.Client(*running.service.broker_address, timeout=100) as client:
+            await client.publish("elsewhere", b" " * (9 << 20), 1)
+    assert [each["cause"] for each in logged if each.get("topic") == "elsewhere"] == [TOO_LARGE.message]
+
+
+async def test_a_prober_that_tries_mqtt_5_at_each_round_is_logged_once(embedded):
+    running = await embedded()
+    publisher = Publisher(MqttSettings(url=f"mqtt://{running.service.broker_address}"), TOPIC)
+    with capture_logs() as logged:
+        for _ in range(3):
+            await publisher.publish([Ping(node="harbour", sent=1, lost=0)])
+    assert [each.get("cause") for each in logged].count("it must speak MQTT 3.1.1") == 1
+    assert running.engine.accepted["ping"] == 3

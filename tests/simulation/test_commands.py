@@ -169,8 +169,23 @@ async def test_a_broker_that_stops_answering_is_named_without_a_traceback(monkey
         await reader.read()
         writer.close()
 
-    monkeypatch.setattr(live, "PATIENCE_SECONDS", 1)
+    monkeypatch.setattr(live, "PATIENCE_SECONDS", 0.3)
     async with await asyncio.start_server(accept_and_stall, "127.0.0.1", 0) as broker:
         with pytest.raises(Failure, match=r"cannot publish to 127\.0\.0\.1"):
             async with live.connected(*broker.sockets[0].getsockname()) as client:
                 await live.publish(client, Publication(0, "north", "{}"))
+
+
+async def test_a_broker_that_dies_in_mid_message_ends_simulate_at_once(truckroll, tmp_path):
+    async def accept_and_die(reader, writer):
+        await reader.read(100)
+        writer.write(bytes([0x20, 3, 0, 0, 0]))  # CONNACK
+        await reader.read(10)
+        writer.transport.abort()
+
+    async with await asyncio.start_server(accept_and_die, "127.0.0.1", 0) as broker:
+        url = f"mqtt://127.0.0.1:{broker.sockets[0].getsockname()[1]}"
+        arguments = ("simulate", "--publish", url, "--speed", 0, "--out", tmp_path, *SMALL)
+        done = await asyncio.to_thread(truckroll, *arguments, timeout=live.PATIENCE_SECONDS)
+    [cause] = done.stderr.splitlines()[2:]
+    assert (done.returncode, cause.endswith("127.0.0.1: the broker closed the connection")) == (1, True)

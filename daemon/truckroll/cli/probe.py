@@ -84,6 +84,6 @@ async def _probe(prober: "Prober", publisher: "Publisher | None", every: float |
         reported = troubles
         if every is None and not parsed.events:
             raise Failure("no host could be measured")
-        if every is None or task.cancelling():  # aiomqtt can swallow the cancellation
+        if every is None:
             return
         await asyncio.sleep(started + every - time.monotonic())

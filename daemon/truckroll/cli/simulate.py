@@ -132,14 +132,14 @@ def _publish(
 ) -> None:
     import asyncio
 
-    from truckroll.inputs.mqtt import client_options
+    from truckroll.inputs.mqtt import login_of
     from truckroll.simulation import live
     from truckroll.simulation.facts import DAY
 
     async def run() -> int:
         now = datetime.now(UTC)
         played = islice(live.minutes(network, climate, seed, now), days * DAY)
-        async with live.connected(**client_options(broker)) as client:
+        async with live.connected_to(login_of(broker)) as client:
             return await live.publish_paced(client, played, now, speed)
 
     print(f"Published {asyncio.run(run()):,} events.", file=sys.stderr)

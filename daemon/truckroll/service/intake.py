@@ -10,8 +10,7 @@ from itertools import groupby
 from prometheus_client import Histogram
 
 from truckroll.events import Call, Event, Feed, Session, Window
-from truckroll.inputs.aiomqtt_acks import Message
-from truckroll.inputs.mqtt import TOO_LARGE
+from truckroll.inputs.mqtt import TOO_LARGE, Message
 from truckroll.inputs.parsed import Parsed
 from truckroll.service.announcer import Announcer
 from truckroll.service.backlogs import Place

@@ -7,7 +7,6 @@ from contextlib import AsyncExitStack, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
-import aiomqtt
 import msgspec
 from rich.console import Console
 
@@ -100,7 +99,7 @@ class Demo:
             "The `network` lines tell what really happens. The daemon sees only what monitors and callers report.\n"
         )
 
-    async def _play(self, service: Service, client: aiomqtt.Client) -> None:
+    async def _play(self, service: Service, client: live.Client) -> None:
         team, clock = FieldTeam(CREWS), asyncio.get_running_loop().time
         narrator = Narrator(self._console, team)
         service.observers += narrator.tell_decisions, team.hear

@@ -1,22 +1,22 @@
 """Publishes a made-up ISP over MQTT as its time passes."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterable, Iterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from datetime import datetime, timedelta
 from itertools import count
-from typing import Any
-
-import aiomqtt
-from aiomqtt import Client as Client
 
 from truckroll.errors import Failure
+from truckroll.inputs import mqtt_client
+from truckroll.inputs.mqtt_client import VERSIONS, BrokerError, Login
+from truckroll.inputs.mqtt_client import Client as Client
+from truckroll.inputs.mqtt_wire import V311
 from truckroll.simulation.facts import DAY
 from truckroll.simulation.network import Climate, SimulatedNetwork
 from truckroll.simulation.recording import Publication, Recording
 from truckroll.simulation.world import simulate
 
-PATIENCE_SECONDS = 120  # for each answer of the broker, which may share a busy machine
+PATIENCE_SECONDS = 40  # for a broker that is slow, since it may share a busy machine
 
 
 def minutes(
@@ -35,22 +35,26 @@ def minutes(
 
 
 @asynccontextmanager
-async def connected(hostname: str, port: int, **options: Any) -> AsyncIterator[aiomqtt.Client]:
-    """Waits for a slow broker. Raises Failure if it goes away, or stops answering."""
-    client = aiomqtt.Client(hostname, port, timeout=PATIENCE_SECONDS, keepalive=PATIENCE_SECONDS, **options)
+async def connected_to(login: Login, versions: Sequence[int] = VERSIONS) -> AsyncIterator[Client]:
+    """Raises Failure if the broker goes away, or stops answering."""
     try:
-        async with client:
+        async with mqtt_client.connected(login, versions, PATIENCE_SECONDS) as client:
             yield client
-    except aiomqtt.MqttError as error:
-        raise Failure(f"cannot publish to {hostname}: {error}") from None
+    except BrokerError as error:
+        raise Failure(f"cannot publish to {login.hostname}: {error}") from None
 
 
-async def publish(client: aiomqtt.Client, message: Publication) -> None:
-    await client.publish(f"truckroll/events/{message.region}/simulated", message.payload, qos=1)
+def connected(hostname: str, port: int) -> AbstractAsyncContextManager[Client]:
+    """To the embedded broker."""
+    return connected_to(Login(hostname, port), [V311])
+
+
+async def publish(client: Client, message: Publication) -> None:
+    await client.deliver(f"truckroll/events/{message.region}/simulated", message.payload.encode())
 
 
 async def publish_paced(
-    client: aiomqtt.Client, played: Iterable[tuple[Recording, int, list[Publication]]], first: datetime, speed: float
+    client: Client, played: Iterable[tuple[Recording, int, list[Publication]]], first: datetime, speed: float
 ) -> int:
     """Runs time on from `first` at `speed`, or without a pause at 0. Returns the number of events."""
     clock = asyncio.get_running_loop().time

@@ -1,20 +1,15 @@
 """MQTT 3.1.1's packets, as a server reads and writes them."""
 
 import re
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from msgspec import Struct
 
-from truckroll.inputs.aiomqtt_acks import LONGEST_HEADER, variable_integer
-from truckroll.inputs.payload import MAX_MESSAGE_BYTES
+from truckroll.inputs import mqtt_wire as wire
 
-CONNECT, CONNACK, PUBLISH, PUBACK, PUBREC, PUBREL, PUBCOMP = range(0x10, 0x80, 0x10)
-SUBSCRIBE, SUBACK, UNSUBSCRIBE, UNSUBACK, PINGREQ, PINGRESP, DISCONNECT = range(0x80, 0xF0, 0x10)
 ACCEPTED, WRONG_VERSION, BAD_ID, NOT_AUTHORIZED = 0, 1, 2, 5  # in a CONNACK
 BAD_FILTER = 0x80  # in a SUBACK
 
-_CLEAN, _WILL, _WILL_RETAIN, _PASSWORD, _USERNAME = 2, 4, 32, 64, 128
 _RESENT = 8
 _MOST_LEVELS = 200  # of a filter, which paho matches by recursion
 _TOPIC = re.compile(r"[^+#\0]+")
@@ -46,29 +41,6 @@ class Packet(NamedTuple):
     filters: tuple[tuple[str, int], ...] = ()  # each with its QoS
 
 
-class Splitter:
-    def __init__(self) -> None:
-        self._buffer = bytearray()
-        self._at = 0  # beyond the buffer while a message that is too large is skipped
-
-    def feed(self, chunk: bytes) -> Iterator[Packet]:
-        """The packets that are now whole. Raises ValueError or ConnectionError at one that breaks the protocol."""
-        buffer, used = self._buffer, min(self._at, len(self._buffer))
-        del buffer[:used]
-        buffer += chunk
-        self._at -= used
-        while True:
-            try:
-                length, body = variable_integer(buffer, self._at + 1)
-            except IndexError:  # a header is cut in two
-                return
-            is_whole = length <= MAX_MESSAGE_BYTES + LONGEST_HEADER
-            if (end := body + (length if is_whole else LONGEST_HEADER)) > len(buffer):
-                return
-            first, self._at = buffer[self._at], body + length
-            yield _packet(first, _Fields(bytes(buffer[body:end])), is_whole)
-
-
 class _Fields:
     def __init__(self, data: bytes) -> None:
         self._data, self.left = data, len(data)
@@ -85,58 +57,56 @@ class _Fields:
     def counted(self) -> bytes:
         return self.take(self.number())
 
-    def topic(self) -> str:
-        if not _TOPIC.fullmatch(topic := self.counted().decode()):
-            raise ValueError("a message's topic is empty or has a wildcard")
-        return topic
 
-
-def _packet(first: int, fields: _Fields, is_whole: bool) -> Packet:
+def read(first: int, body: bytes, is_whole: bool) -> Packet:
+    """Raises ValueError at a packet that breaks the protocol."""
     kind, qos = first & 0xF0, first >> 1 & 3
-    if kind == PUBLISH and qos < 3:
-        topic, number = fields.topic(), fields.number() if qos else 0
-        payload = fields.take(fields.left) if is_whole and fields.left <= MAX_MESSAGE_BYTES else None
-        return Packet(kind, number, Message(topic, payload, qos, retain=bool(first & 1)))
-    if kind == CONNECT:
+    if kind == wire.PUBLISH and qos < 3:
+        topic, number, payload = wire.read_publish(first, body, is_whole, wire.V311)
+        return Packet(kind, int.from_bytes(number), Message(_topic(topic), payload, qos, retain=bool(first & 1)))
+    fields = _Fields(body)
+    if kind == wire.CONNECT:
         return Packet(kind, login=_login(fields))
-    if kind in (SUBSCRIBE, UNSUBSCRIBE) and is_whole:
-        number, filters = fields.number(), []
+    if kind in (wire.SUBSCRIBE, wire.UNSUBSCRIBE) and is_whole:
+        packet_id, filters = fields.number(), []
         while fields.left:
-            filters.append((fields.counted().decode(), fields.number(1) if kind == SUBSCRIBE else 0))
-        return Packet(kind, number, filters=tuple(filters))
-    if kind in (PUBACK, PUBREL):
+            filters.append((fields.counted().decode(), fields.number(1) if kind == wire.SUBSCRIBE else 0))
+        return Packet(kind, packet_id, filters=tuple(filters))
+    if kind in (wire.PUBACK, wire.PUBREL):
         return Packet(kind, fields.number())
-    if kind in (PINGREQ, DISCONNECT):
+    if kind in (wire.PINGREQ, wire.DISCONNECT):
         return Packet(kind)
     raise ValueError(f"no packet that a client sends here starts with the byte {first:#04x}")
+
+
+def _topic(data: bytes) -> str:
+    if not _TOPIC.fullmatch(topic := data.decode()):
+        raise ValueError("a message's topic is empty or has a wildcard")
+    return topic
 
 
 def _login(fields: _Fields) -> Login:
     if fields.counted() not in (b"MQTT", b"MQIsdp"):
         raise ValueError("it does not speak MQTT")
-    if (version := fields.number(1)) != 4:
+    if (version := fields.number(1)) != wire.V311:
         return Login(version)
     flags, keep_alive, client = fields.number(1), fields.number(), fields.counted().decode()
     will = None
-    if flags & _WILL:
-        will = Message(fields.topic(), fields.counted(), flags >> 3 & 3, retain=bool(flags & _WILL_RETAIN))
-    username, password = (fields.counted() if flags & given else b"" for given in (_USERNAME, _PASSWORD))
-    return Login(version, client, bool(flags & _CLEAN), keep_alive, will, username, password)
+    if flags & wire.WILL:
+        will = Message(
+            _topic(fields.counted()), fields.counted(), flags >> 3 & 3, retain=bool(flags & wire.WILL_RETAIN)
+        )
+    username, password = (fields.counted() if flags & given else b"" for given in (wire.USERNAME, wire.PASSWORD))
+    return Login(version, client, bool(flags & wire.CLEAN), keep_alive, will, username, password)
 
 
-def is_filter(text: str) -> bool:
-    return text.count("/") < _MOST_LEVELS and bool(_FILTER.fullmatch(text))
-
-
-def encoded(first: int, body: bytes = b"") -> bytes:
-    header, length = bytearray([first]), len(body)
-    while length > 127:
-        header.append(length & 127 | 128)
-        length >>= 7
-    return bytes([*header, length]) + body
+def filter_fault(text: str) -> str | None:
+    if text.startswith("$share/"):  # as a plain filter it would match nothing, and its subscriber would never know
+        return "the embedded broker has no shared subscriptions"
+    return None if text.count("/") < _MOST_LEVELS and _FILTER.fullmatch(text) else "it is not a topic filter"
 
 
 def published(message: Message, number: int = 0, *, is_resent: bool = False) -> bytes:
-    topic = message.topic.encode()
-    head = len(topic).to_bytes(2) + topic + (number.to_bytes(2) if message.qos else b"")
-    return encoded(PUBLISH | _RESENT * is_resent | message.qos << 1 | message.retain, head + (message.payload or b""))
+    first = wire.PUBLISH | _RESENT * is_resent | message.qos << 1 | message.retain
+    head = wire.counted(message.topic) + (number.to_bytes(2) if message.qos else b"")
+    return wire.encoded(first, head + (message.payload or b""))

@@ -2,9 +2,10 @@
 
 import asyncio
 import hmac
+import re
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import aclosing, asynccontextmanager, closing, suppress
-from itertools import takewhile
+from itertools import starmap, takewhile
 from pathlib import Path
 from typing import NamedTuple, Self
 from uuid import uuid4
@@ -12,10 +13,12 @@ from uuid import uuid4
 import structlog
 
 from truckroll.errors import Failure
+from truckroll.inputs import mqtt_wire as wire
 from truckroll.inputs.broker import packets
-from truckroll.inputs.broker.packets import Login, Message, Packet, encoded
+from truckroll.inputs.broker.packets import Login, Message, Packet
 from truckroll.inputs.broker.sessions import Session, Sessions, matches
-from truckroll.inputs.mqtt import Commit
+from truckroll.inputs.mqtt import TOO_LARGE, Commit
+from truckroll.inputs.mqtt_wire import encoded
 from truckroll.settings.daemon import Address, BrokerSettings
 
 log = structlog.get_logger()
@@ -29,6 +32,7 @@ _REFUSALS = {
 }
 _GRACE = 1.5  # of a client's keep-alive, as MQTT has it
 _READ_BYTES = 1 << 18
+_SHARED = re.compile(r"^\$share/[^/]*/")  # in `mqtt.topics`, where the daemon is the only one to share with
 
 
 class _Connection(NamedTuple):
@@ -45,13 +49,13 @@ class _Line:
 
     async def batches(self) -> AsyncGenerator[list[Packet], None]:
         """All the packets that have arrived, until the client is gone or has broken the protocol."""
-        splitter, fault = packets.Splitter(), None
+        framer, fault = wire.Framer(), None
         while fault is None:
             batch: list[Packet] = []
             try:
                 if not (chunk := await self._chunk()):
                     return
-                batch.extend(splitter.feed(chunk))
+                batch.extend(starmap(packets.read, framer.feed(chunk)))
             except (ValueError, OSError) as error:
                 fault = str(error)
             if batch:
@@ -89,6 +93,7 @@ class EmbeddedBroker:
     ) -> None:
         self._settings, self.topics, self._commit = settings, topics, commit
         self._sessions = Sessions(state_dir and state_dir / "broker.json")
+        self._told_of_version: set[str] = set()
         self._connected: dict[str, _Connection] = {}
         self._arrivals: asyncio.Queue[tuple[asyncio.StreamReader, asyncio.StreamWriter]] = asyncio.Queue()
 
@@ -131,9 +136,8 @@ class EmbeddedBroker:
                 if not first or (login := first[0].login) is None:
                     return
                 if refusal := self._refusal(login):
-                    peer = writer.get_extra_info("peername")
-                    log.warning("an MQTT client is refused", peer=peer, cause=_REFUSALS[refusal])
-                    writer.write(encoded(packets.CONNACK, bytes([0, refusal])))
+                    self._log_refusal(writer.get_extra_info("peername"), refusal)
+                    writer.write(encoded(wire.CONNACK, bytes([0, refusal])))
                     return
                 line.patience, batch = _GRACE * login.keep_alive or None, first[1:]
                 async with self._session(login, writer) as session:
@@ -144,13 +148,21 @@ class EmbeddedBroker:
                             return
 
     def _refusal(self, login: Login) -> int:
-        if login.version != 4:
+        if login.version != wire.V311:
             return packets.WRONG_VERSION
         if password := self._settings.password:
             wanted = f"{self._settings.username}\0{password.get_secret_value()}".encode()
             if not hmac.compare_digest(login.username + b"\0" + login.password, wanted):
                 return packets.NOT_AUTHORIZED
         return packets.ACCEPTED if login.client or login.is_clean else packets.BAD_ID
+
+    def _log_refusal(self, peer: tuple[str, int] | None, refusal: int) -> None:
+        """Many clients try MQTT 5 first at each connection, as `truckroll probe` does at each round."""
+        if refusal == packets.WRONG_VERSION and peer:
+            if peer[0] in self._told_of_version:
+                return
+            self._told_of_version.add(peer[0])
+        log.warning("an MQTT client is refused", peer=peer, cause=_REFUSALS[refusal])
 
     @asynccontextmanager
     async def _session(self, login: Login, writer: asyncio.StreamWriter) -> AsyncIterator[Session]:
@@ -163,7 +175,7 @@ class EmbeddedBroker:
         self._connected[client] = _Connection(writer, asyncio.Event())
         session, is_present = self._sessions.begin(client, is_clean=login.is_clean)
         try:
-            writer.write(encoded(packets.CONNACK, bytes([is_present, packets.ACCEPTED])))
+            writer.write(encoded(wire.CONNACK, bytes([is_present, packets.ACCEPTED])))
             session.attach(writer)
             yield session
         finally:
@@ -172,14 +184,14 @@ class EmbeddedBroker:
 
     async def _answer(self, session: Session, batch: list[Packet], writer: asyncio.StreamWriter) -> bool:
         """Returns whether the client stays."""
-        sent = list(takewhile(lambda packet: packet.kind != packets.DISCONNECT, batch))
+        sent = list(takewhile(lambda packet: packet.kind != wire.DISCONNECT, batch))
         await self._take(_fresh(sent, session.received))
         answers = b"".join(self._obey(session, packet) for packet in sent)
-        if any(packet.kind != packets.PUBLISH for packet in sent):  # a publisher does not wait for others' changes
+        if any(packet.kind != wire.PUBLISH for packet in sent):  # a publisher does not wait for others' changes
             await self._sessions.save()
         if not writer.is_closing():
             writer.write(answers)
-        for topics in (topics for packet in sent if packet.kind == packets.SUBSCRIBE for topics, _ in packet.filters):
+        for topics in (topics for packet in sent if packet.kind == wire.SUBSCRIBE for topics, _ in packet.filters):
             if topics in session.filters:
                 self._sessions.offer_retained(session, topics)
         return len(sent) == len(batch)
@@ -188,26 +200,32 @@ class EmbeddedBroker:
         """Returns the answer."""
         number = packet.id.to_bytes(2)
         match packet.kind:
-            case packets.PUBLISH if packet.message and packet.message.qos:
-                return encoded(packets.PUBACK if packet.message.qos == 1 else packets.PUBREC, number)
-            case packets.PUBREL:
-                return encoded(packets.PUBCOMP, number)
-            case packets.PUBACK:
+            case wire.PUBLISH if packet.message and packet.message.qos:
+                return encoded(wire.PUBACK if packet.message.qos == 1 else wire.PUBREC, number)
+            case wire.PUBREL:
+                return encoded(wire.PUBCOMP, number)
+            case wire.PUBACK:
                 self._sessions.acknowledge(session, packet.id)
-            case packets.SUBSCRIBE:
+            case wire.SUBSCRIBE:
                 granted = (self._sessions.subscribe(session, topics, qos) for topics, qos in packet.filters)
-                return encoded(packets.SUBACK, number + bytes(granted))
-            case packets.UNSUBSCRIBE:
+                return encoded(wire.SUBACK, number + bytes(granted))
+            case wire.UNSUBSCRIBE:
                 for topics, _ in packet.filters:
                     self._sessions.unsubscribe(session, topics)
-                return encoded(packets.UNSUBACK, number)
-            case packets.PINGREQ:
-                return encoded(packets.PINGRESP)
+                return encoded(wire.UNSUBACK, number)
+            case wire.PINGREQ:
+                return encoded(wire.PINGRESP)
         return b""
 
     async def _take(self, messages: list[Message]) -> None:
-        if events := [each for each in messages if any(matches(topics, each.topic) for topics in self.topics)]:
-            await self._commit([(each.payload, False) for each in events])
+        wanted, events = [_SHARED.sub("", topics) for topics in self.topics], []
+        for message in messages:
+            if any(matches(topics, message.topic) for topics in wanted):
+                events.append((message.payload, False))
+            elif message.payload is None:
+                log.warning("a message is not passed on", topic=message.topic[:200], cause=TOO_LARGE.message)
+        if events:
+            await self._commit(events)
         for message in messages:
             self._sessions.route(message)
 
@@ -216,7 +234,7 @@ def _fresh(batch: list[Packet], received: set[int]) -> list[Message]:
     """Its messages, less those of QoS 2 that have come before. Until it is released, an id stands for one message."""
     messages = []
     for packet in batch:
-        if packet.kind == packets.PUBREL:
+        if packet.kind == wire.PUBREL:
             received.discard(packet.id)
         elif (message := packet.message) and not (message.qos == 2 and packet.id in received):
             messages.append(message)

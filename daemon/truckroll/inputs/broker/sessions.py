@@ -12,7 +12,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 from paho.mqtt.client import topic_matches_sub
 
-from truckroll.inputs.broker.packets import BAD_FILTER, Message, is_filter, published
+from truckroll.inputs.broker.packets import BAD_FILTER, Message, filter_fault, published
 from truckroll.inputs.saved import Saved
 
 log = structlog.get_logger()
@@ -69,9 +69,13 @@ class Session:
         self.own, self.relayed = _Queue(_OWN_BYTES, range(1, 1000)), _Queue(_RELAYED_BYTES, range(1000, 2000))
         self.writer: asyncio.StreamWriter | None = None
         self.left = monotonic()
+        self._is_losing = False  # messages of QoS 0, on this connection
 
     def attach(self, writer: asyncio.StreamWriter) -> None:
-        self.writer = writer
+        self.writer, self._is_losing = writer, False
+        # Above all that can wait for a slow subscriber, so that its pings are still read. A client gets there only by
+        # leaving the answers to its own packets unread.
+        writer.transport.set_write_buffer_limits(3 * (_RELAYED_BYTES + _OWN_BYTES))
         for queue in (self.own, self.relayed):
             for number, message in queue.sent.items():
                 writer.write(published(message, number, is_resent=True))
@@ -89,8 +93,12 @@ class Session:
                 what = "decisions" if is_own else "other clients' messages"
                 log.error("a subscriber's queue is full, and loses its oldest", client=self.client, of=what)
             self.send()
-        elif (writer := self._open_writer()) and writer.transport.get_write_buffer_size() < _RELAYED_BYTES:
-            writer.write(published(message))
+        elif writer := self._open_writer():
+            if writer.transport.get_write_buffer_size() < _RELAYED_BYTES * (1 + is_own):
+                writer.write(published(message))
+            elif not self._is_losing:
+                self._is_losing = True
+                log.error("a subscriber with QoS 0 cannot keep up, and loses messages", client=self.client)
 
     def send(self) -> None:
         if writer := self._open_writer():
@@ -139,7 +147,8 @@ class Sessions:
 
     def subscribe(self, session: Session, topics: str, qos: int) -> int:
         """Returns the QoS that is granted. Decisions come at least once, so 2 would promise too much."""
-        if not is_filter(topics):
+        if fault := filter_fault(topics):
+            log.warning("a subscription is refused", client=session.client, topics=topics[:200], cause=fault)
             return BAD_FILTER
         session.filters[topics] = min(qos, 1)
         self._has_changed |= session.is_durable

@@ -4,13 +4,12 @@ from collections import deque
 from collections.abc import Iterable
 from itertools import islice
 
-import aiomqtt
 import msgspec
 
 from truckroll.errors import Failure, Refused
 from truckroll.events import Event
-from truckroll.inputs.aiomqtt_acks import HeedfulClient
 from truckroll.inputs.mqtt import publisher
+from truckroll.inputs.mqtt_client import BrokerError, Client
 from truckroll.settings.daemon import MqttSettings
 
 MAX_WAITING = 1_000_000  # results; the oldest go first
@@ -30,15 +29,15 @@ class Publisher:
             while self._waiting:
                 async with publisher(self._settings) as client:
                     await self._drain(client)
-        except (Refused, aiomqtt.MqttError) as error:
+        except (Refused, BrokerError) as error:
             raise Failure(f"cannot publish to the broker: {error}") from None
 
-    async def _drain(self, client: HeedfulClient) -> None:
+    async def _drain(self, client: Client) -> None:
         """Stops at a message that fails. Some brokers only hang up on one past their packet limit, so it is halved."""
         while lines := list(islice(self._waiting, self._in_a_message)):
             try:
                 await client.deliver(self._topic, b"\n".join(lines))
-            except (Refused, aiomqtt.MqttError):
+            except (Refused, BrokerError):
                 self._in_a_message = len(lines) // 2 or _LARGEST_MESSAGE
                 if len(lines) == 1:  # then its size was not the cause
                     raise
