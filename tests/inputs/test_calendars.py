@@ -262,3 +262,15 @@ def test_an_all_day_entry_lasts_its_day_which_can_have_23_hours(translator_with,
 def test_a_carriers_bare_date_for_both_ends_is_that_day(translator):
     parsed = translator.translate(calendar(notice(start="20260317Z", end="20260317Z")))
     assert spans(parsed) == [("hub-1", at(0, 17), at(0, 18))]
+
+
+def test_a_window_can_be_withdrawn_from_a_node_that_was_renamed(translator_with):
+    work = "SUMMARY:Splicing at hub-1"
+    before, after, board = translator_with(), translator_with([Node("hub-one")]), Noticeboard()
+
+    def push(translator, *lines):
+        document = translator.read_document(calendar(entry(*lines)), 0, 0)
+        return board.enter(document.bulletins, translator.directory, at(0).timestamp())
+
+    [opened], [closed] = push(before, work), push(after, work, "SEQUENCE:1", "STATUS:CANCELLED")
+    assert (closed.id, closed.node, closed.cancelled) == (opened.id, "hub-1", True)

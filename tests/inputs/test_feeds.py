@@ -7,7 +7,7 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer
 from pydantic import ValidationError
 
-from tests.inputs.samples import NOW, at, calendar, cap, collection, feature, info, notice, reasons, spans
+from tests.inputs.samples import NOW, at, calendar, cap, collection, entry, feature, info, notice, reasons, spans
 from truckroll.events import Feed
 from truckroll.inputs import fetching
 from truckroll.inputs.feeds import run_feeds
@@ -191,3 +191,11 @@ async def test_a_window_that_vanishes_during_a_restart_is_cancelled(running, tmp
 def test_bad_settings(settings, message):
     with pytest.raises(ValidationError, match=message):
         SourceSettings(**settings)
+
+
+async def test_an_entry_that_cannot_be_read_is_the_feeds_error_while_the_others_count(poll):
+    page = calendar(notice(), entry("SUMMARY:hub-1", start="tomorrow", uid="other"))
+    window, failure = (await poll(page)).events
+    assert (window.node, failure.error.startswith("1 of its entries cannot be read")) == ("hub-1", True)
+    assert await poll(page) == Parsed()
+    assert (await poll(calendar(notice()))).events == [Feed(name="nws")]

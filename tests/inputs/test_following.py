@@ -20,7 +20,7 @@ from truckroll.inputs import following
 from truckroll.inputs.calls.queue_log import QueueLog
 from truckroll.inputs.files import read_history
 from truckroll.inputs.folder import Folder
-from truckroll.store.formats import FORMAT
+from truckroll.store.formats import upgrade_sources
 
 PACKERS = {".gz": gzip.compress, ".bz2": bz2.compress, ".xz": lzma.compress}
 
@@ -71,7 +71,8 @@ async def test_the_place_that_the_first_release_stored_is_kept(calls, log, tmp_p
     log.with_suffix(".1").write_text(read + arrival("c", 8000))
     log.write_text(arrival("d", 7000))
     state = {"opening": f"{NOW - 9000:.0f}|a", "offset": len(read), "line": 3, "error": None}
-    (tmp_path / "state/queue-log.json").write_text(json.dumps({"version": FORMAT, "state": state}))
+    (tmp_path / "state/queue-log.json").write_text(json.dumps({"version": 1, "state": state}))
+    upgrade_sources(tmp_path / "state")
     async with calls() as events:
         assert await ids(events, 2) == ["c", "d"]
     append(log, arrival("e"))
@@ -177,3 +178,16 @@ def test_convert_reads_packed_logs_and_names_a_damaged_one(translator, tmp_path)
     packed.write_text(start(0))
     with pytest.raises(Failure, match=r"detail\.1\.gz: it cannot be unpacked"):
         read_history([packed], translator, 0, 0, lambda *_: None)
+
+
+@pytest.mark.parametrize("by_copying", [False, True])
+@pytest.mark.parametrize("blocks_read", [0, 1, 3])
+def test_a_rotation_in_the_middle_of_a_read_mixes_no_files(log, by_copying, blocks_read):
+    old, new = ("".join(arrival(f"{name}{number}") for number in range(8000)) for name in ("old", "newer"))
+    log.write_text(old)
+    [reading] = (folder := Folder(log, QueueLog.layout)).scan(NOW - 3600, NOW)
+    read = [next(reading) for _ in range(blocks_read)]
+    (shutil.copy if by_copying else os.rename)(log, log.with_suffix(".1"))
+    log.write_text(new)
+    lines = (b"".join(block.data for block in (*read, *reading)).decode() + gained(folder)).splitlines()
+    assert sorted(lines) == sorted((old + new).splitlines())

@@ -7,7 +7,7 @@ from typing import Literal
 from msgspec import Struct
 
 from truckroll.events import MAX_WINDOW_DAYS, YEAR_1990, YEAR_2200, Alert, Schedule, utc
-from truckroll.inputs.directory import Directory
+from truckroll.inputs.directory import Directory, named
 from truckroll.inputs.parsed import Problem
 
 Kind = Literal["alert", "schedule"]
@@ -162,6 +162,10 @@ class Noticeboard(Struct):
         thread = self.threads[name]
         spans: dict[str, Interval | None] = {node: None for place in sorted(places) for node in directory.at(place)}
         for place, claim in thread.claims.items():
+            # A node that has been renamed since may still have the window.
+            is_gone = place.startswith(named("")) and not directory.at(place)
+            if is_gone and place in places and claim.span is None:
+                spans[place.removeprefix(named(""))] = None
             for node in directory.at(place):
                 if node in spans:
                     spans[node] = _hull(spans[node], claim.span)
@@ -189,3 +193,8 @@ class Document(Struct):
     bulletins: list[Bulletin] = []
     problems: list[Problem] = []
     left_out: list[str] = []
+
+    @property
+    def faults(self) -> list[Problem]:
+        """An entry about someone else's zone or circuit is none."""
+        return [problem for problem in self.problems if problem.reason != "unmatched"]

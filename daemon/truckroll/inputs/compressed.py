@@ -1,6 +1,7 @@
 """Opens a file that a rotation may have compressed."""
 
 import bz2
+import errno
 import gzip
 import io
 import lzma
@@ -14,6 +15,8 @@ from typing import Any, BinaryIO
 from truckroll.errors import Failure
 
 _OPENERS: dict[str, Callable[[Any], Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+_BUFFER_BYTES = 1 << 16
+_HEAD_BYTES = 4096
 
 
 def is_compressed(path: Path) -> bool:
@@ -29,7 +32,8 @@ def plain_name(name: str) -> str:
 def opened(path: Path) -> Iterator[BinaryIO]:
     """Its plain bytes. Raises OSError, or Failure if they cannot be unpacked."""
     try:
-        with _OPENERS.get(path.suffix, io.BufferedReader)(_Reopened(path)) as file:
+        raw = io.BufferedReader(_Reopened(path), _BUFFER_BYTES)
+        with _OPENERS[path.suffix](raw) if is_compressed(path) else raw as file:
             yield file
     except (EOFError, OSError, lzma.LZMAError, zlib.error) as error:
         if getattr(error, "errno", None):
@@ -38,10 +42,13 @@ def opened(path: Path) -> Iterator[BinaryIO]:
 
 
 class _Reopened(io.RawIOBase):
-    """Open only during a read, since a month of a hundred routers is more files than a process may have."""
+    """Open only during a read, since a month of a hundred routers is more files than a process may have.
+
+    Its first bytes show whether the name still stands for the same file. An inode would not, after a copy and a cut.
+    """
 
     def __init__(self, path: Path) -> None:
-        self._path, self._position = path, 0
+        self._path, self._position, self._head = path, 0, b""
 
     def readable(self) -> bool:
         return True
@@ -57,5 +64,8 @@ class _Reopened(io.RawIOBase):
         with self._path.open("rb", buffering=0) as file:
             file.seek(self._position)
             count = file.readinto(buffer)
-        self._position += count
+            head = os.pread(file.fileno(), _HEAD_BYTES, 0)
+        if not head.startswith(self._head):
+            raise FileNotFoundError(errno.ENOENT, "it was replaced while it was being read", str(self._path))
+        self._position, self._head = self._position + count, head
         return count

@@ -12,6 +12,8 @@ from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from truckroll.errors import Failure
 from truckroll.inputs.compressed import is_compressed, opened, plain_name
 
@@ -30,6 +32,11 @@ class Layout(NamedTuple):
     whole: Callable[[bytes], int]  # how many of the bytes are whole records
     stamp: re.Pattern[bytes]  # finds a record's Unix time
     first_seconds: float = 600  # at the first start, what is older is history
+
+
+class Bookmark(Struct):
+    opening: str  # the first characters of a file
+    offset: int
 
 
 class Block(NamedTuple):
@@ -63,8 +70,7 @@ class _Seen(NamedTuple):
 class Folder:
     """A file is known by how it starts, which renaming, copying and compressing keep."""
 
-    def __init__(self, path: Path, layout: Layout, bookmark: tuple[bytes, int] | None = None) -> None:
-        """A `bookmark` is the first bytes of a file, and the offset from which to read it."""
+    def __init__(self, path: Path, layout: Layout, bookmark: Bookmark | None = None) -> None:
         self._path, self._layout, self._bookmark = path, layout, bookmark
         self._seen: dict[Path, _Seen] = {}
         self._offsets: dict[bytes, int] = {}
@@ -117,8 +123,8 @@ class Folder:
         if is_compressed(path):  # logrotate keeps a file's time, so one that is known need not be unpacked
             length = lengths.get((opening, status.st_mtime_ns), _UNKNOWN)
         if opening not in self._offsets:
-            if self._bookmark and head.startswith(self._bookmark[0]):
-                self._offsets[opening] = self._bookmark[1]
+            if self._bookmark and head.startswith(self._bookmark.opening.encode()):
+                self._offsets[opening] = self._bookmark.offset
             else:
                 self._offsets[opening] = length if since is None else self._start(path, length, since)
         self._seen[path] = _Seen(status.st_size, status.st_mtime_ns, opening, length)
@@ -145,10 +151,11 @@ class Folder:
         return offset + self._layout.whole(_read(path, offset, BLOCK_BYTES)) if offset > 0 else 0
 
     def _gained(self, path: Path, seen: _Seen) -> Iterator[Block]:
-        damage = None
+        damage, start = None, self._offsets[seen.opening]
         try:
-            for block in blocks(path, self._layout, self._offsets[seen.opening], seen.length):
-                if sha256(self._first_record(path)).digest() != seen.opening:  # rotated; the next scan finds it
+            for block in blocks(path, self._layout, start, seen.length):
+                # Rotated since the scan, and the next one finds it. From the first block on, reading it would fail.
+                if block.offset == start and sha256(self._first_record(path)).digest() != seen.opening:
                     return
                 self._offsets[seen.opening] = block.offset + len(block.data)
                 yield block

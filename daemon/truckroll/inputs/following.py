@@ -15,7 +15,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from truckroll.events import Feed, Session, seconds
-from truckroll.inputs.folder import Folder
+from truckroll.inputs.folder import Bookmark, Folder
 from truckroll.inputs.merging import LogReader, Run, in_order_of_arrival
 from truckroll.inputs.parsed import Parsed
 from truckroll.inputs.polling import Submit
@@ -36,9 +36,7 @@ class Progress(Struct):
     arrived: float | None = None
     error: str | None = None
     ids: dict[str, float] = {}  # with their times, of the last events, which a restart reads again
-    # Release 0.1.0 kept its place in the queue log as the time and call id of a file's first line, and an offset.
-    opening: str = ""
-    offset: int = 0
+    bookmark: Bookmark | None = None  # where an upgrade knows the exact place, until the first record is read
 
 
 class Follower:
@@ -54,13 +52,11 @@ class Follower:
         progress = self._saved.state
         if path is None:
             caught_up()
-            progress.arrived, progress.opening = None, ""
+            progress.arrived = progress.bookmark = None
             await self._report(None)
             return
         layout, failures, costs = self._reader.layout, 0, deque([0.0], maxlen=_SCANS_TIMED)
-        folder = Folder(path, layout, (progress.opening.encode(), progress.offset) if progress.opening else None)
-        if (began := progress.opening.partition("|")[0]).isdecimal():
-            progress.arrived = float(began) + _OVERLAP_SECONDS
+        folder = Folder(path, layout, progress.bookmark)
         history_ends = (progress.arrived or self._now() - layout.first_seconds) - _OVERLAP_SECONDS
         while True:
             started, now = monotonic(), self._now()
@@ -92,7 +88,7 @@ class Follower:
             if news.events or news.problems:
                 await self._submit(news)
             if arrived is not None:
-                progress.arrived, progress.opening = min(arrived, self._now()), ""
+                progress.arrived, progress.bookmark = min(arrived, self._now()), None
                 ids = progress.ids | {str(event.id): seconds(event.time or 0) for event in news.events if event.id}
                 progress.ids = {name: time for name, time in ids.items() if time >= progress.arrived - _OVERLAP_SECONDS}
                 self._saved.save()

@@ -84,7 +84,8 @@ class Poller:
         accounted_for = self._read_here | {str(window.id) for window in entered}
         unsure = {key: window for key, window in state.windows.items() if shortfall and key not in accounted_for}
         news.events += self._states.vanished(name, present | unsure, now)
-        if (error := shortfall and shortfall[:500]) != state.error or error != self._announced:
+        trouble = shortfall or _unread(document)
+        if (error := trouble and trouble[:500]) != state.error or error != self._announced:
             news.events.append(Feed(name=name, error=error))
         news.problems = [
             Problem(problem.reason, f"feed {name}, {problem.where}", problem.message, problem.name)
@@ -106,7 +107,11 @@ class Poller:
             document = self._translator.read_document(data, now - DAY, now + _LOOK_AHEAD)
             whole.bulletins += document.bulletins
             whole.problems += document.problems
-        faults = [problem for problem in whole.problems if problem.reason != "unmatched"]
-        if faults and not whole.bulletins:
-            raise Unreadable(str(faults[0]))
+        if whole.faults and not whole.bulletins:
+            raise Unreadable(str(whole.faults[0]))
         return whole
+
+
+def _unread(document: Document) -> str | None:
+    faults = document.faults
+    return f"{len(faults):,} of its entries cannot be read, such as {faults[0]}" if faults else None

@@ -11,6 +11,7 @@ import numpy as np
 from truckroll.inputs.parsed import Problem
 from truckroll.inputs.prometheus.api import Page, Samples, labels_of
 from truckroll.inputs.prometheus.figures import LONGEST_SCRAPE, Column, Grid
+from truckroll.inputs.prometheus.memo import Memo
 from truckroll.inputs.prometheus.places import Place
 from truckroll.settings.prometheus import Query
 
@@ -50,6 +51,7 @@ class Parts:
 
     def __init__(self, query: Query) -> None:
         self.labels = (*_TARGET, *query.device)
+        self.name, self._labels_of = Memo(self._name), Memo(labels_of)
         self._problems: list[Problem] = []
         self._joins = [_JOINS[figure] for figure in query.figures if figure in _JOINS]
         self._is_yes_or_no = query.type in ("link", "power")
@@ -63,11 +65,14 @@ class Parts:
     def expect(self, shared: dict[str, list[Name]]) -> None:
         self._places |= {place.encode(): {name: _Part() for name in names} for place, names in shared.items()}
 
-    def take_problems(self) -> list[Problem]:
+    def turn_page(self) -> list[Problem]:
+        """Returns the problems since the last."""
+        self.name.turn_page()
+        self._labels_of.turn_page()
         problems, self._problems = self._problems, []
         return problems
 
-    def name(self, series: bytes) -> Name:
+    def _name(self, series: bytes) -> Name:
         """A series that names no device is a part of its own."""
         labels = labels_of(series)
         own = {label: labels[label] for label in self.labels if label in labels}
@@ -75,7 +80,7 @@ class Parts:
 
     def join(self, rows: dict[Place, dict[Name, int]], columns: list[Column], failing: Samples, page: Page) -> None:
         """The columns have a row for each part. A place's events are left in its first, and the others are emptied."""
-        targets = [_target(labels_of(series)) for series in failing.labels]
+        targets = [_target(self._labels_of(series)) for series in failing.labels]
         steps = ((failing.time - page.start) // page.step).tolist()
         failures = {(targets[series], step) for series, step in zip(failing.series.tolist(), steps, strict=True)}
         time = columns[0].time
@@ -113,7 +118,7 @@ class Parts:
             part.is_new &= part.time >= now - LONGEST_SCRAPE
             if part.is_new:
                 continue
-            before, labels = part.waited, labels_of(name.encode())
+            before, labels = part.waited, self._labels_of(name.encode())
             part.waited += min(max(now - part.waited_until, 0), LONGEST_SCRAPE)
             part.waited_until = now
             if (_target(labels), step) in failures:

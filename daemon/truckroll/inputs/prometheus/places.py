@@ -10,6 +10,7 @@ from truckroll.inputs.directory import host_key
 from truckroll.inputs.parsed import Problem, unmatched
 from truckroll.inputs.ping.matching import Reading
 from truckroll.inputs.prometheus.api import labels_of
+from truckroll.inputs.prometheus.memo import Memo
 from truckroll.inputs.sources import Translator
 from truckroll.settings.prometheus import Query
 
@@ -24,16 +25,10 @@ class Places:
     def __init__(self, query: Query, translator: Translator, server: str = "") -> None:
         self._query, self._server = query, server
         self._directory, self._pings = translator.directory, translator.pings
-        self._known: dict[bytes, list[Place]] = {}
-        self._earlier: dict[bytes, list[Place]] = {}
+        self.of = Memo(self._find)
         self._problems: set[Problem] = set()
         self._telling: dict[Place, list[str]] = {}  # the labels in which the pings of one place have differed
         self._split: dict[Place, dict[Place, None]] = {}  # the places that those labels have made of it
-
-    def of(self, series: bytes) -> list[Place]:
-        if (places := self._known.get(series)) is None:
-            places = self._known[series] = self._earlier[series] if series in self._earlier else self._find(series)
-        return places
 
     def keep_apart(self, series: list[bytes]) -> None:
         """Where pings differ in a label that `prober` does not list, such as `module`, it joins the prober's name.
@@ -51,7 +46,7 @@ class Places:
             if differing := {label for label, _ in set.union(*labels) - set.intersection(*labels)}:
                 whole = self._matched(labels_of(group[0]), [])[0]
                 self._telling[whole] = sorted(differing.union(self._telling.get(whole, ())))
-                self._known, self._earlier = {}, {}
+                self.of = Memo(self._find)
 
     def within(self, place: Place) -> Iterable[Place]:
         """Those into which it was split. They are what a result stands for if it lacks the labels that split it."""
@@ -60,7 +55,8 @@ class Places:
     def turn_page(self) -> list[Problem]:
         """Forgets the series that have ended. Returns the new ones that no node has."""
         problems = sorted(self._problems, key=str)
-        self._earlier, self._known, self._problems = self._known, {}, set()
+        self.of.turn_page()
+        self._problems = set()
         return problems
 
     def _find(self, series: bytes) -> list[Place]:

@@ -7,6 +7,7 @@ from math import ceil
 from typing import NamedTuple
 
 import aiohttp
+import msgspec
 import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
@@ -15,6 +16,7 @@ from truckroll.inputs.parsed import Problem, Unreadable, shown
 from truckroll.inputs.prometheus import figures, lines, promql
 from truckroll.inputs.prometheus.api import Api, Page, Samples, labels_of
 from truckroll.inputs.prometheus.figures import LONGEST_SCRAPE, Column, Events
+from truckroll.inputs.prometheus.memo import Memo
 from truckroll.inputs.prometheus.parts import Name, Parts
 from truckroll.inputs.prometheus.places import Place, Places
 from truckroll.inputs.sources import Translator
@@ -45,6 +47,7 @@ class Reader:
         self.has_results = False  # so far
         self.size = 0  # of the last page, in samples
         self._heard: dict[Place, int] = {}  # the time of each place's last sample
+        self._identity = Memo(lambda series: msgspec.json.encode(labels_of(series), order="sorted"))
         self._complained: set[str] = set()
         self._figures = query.figures
         if query.type == "presence":
@@ -85,7 +88,7 @@ class Reader:
     def digest(self, fetched: dict[str, Samples], page: Page) -> Events:
         """The events that are new."""
         kind, first = self.query.type, next(iter(self._figures))
-        wanted = _without(fetched[first], fetched["ignore"])
+        wanted = self._without(fetched[first], fetched["ignore"])
         self._places.keep_apart(wanted.labels)
         rows: dict[Place, dict[Name, int]] = {}  # of the columns: one for each part of a place
         places: list[Place] = []
@@ -105,7 +108,8 @@ class Reader:
             self._complain("instance", Problem("invalid", "", _NO_DEVICE))
         events = figures.as_events(kind, columns, places, self.query.count or self._probes)
         self._remember(events, page)
-        self.problems += self._places.turn_page() + self.parts.take_problems()
+        self.problems += self._places.turn_page() + self.parts.turn_page()
+        self._identity.turn_page()
         self.position, self.has_results = page.end, self.has_results or len(events.time) > 0
         self.size = sum(max(len(each.time), len(each.labels) * page.steps) for each in fetched.values())
         return events
@@ -154,16 +158,15 @@ class Reader:
             self._complained.add(subject)
             self.problems.append(problem)
 
-
-def _without(samples: Samples, others: Samples) -> Samples:
-    """Leaves out the series that have the same labels as one of the others."""
-    if not others.labels:
-        return samples
-    unwanted = {frozenset(labels_of(series).items()) for series in others.labels}
-    wanted = np.array([frozenset(labels_of(series).items()) not in unwanted for series in samples.labels])
-    kept, numbers = wanted[samples.series], wanted.cumsum() - 1
-    labels = list(compress(samples.labels, wanted))
-    return Samples(labels, numbers[samples.series[kept]], samples.time[kept], samples.value[kept])
+    def _without(self, samples: Samples, others: Samples) -> Samples:
+        """Leaves out the series that have the same labels as one of the others."""
+        if not others.labels:
+            return samples
+        unwanted = set(map(self._identity, others.labels))
+        wanted = np.array([self._identity(series) not in unwanted for series in samples.labels])
+        kept, numbers = wanted[samples.series], wanted.cumsum() - 1
+        labels = list(compress(samples.labels, wanted))
+        return Samples(labels, numbers[samples.series[kept]], samples.time[kept], samples.value[kept])
 
 
 def open_readers(server: PrometheusSettings, translator: Translator, http: aiohttp.ClientSession) -> list[Reader]:

@@ -28,7 +28,7 @@ class Upgrade(NamedTuple):
 STEPS = [
     Upgrade(v1.TABLES),
     Upgrade(v2.TABLES, v2.upgrade_rows, keeps_records=True),
-    Upgrade(v3.TABLES, v3.upgrade_rows, keeps_records=True),
+    Upgrade(v3.TABLES, v3.upgrade_rows, v3.upgrade_source, keeps_records=True),
 ]
 FORMAT = len(STEPS)
 
