@@ -232,6 +232,22 @@ def test_those_who_share_a_user_name_are_told_apart(translator_with, size, apart
     assert last_states(translator_with(ACCESS), records) == {("tower", FAULT): size - 1, ("tower", UP): 1}
 
 
+@pytest.mark.parametrize(
+    ("attribute", "value"),
+    [
+        ("Cisco_AVPair", '"vrf-id=default"\n\tCisco-AVPair = "client-mac-address=0200.0000.000{}"'),
+        ("ERX_Dhcp_Mac_Addr", '"0200.0000.000{}"'),
+        ("ERX_Pppoe_Description", '"pppoe 02:00:00:00:00:0{}"'),
+        ("Alc_Client_Hardware_Addr", '"02:00:00:00:00:0{}"'),
+    ],
+)
+def test_they_are_also_by_a_makers_own_attribute(translator_with, attribute, value):
+    homes = [{"session": f"s{number}", attribute: value.format(number)} for number in range(3)]
+    records = [start(second, **home) for second, home in enumerate(homes)] + [stop(200, **home) for home in homes[:2]]
+    events = translator_with(ACCESS).translate("".join(records).encode()).events
+    assert list({event.subscriber: state(event) for event in events}.values()) == [FAULT, FAULT, UP]
+
+
 def test_they_are_also_when_their_starts_were_before_the_file(translator_with):
     records = [stop(9000 + n, n, "ipoe", lasted=8000 - 500 * n, **mac(n)) for n in range(5)]
     assert last_states(translator_with(ACCESS), records) == {("tower", FAULT): 5}

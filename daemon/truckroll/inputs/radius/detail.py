@@ -22,6 +22,11 @@ _STATUSES: dict[str, Status] = {
 }
 # Nokia's, by name and as a server with no such word in its dictionary writes it; Huawei's; and Ericsson's.
 _SERVICE_NAMES = ("Alc-Sub-Serv-Activate", "Attr-26.6527.151", "Huawei-Service-Info", "Service-Name")
+# Where Cisco's, Juniper's and Nokia's routers put the MAC address, since they need not send a Calling-Station-Id.
+_DEVICE = re.compile(
+    r'\n[ \t]+(?:Cisco-AVPair = "client-mac-address='
+    r'|(?:ERX-Dhcp-Mac-Addr|ERX-Pppoe-Description|Alc-Client-Hardware-Addr) = "(?:pppoe )?)([\w.:-]{12,17})"'
+)
 _ATTRIBUTE = re.compile(
     r"\n[ \t]+(Acct-(?:Status-Type|Session-Id|Session-Time|Delay-Time|Terminate-Cause|Interim-Interval)|User-Name"
     r"|NAS-(?:IP-Address|IPv6-Address|Identifier|Port-Id)|Call(?:ing|ed)-Station-Id|Timestamp"
@@ -69,6 +74,7 @@ class Record(Struct, kw_only=True, gc=False):
     cause: str
     interval: int  # between interim updates, or 0 if it does not say
     subscriber: list[str]  # its names, the best first
+    device: str  # its MAC address, if the user name is its only name
     circuit: str
     nas: NasNames
     port: str
@@ -115,6 +121,7 @@ def _record(text: str, line: int, zone: tzinfo) -> Record | None:
     lasted = 0 if status == "start" else _number(given.get("Acct-Session-Time"))
     nas = [given.get(attribute, "") for attribute in ("NAS-IP-Address", "NAS-Identifier", "NAS-IPv6-Address")]
     nas.append(given.get("Packet-Src-IP-Address") or given.get("Packet-Src-IPv6-Address", ""))
+    device = _DEVICE.search(text) if subscriber == [given.get("User-Name")] else None
     return Record(
         line=line,
         status="service" if _is_of_a_service(given) else status,
@@ -125,6 +132,7 @@ def _record(text: str, line: int, zone: tzinfo) -> Record | None:
         cause=given.get("Acct-Terminate-Cause", ""),
         interval=_number(given.get("Acct-Interim-Interval")) or 0,
         subscriber=subscriber,
+        device=device[1] if device else "",
         circuit=given.get("ADSL-Agent-Circuit-Id") or given.get("Agent-Circuit-Id", ""),
         nas=NasNames(*("" if name in ("0.0.0.0", "::") else name for name in nas)),
         port=given.get("NAS-Port-Id", ""),

@@ -20,7 +20,7 @@ def subscriber_of(record: Record, subscribers: Subscribers) -> tuple[str, str, s
     # A name that the table has at two nodes says less than a later one that it has at one.
     by, (name, node) = min(known, key=lambda each: each[1][1] is None, default=(user, (user.casefold()[:256], None)))
     is_of_a_line = by in others or (record.circuit and record.circuit in user)
-    return name, "" if is_of_a_line else "/".join(map(_station, others)), node
+    return name, "" if is_of_a_line else "/".join(map(_station, others or [record.device])), node
 
 
 def node_of(record: Record, directory: Directory) -> str | None:
