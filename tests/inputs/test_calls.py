@@ -6,6 +6,7 @@ from truckroll.errors import BadSetup
 from truckroll.events import Call
 from truckroll.inputs.calls.records import read_export
 from truckroll.inputs.calls.subscribers import canonical
+from truckroll.topology import Node
 
 TABLE = (
     "Subscribers\nAccount;Phone number;Node\nA-77;(415) 555-0123, 415.555.0199;Elm-Street\nA-78;+44 20 7946 0018;oak\n"
@@ -243,3 +244,15 @@ def test_the_time_spent_is_not_taken_for_the_time_of_day(export, text, columns):
 def test_a_length_of_time_beside_a_bare_date_is_refused(export):
     with pytest.raises(BadSetup, match="line 3: 26:30 shows that the column 'Time' holds lengths of time"):
         export("Date,node,Time\n2026-03-16,oak,0:45\n2026-03-17,oak,26:30\n")
+
+
+@pytest.mark.parametrize("row", ["4155550123,1.77367E+09", "4.15556E+09,1773669900.1"])
+def test_ids_or_numbers_that_a_spreadsheet_has_rounded_are_refused(export, row):
+    with pytest.raises(BadSetup, match="line 2: a spreadsheet has rounded the number"):
+        export(f"calldate,src,uniqueid\n2026-03-16 14:05,{row}\n2026-03-16 15:40,{row}\n")
+
+
+def test_a_nodes_accent_may_be_a_character_of_its_own(translator_with, tmp_path):
+    (tmp_path / "subscribers.csv").write_text("account,node\nA-77,Mu\N{COMBINING DIAERESIS}hle\n")
+    translator = translator_with([Node("Mühle")], calls={"subscribers": tmp_path / "subscribers.csv"})
+    assert translator.subscribers.find("A-77") == ("a-77", "Mühle")

@@ -1,6 +1,7 @@
 """Finds nodes by the names that the outside world has for them."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
@@ -28,6 +29,11 @@ def host_key(host: str) -> str:
         with suppress(ValueError):
             return str(IPv6Address(host))
     return host
+
+
+def _folded(name: str) -> str:
+    """A Mac may write an accent as a character of its own."""
+    return unicodedata.normalize("NFC", name.casefold())
 
 
 def _code(text: str) -> str:
@@ -66,7 +72,7 @@ class Directory:
 
     @cached_property
     def _folded_names(self) -> dict[str, list[str]]:
-        return self._index(lambda node: [node.name.casefold()])
+        return self._index(lambda node: [_folded(node.name)])
 
     @cached_property
     def places(self) -> dict[str, list[str]]:
@@ -100,7 +106,7 @@ class Directory:
         """The node of this name, in any letter case. With no node table, every name is a node."""
         if name in self.topology.index or not self.topology.nodes:
             return name if 0 < len(name) <= 256 else None
-        found = self._folded_names.get(name.casefold(), [])
+        found = self._folded_names.get(_folded(name), [])
         return found[0] if len(found) == 1 else None
 
     def with_host(self, host: str) -> list[str]:

@@ -14,6 +14,7 @@ _HEADER_WITHIN = 50  # lines
 _SEPARATORS = ",;\t|"
 _BLANKS = frozenset({"", "-", "--", "\N{EM DASH}", "\N{EN DASH}", "n/a", "#n/a", "na", "nan", "none", "null", "\\n"})
 _THOUSANDS = re.compile(r"[1-9]\d{0,2},\d{3}")
+_ROUNDED = re.compile(r"\d([.,]\d+)?E\+\d\d?", re.IGNORECASE)
 _TOTAL = re.compile(r"(grand )?totals?:?|sum|summe|gesamt|\(?\d+ (rows?|records?)\b.*", re.IGNORECASE)
 
 
@@ -66,6 +67,11 @@ class Sheet:
 
     def error(self, line: int, cause: str) -> BadSetup:
         return BadSetup(f"{self.path}, line {line}: {cause}")
+
+    def refuse_rounded(self, line: int, *names: str) -> None:
+        """Raises BadSetup if a spreadsheet took one of these for an amount, since many would then read the same."""
+        if any(map(_ROUNDED.fullmatch, names)):
+            raise self.error(line, "a spreadsheet has rounded the number, as in 5.55E+09; save the column as text")
 
     def rows(self, *columns: str) -> Iterator[tuple[int, list[str]]]:
         """Each row's line number and its cells in these columns. A missing cell is empty."""

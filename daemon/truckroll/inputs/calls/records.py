@@ -93,4 +93,5 @@ def _rows(sheet: Sheet) -> Iterator[tuple[str, str, str, Leg]]:
     for line, (day, time, closed_day, closed, result, *cells) in sheet.rows(*columns):
         leg = Leg(line, *cells)
         if not is_total(day or time) and not is_total(leg.id or leg.call):
+            sheet.refuse_rounded(line, leg.id, leg.call, leg.phone, leg.account)
             yield dating.joined(day, time), dating.joined(closed_day, closed), result, leg

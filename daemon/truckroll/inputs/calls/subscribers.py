@@ -21,7 +21,6 @@ NODE_TITLES = ("node", "node name", "node id")
 _WITHHELD = {"", "anonymous", "unknown", "unavailable", "restricted", "private", "withheld", "none", "null", "n/a", "-"}
 _ADDRESS = re.compile(r"(?:.*<)?(?:sips?:|tel:)([^@;>]*).*|.*<([^@;>]*).*>", re.IGNORECASE)
 _NUMBER = re.compile(r"'?(\(?\+?[\d\s()./\-\u2010-\u2015]+?)(?:\.0)?(?:\s*(?:x|ext\.?)\s*\d+)?", re.IGNORECASE)
-_ROUNDED = re.compile(r"\d([.,]\d+)?E\+\d\d?", re.IGNORECASE)
 _NOT_DIGITS = re.compile(r"\D")
 
 
@@ -135,8 +134,7 @@ class Subscribers:
             if (node := self._directory.node(name)) is None:
                 raise sheet.error(line, f"the node {shown(name)} is not in the node table")
             spellings = [text for text in (account, login, *re.split("[;,|]", ";".join(phones))) if text]
-            if any(_ROUNDED.fullmatch(text) for text in (account, *phones)):
-                raise sheet.error(line, "a spreadsheet has rounded the number, as in 5.55E+09; save the column as text")
+            sheet.refuse_rounded(line, account, *phones)
             names = [caller for text in spellings if (caller := canonical(text, self._country))]
             for caller in names:
                 first, elsewhere = self._known.get(caller, (names[0], node))
