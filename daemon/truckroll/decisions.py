@@ -5,9 +5,52 @@ from typing import Literal
 
 from msgspec import Struct
 
+from truckroll.events import Result, Source
+
 Status = Literal["open", "updated", "resolved"]
 Severity = Literal["info", "warning", "critical"]
 Crew = Literal["on_duty", "on_call", "none"]
+Cause = Literal["damage", "power", "maintenance", "passing", "unknown"]
+Deed = Literal[
+    "acknowledge", "close", "report", "correct", "send", "lift", "merge", "retire", "mute", "unmute", "window",
+    "cancel", "note",
+]  # fmt: skip
+
+ACTION_TOPIC = "action"  # of a notice that only carries an action
+CAUSE_FOUND: dict[str, Cause] = {
+    "repaired": "damage",
+    "power": "power",
+    "generator_placed": "power",
+    "upstream": "passing",
+    "no_fault": "unknown",
+}
+
+
+class Action(Struct, tag_field="kind", tag="action", kw_only=True, omit_defaults=True, frozen=True):
+    """What an operator did, or a calendar."""
+
+    id: str
+    time: datetime
+    action: Deed
+    text: str  # in words, to follow its author's name
+    by: str | None = None
+    note: str | None = None
+    ticket: str | None = None
+    node: str | None = None
+    to: str | None = None  # the other end, for a span
+    incident: str | None = None
+    decision: str | None = None
+    into: str | None = None  # of a merge
+    # Of a crew's report:
+    result: Result | None = None
+    outages: tuple[str, ...] = ()
+    corrects: str | None = None
+    # Of a window, and `end` of a mute too:
+    window: str | None = None
+    source: Source | None = None
+    start: datetime | None = None
+    end: datetime | None = None
+    title: str | None = None
 
 
 class _Decision(Struct, tag_field="kind", tag=str.lower, kw_only=True, omit_defaults=True, frozen=True):
@@ -16,6 +59,7 @@ class _Decision(Struct, tag_field="kind", tag=str.lower, kw_only=True, omit_defa
     time: datetime
     reason: str
     acknowledged: bool = False
+    actions: tuple[Action, ...] = ()  # the latest that have an author, a note or a ticket
 
     @property
     def kind(self) -> str:
@@ -87,12 +131,14 @@ class Outage(Struct, tag_field="kind", tag="outage", kw_only=True, omit_defaults
     end: datetime | None = None  # and of the first that showed it over
     subscribers: int  # at the most
     subscriber_minutes: int
-    cause: Literal["damage", "power", "maintenance", "passing", "unknown"]
+    cause: Cause
     incident: str
     to: str | None = None  # the other end, for a span
     course: list[tuple[datetime, int]] = []  # each change in the number who were out
     decisions: list[str] = []
     found: str | None = None  # by a crew
+    partial: bool = False  # the node itself stayed up, so nobody below it was out
+    cut_off: list[str] = []  # the nodes of rings that hung on it, which the node table does not tell
     withdrawn: bool = False  # it was part of a larger outage, or nobody was out after all
 
 
@@ -104,3 +150,15 @@ class Forecast(Struct, tag_field="kind", tag="forecast", frozen=True):
 
 
 Decision = Dispatch | Staffing | Notice
+
+
+def incident_of(decision: Decision) -> str:
+    """A decision outside any incident is one of its own."""
+    return decision.id if isinstance(decision, Staffing) else decision.incident or decision.id
+
+
+def names_in(decision: Decision) -> tuple[str, ...]:
+    """Its own node, a span's other end, and its members."""
+    if isinstance(decision, Staffing):
+        return ()
+    return (*filter(None, (decision.node, getattr(decision, "to", None))), *decision.nodes)

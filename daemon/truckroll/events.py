@@ -12,6 +12,8 @@ YEAR_2200 = 7_258_118_400
 Name = Annotated[str, Meta(min_length=1, max_length=256)]
 Text = Annotated[str, Meta(max_length=1024)]
 Count = Annotated[int, Meta(ge=0, le=10_000_000)]
+Result = Literal["repaired", "no_fault", "power", "upstream", "generator_placed"]
+Source = Literal["person", "calendar", "program"]
 Moment = Annotated[datetime, Meta(tz=True)] | Annotated[float, Meta(ge=YEAR_1990, le=YEAR_2200)]
 
 
@@ -29,6 +31,14 @@ class _Event(
 ):
     time: Moment | None = None
     id: Text | int | None = None
+
+
+class _Signed(_Event, kw_only=True):
+    """What an operator does."""
+
+    by: Text | None = None
+    note: Text | None = None
+    ticket: Text | int | None = None
 
 
 class Ping(_Event, kw_only=True):
@@ -103,8 +113,19 @@ class Alert(Window):
     """A weather warning."""
 
 
-class Schedule(Window):
+class Schedule(Window, kw_only=True):
     """Planned maintenance."""
+
+    by: Text | None = None
+    note: Text | None = None
+    ticket: Text | int | None = None
+    made_by: Source | None = None
+
+    @property
+    def source(self) -> Source:
+        """Unless it says, its id tells: a calendar's entry has one window at each node, named `UID@node`."""
+        unsigned: Source = "calendar" if str(self.id).endswith(f"@{self.node}") else "program"
+        return self.made_by or ("person" if self.by else unsigned)
 
 
 class Call(_Event, kw_only=True):
@@ -114,11 +135,12 @@ class Call(_Event, kw_only=True):
     caller: Text | int | None = None
 
 
-class Outcome(_Event, kw_only=True):
+class Outcome(_Signed, kw_only=True):
     """What a crew found."""
 
     node: Name
-    result: Literal["repaired", "no_fault", "power", "upstream", "generator_placed"]
+    result: Result
+    corrects: Name | None = None  # the action whose result it replaces; it then closes no job
 
 
 class Power(_Event, kw_only=True):
@@ -129,14 +151,14 @@ class Power(_Event, kw_only=True):
     battery_minutes: Annotated[float, Meta(ge=0, le=1e6)] | None = None
 
 
-class Mute(_Event, kw_only=True):
+class Mute(_Signed, kw_only=True):
     """An operator holds back trucks to a node and all below it. A time in the past lifts the hold."""
 
     node: Name
     until: Moment
 
 
-class Override(_Event, kw_only=True):
+class Override(_Signed, kw_only=True):
     """An operator lifts the hold that follows a crew's report, sends a truck now whatever the odds, merges the node's
     job into that of another, or retires a node: what it and those below it showed is forgotten, and what they show
     next is their usual."""
@@ -144,18 +166,27 @@ class Override(_Event, kw_only=True):
     node: Name
     action: Literal["lift", "send", "merge", "retire"]
     into: Name | None = None
-    by: Text | None = None
 
     def __post_init__(self) -> None:
         if (self.action == "merge") != (self.into is not None):
             raise ValueError("the action `merge` needs `into`, a node of the job that stays, and no other takes it")
 
 
-class Acknowledge(_Event, kw_only=True):
+class Acknowledge(_Signed, kw_only=True):
     """An operator has taken on an open decision."""
 
     decision: Name
-    by: Text | None = None
+
+
+class Note(_Signed, kw_only=True):
+    """An operator's words on an incident, which may be over. `node` says which part of it they are about."""
+
+    incident: Name
+    node: Name | None = None
+
+    def __post_init__(self) -> None:
+        if not (self.note or self.ticket):
+            raise ValueError("a note needs `note` or `ticket`")
 
 
 class Feed(_Event, kw_only=True):
@@ -180,4 +211,5 @@ class Shard(_Event, kw_only=True):
 
 
 Reading = Ping | Presence | Level | Session  # these come in bulk, and say nothing once they are old
-Event = Reading | Alert | Schedule | Call | Outcome | Power | Link | Mute | Override | Acknowledge | Feed | Shard
+Signed = Schedule | Outcome | Mute | Override | Acknowledge | Note
+Event = Reading | Signed | Alert | Call | Power | Link | Feed | Shard

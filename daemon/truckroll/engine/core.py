@@ -9,7 +9,7 @@ from typing import Any, Self
 import msgspec
 import numpy as np
 
-from truckroll.decisions import Decision, Forecast, Outage
+from truckroll.decisions import Action, Decision, Forecast, Outage
 from truckroll.engine import carrying
 from truckroll.engine.clock import EVENTS_OF_A_DOUBTFUL_CLOCK, HALF_HOUR, EngineClock, time_of
 from truckroll.engine.facts import Facts
@@ -69,6 +69,10 @@ class Engine:
     def take_outages(self, and_open: bool = False) -> list[Outage]:
         """The records that have changed since the last call, as they are now."""
         return self.deciders.outages.take(self.network, and_open)
+
+    def take_actions(self) -> list[Action]:
+        """Those since the last call."""
+        return self.deciders.audit.take()
 
     def feed(self, events: Sequence[Event], received: float | None = None) -> list[Decision | Forecast]:
         """`received` is the arrival time, if the wall clock counts. Long lists are quickest."""
@@ -215,7 +219,10 @@ class Engine:
         node = None if name is None else self.topology.index.get(name)
         unknown = name is not None and node is None
         if isinstance(event, Window):
-            return "unknown_node" if unknown else network.facts.windows.put(event, moment, now)
+            is_known = not unknown or (
+                event.cancelled and network.facts.windows.key_of(event) in network.facts.windows.versions
+            )
+            return self.deciders.hear_window(network, event, moment) if is_known else "unknown_node"
         if (event.id is not None or event.time is not None) and not self._seen.add(_fingerprint(event), now):
             return "duplicate"
         return self.deciders.hear(network, node, event, moment) or ("unknown_node" if unknown else None)

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from msgspec import Struct, field
 
+from truckroll.decisions import Action
 from truckroll.engine.gate import Recent
 from truckroll.engine.windows import Windows
 from truckroll.events import Ping
@@ -54,6 +55,7 @@ class Facts(Struct):
     windows: Windows = field(default_factory=Windows)
     callers: Callers = field(default_factory=Callers)
     muted_until: dict[str, float] = {}
+    muted_by: dict[str, Action] = {}
     dead_series: dict[str, DeadSeries] = {}
     retired: dict[str, float] = {}  # when each vertex left the table, in the order of the rows that are kept of them
 
@@ -68,4 +70,5 @@ class Facts(Struct):
     def rename(self, names: dict[str, str]) -> None:
         self.windows.rename(names)
         self.muted_until = {names.get(name, name): until for name, until in self.muted_until.items()}
+        self.muted_by = {names.get(name, name): action for name, action in self.muted_by.items()}
         self.callers.by_node = {names.get(name, name): times for name, times in self.callers.by_node.items()}

@@ -59,6 +59,17 @@ class Ledger(Struct):
             self.unsent.append(replace(decision, status="resolved", time=utc(self.now), reason=reason, **changes))
             self.closed_just_now[subject] = self.closed_just_now.get(subject, 0) + 1
 
+    def amend(self, decision: Decision, told: int, **changes: Any) -> None:
+        """Changes what `unsent[told:]` says of the decision, so that receivers get one message, or else updates it."""
+        places = [i for i, each in enumerate(self.unsent[told:], told) if getattr(each, "id", None) == decision.id]
+        for place in places:
+            self.unsent[place] = replace(self.unsent[place], **changes)
+        for subject in [subject for subject, each in self.open.items() if each.id == decision.id]:
+            if places:
+                self.open[subject] = replace(self.open[subject], **changes)
+            else:
+                self.update(subject, **changes)
+
     def keys(self, topic: str) -> list[str]:
         """The keys of the open subjects `topic/key`."""
         prefix = f"{topic}/"

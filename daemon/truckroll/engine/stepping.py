@@ -1,11 +1,14 @@
 """What happens in each step and on each event, once the engine has settled when that is."""
 
 from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import numpy as np
 from msgspec import Struct, field
 
 from truckroll.engine import blind_spots
+from truckroll.engine.audit import Audit, Finding
 from truckroll.engine.dispatch import Dispatcher
 from truckroll.engine.ledger import Ledger
 from truckroll.engine.network import LiveNetwork
@@ -13,7 +16,23 @@ from truckroll.engine.notices import Notices
 from truckroll.engine.outages import Outages
 from truckroll.engine.staffing import CallDesk
 from truckroll.engine.trace import Trace
-from truckroll.events import Acknowledge, Call, Event, Feed, Link, Mute, Outcome, Override, Power, Shard, seconds
+from truckroll.events import (
+    Acknowledge,
+    Call,
+    Event,
+    Feed,
+    Link,
+    Mute,
+    Note,
+    Outcome,
+    Override,
+    Power,
+    Schedule,
+    Shard,
+    Window,
+    seconds,
+    utc,
+)
 from truckroll_models.fleet.detectors.base import Step
 
 _SLOW_REVIEW_SECONDS = 300
@@ -27,6 +46,7 @@ class Deciders(Struct):
     notices: Notices = field(default_factory=Notices)
     outages: Outages = field(default_factory=Outages)
     desk: CallDesk = field(default_factory=CallDesk)
+    audit: Audit = field(default_factory=Audit)
     last_step: float = 0
     next_slow_review: float = 0
 
@@ -52,6 +72,7 @@ class Deciders(Struct):
     def hear(self, network: LiveNetwork, node: int | None, event: Event, moment: float) -> str | None:
         """An event that is neither a reading nor a window. It takes effect at once. Returns why it does not, if so."""
         ledger, watch, dispatcher, told = self.ledger, network.fleet.watch, self.dispatcher, len(self.ledger.unsent)
+        record = partial(self.audit.record, network, ledger, told)
         match event:
             case Call():
                 self.desk.calls.hear(placed=node is not None)  # somebody must answer it, wherever it is from
@@ -65,20 +86,25 @@ class Deciders(Struct):
                 if (subject := ledger.acknowledge(event.decision)) is None:
                     return "unknown_decision"
                 dispatcher.hear_acknowledgement(network, ledger, subject)
+                record(event, moment)
+            case Note() if node is not None or event.node is None:
+                record(event, moment)
             case Feed():
                 blind_spots.hear_feed(ledger, event)
             case Shard():
                 self.desk.shards.hear(event, moment)
             case Outcome() if node is not None:
-                for site in dispatcher.hear_outcome(network, ledger, node, event, moment):
-                    self.outages.hear_finding(network.site_names[site], event.result, moment)
+                self._hear_outcome(network, node, event, moment)
             case Override(action="retire") if node is not None:
                 self.retire(network, np.arange(len(network.topology))[network.topology.below(node)])
+                record(event, moment)
             case Override(into=str(into)) if node is not None:
                 if not dispatcher.merge(ledger, event.node, into, event.by):
                     return "unknown_decision"
+                record(event, moment)
             case Override() if node is not None:
                 dispatcher.hear_override(network, ledger, node, event)
+                record(event, moment)
             case Power() if node is not None:
                 watch.mains.hear(node, moment, event.mains, event.battery_minutes)
             case Link() if node is not None:
@@ -88,8 +114,48 @@ class Deciders(Struct):
                 watch.links.hear(link, moment, event.up)
             case Mute() if node is not None:
                 network.facts.muted_until[event.node] = seconds(event.until)
+                network.facts.muted_by[event.node] = record(event, moment)
         self.outages.note(network, ledger.unsent[told:])
         return None
+
+    def hear_window(self, network: LiveNetwork, event: Window, moment: float) -> str | None:
+        """Returns why it changes nothing, if so."""
+        windows, ledger = network.facts.windows, self.ledger
+        old = windows.versions.get(key := windows.key_of(event))
+        if refusal := windows.put(event, moment, ledger.now):
+            return refusal
+        new = windows.versions[key]
+        if isinstance(event, Schedule) and new is not old and (cover := new.span or (old and old.span)):
+            known = {"node": cover.node, "start": utc(cover.start), "end": utc(cover.end), "title": cover.title}
+            action = self.audit.record(network, ledger, len(ledger.unsent), event, moment, **known)
+            if action.by or action.note or action.ticket or action.source == "person":
+                windows.sign(key, action)
+        return None
+
+    def _hear_outcome(self, network: LiveNetwork, node: int, outcome: Outcome, moment: float) -> None:
+        ledger, audit, reports, records = self.ledger, self.audit, self.dispatcher.reports, self.outages.latest
+        told, known = len(ledger.unsent), dict[str, Any]()
+        if outcome.corrects:
+            times = {name: it.time for name, it in audit.findings.items() if it.action == outcome.corrects}
+            for name, time in times.items():
+                if name in network.site_index and name in reports and reports[name].time == time:
+                    # It counts at the time of the report that it replaces, and must find no job to close.
+                    Dispatcher(reports=reports).hear_outcome(network, ledger, network.site_index[name], outcome, time)
+        else:
+            sites = self.dispatcher.hear_outcome(network, ledger, node, outcome, moment)
+            times = {network.site_names[site]: moment for site in sites}
+        for name, time in times.items():
+            self.outages.hear_finding(name, outcome.result, time)
+        if found := [it for name, time in times.items() if (it := records.get(name)) and it.start <= utc(time)]:
+            known = {"outages": tuple(it.id for it in found), "incident": found[0].incident}
+            still_open = {each.id for each in ledger.open.values()}
+            over = (
+                each for each in found[0].decisions[::-1] if each.startswith("dispatch-") and each not in still_open
+            )
+            known["decision"] = next(over, None)
+        action = audit.record(network, ledger, told, outcome, moment, **known)
+        audit.findings = {name: it for name, it in audit.findings.items() if name in reports or name in records}
+        audit.findings |= {name: Finding(action.id, time) for name, time in times.items()}
 
     def retire(self, network: LiveNetwork, nodes: np.ndarray) -> None:
         self.dispatcher.retire(network, self.ledger, nodes)

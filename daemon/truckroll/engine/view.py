@@ -310,6 +310,11 @@ class View:
             Span(names[one], names[other], is_down) for (one, other), is_down in zip(graph.spans, down, strict=True)
         ]
 
+    def rings(self) -> list[list[int]]:
+        """The nodes of each, without the one that it hangs on."""
+        graph = self._engine.network.fleet.graph
+        return [[member for member in ring.members if member < graph.nodes] for ring in graph.rings]
+
     def crews(self) -> Crews | None:
         """None while crews are taken to be unlimited."""
         if (team := self.policy.crews) is None:

@@ -5,9 +5,11 @@ from typing import Literal
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 
+from truckroll.decisions import Action
 from truckroll.engine.gate import REPEAT_SECONDS
-from truckroll.events import Alert, Window, seconds
+from truckroll.events import Alert, Schedule, Window, seconds
 from truckroll.topology import Topology
 from truckroll_models.fleet.graph import Graph
 from truckroll_models.fleet.signs import Window as Work
@@ -32,6 +34,8 @@ class _Version(Struct, frozen=True):
     span: Cover | None  # None once cancelled
     issued: float
     keep_until: float
+    listed: Cover | None = None  # as its calendar last had it
+    action: Action | None = None  # that made it so, if that was signed
 
 
 class Windows(Struct, dict=True):
@@ -51,23 +55,36 @@ class Windows(Struct, dict=True):
             if version.span:
                 self._by_node.setdefault(version.span.node, {})[key] = version.span
 
+    def key_of(self, event: Window) -> str:
+        """A calendar names a window after its node, so one whose node has been renamed takes its new name here."""
+        kind = "alert" if isinstance(event, Alert) else "schedule"
+        if event.id is None:
+            return f"{kind} {event.node} {seconds(event.start or 0)} {seconds(event.end or 0)}"
+        key, here = f"{kind}/{event.id}", self._by_node.get(event.node or "", {})
+        if key not in self.versions and key.endswith(f"@{event.node}"):
+            entry = key.removesuffix(f"@{event.node}")
+            if old := next((old for old in here if old.rpartition("@")[0] == entry), None):
+                self.versions[key], here[key] = self.versions.pop(old), here.pop(old)
+        return key
+
+    def sign(self, key: str, action: Action) -> None:
+        self.versions[key] = replace(self.versions[key], action=action)
+
     def put(self, event: Window, issued: float, now: float) -> str | None:
-        """Returns why the event changes nothing, if so."""
+        """Returns why the event changes nothing, if so. A calendar that only repeats itself undoes nobody's change."""
         kind: Kind = "alert" if isinstance(event, Alert) else "schedule"
-        cover = None
-        if event.node is not None and event.start is not None and event.end is not None:
+        key, cover = self.key_of(event), None
+        if event.node is not None and event.start is not None and event.end is not None and not event.cancelled:
             cover = Cover(kind, event.node, seconds(event.start), seconds(event.end), event.title)
-        key = (
-            f"{kind}/{event.id}"
-            if cover is None or event.id is not None
-            else f"{kind} {cover.node} {cover.start} {cover.end}"
-        )
-        cover, old = None if event.cancelled else cover, self.versions.get(key)
+        old = self.versions.get(key)
+        is_listed = isinstance(event, Schedule) and event.source == "calendar"
         if old is None and len(self.versions) >= MAX_WINDOWS:
             return "too_many_windows"
-        if old is not None and (issued < old.issued or old.span == cover):
+        if old is not None and (issued < old.issued or _repeats(event, cover, old, is_listed)):
             return None if event.id is None and event.time is None else "duplicate"
-        self.versions[key] = _Version(cover, issued, max(now, cover.end if cover else 0) + REPEAT_SECONDS)
+        listed = cover if is_listed else None if old is None else old.listed if old.action else old.listed or old.span
+        keep_until = max([now, *(each.end for each in (cover, listed) if each)]) + REPEAT_SECONDS
+        self.versions[key] = _Version(cover, issued, keep_until, listed)
         if old and old.span:
             del self._by_node[old.span.node][key]
             if kind == "schedule" and old.span.start - EARLY_SECONDS <= now < old.span.end:
@@ -79,10 +96,11 @@ class Windows(Struct, dict=True):
         return None
 
     def rename(self, names: dict[str, str]) -> None:
+        def moved(cover: Cover | None) -> Cover | None:
+            return cover and replace(cover, node=names.get(cover.node, cover.node))
+
         for key, version in self.versions.items():
-            if (cover := version.span) and cover.node in names:
-                moved = Cover(cover.kind, names[cover.node], cover.start, cover.end, cover.title)
-                self.versions[key] = _Version(moved, version.issued, version.keep_until)
+            self.versions[key] = replace(version, span=moved(version.span), listed=moved(version.listed))
         self.reindex()
 
     def between(self, start: float, end: float) -> Iterator[Cover]:
@@ -104,6 +122,14 @@ class Windows(Struct, dict=True):
         changes = (cover.end if begins < end else begins for begins, cover in ahead)
         self.next_change = min(changes, default=start + REPEAT_SECONDS)
         return [cover for begins, cover in ahead if begins < end]
+
+
+def _repeats(event: Window, cover: Cover | None, old: _Version, is_listed: bool) -> bool:
+    if is_listed and cover and cover == old.listed:
+        return True
+    said = (old.action.note, old.action.ticket) if old.action else (None, None)
+    says = (event.note or None, str(event.ticket or "") or None) if isinstance(event, Schedule) else said
+    return cover == old.span and (cover is None or says in (said, (None, None)))
 
 
 def lay(covers: Iterable[Cover], topology: Topology, graph: Graph) -> np.ndarray:

@@ -12,7 +12,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from truckroll.decisions import Decision, Dispatch, Notice, Severity, Staffing
+from truckroll.decisions import Decision, Dispatch, Notice, Severity, Staffing, incident_of
 from truckroll.outputs import wording
 from truckroll.outputs.channel import Page
 from truckroll.outputs.http import HttpChannel
@@ -23,7 +23,7 @@ REPEAT_RESOLVED_FOR = timedelta(minutes=5)
 ALERTS_PER_POST = 200
 FEWEST_GATHERED, MOST_GATHERED = 5, 100
 MAX_LINES = 20
-_OWN_LABELS = {"alertname", "kind", "incident", "node", "region", "reminder", "topic"}
+_OWN_LABELS = {"action", "alertname", "kind", "incident", "node", "region", "reminder", "topic"}
 
 
 class Alert(Struct, rename="camel", omit_defaults=True):
@@ -67,7 +67,9 @@ class AlertmanagerChannel(HttpChannel):
             return [replace(then, acknowledged=now.acknowledged), *page.decisions[1:]]
         return page.decisions
 
-    def render(self, page: Page) -> bytes:
+    def render(self, page: Page) -> bytes | None:
+        if wording.carries_an_action(page.decisions[0]) and not page.open:
+            return None  # ended at once, it would notify nobody, so it is left to expire
         if not page.announced:
             return msgspec.json.encode([self._alert(page.decisions, page.decisions)])
         before = self._alert(page.decisions, page.announced)
@@ -127,13 +129,15 @@ def _capped(severity: Severity, configured: str | None) -> str:
 def _identity(decision: Decision) -> dict[str, str]:
     """The labels that never change."""
     kind = decision.kind
-    labels = {"alertname": f"Truckroll{kind.title()}", "kind": kind, "incident": wording.incident(decision)}
+    labels = {"alertname": f"Truckroll{kind.title()}", "kind": kind, "incident": incident_of(decision)}
     if not isinstance(decision, Staffing):
         labels |= {"node": decision.node or "", "region": ",".join(decision.regions)}
     if isinstance(decision, Dispatch):  # Prometheus has taken the label `job`
         labels |= {"to": decision.to or "", "work": "generator" if decision.job == "generator" else ""}
     if isinstance(decision, Notice):
         labels["topic"] = decision.topic
+    if wording.carries_an_action(decision):
+        labels["action"] = decision.id
     return labels
 
 

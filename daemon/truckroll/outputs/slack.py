@@ -27,6 +27,8 @@ class SlackChannel(HttpChannel):
     def render(self, page: Page) -> bytes | None:
         """The decision itself, as `open` if it calls for action. It is worded when it is sent."""
         [now] = page.decisions
+        if wording.carries_an_action(now) and not page.open:
+            return None
         if page.open and (not page.announced or wording.calls_anew(now, page.announced[0])):
             return msgspec.json.encode(msgspec.structs.replace(now, status="open"))
         return msgspec.json.encode(now) if not page.open or _is_news(now, page.announced[0]) else None
@@ -49,7 +51,7 @@ class SlackChannel(HttpChannel):
 
 
 def _is_news(now: Decision, then: Decision) -> bool:
-    if wording.calls_anew(now, then) or wording.heading(now) != wording.heading(then):
+    if wording.calls_anew(now, then) or wording.heading(now) != wording.heading(then) or now.actions != then.actions:
         return True
     if isinstance(now, Dispatch) and isinstance(then, Dispatch):
         return (now.reason, now.latest) != (then.reason, then.latest)

@@ -4,17 +4,24 @@ from collections.abc import Sequence
 from datetime import datetime, tzinfo
 from typing import get_args
 
-from truckroll.decisions import Decision, Dispatch, Notice, Severity, Staffing
+from truckroll.decisions import ACTION_TOPIC, Action, Decision, Dispatch, Notice, Severity, Staffing
 
 SEVERITIES = get_args(Severity)  # from the mildest
 MAX_LINE_LENGTH = 1000
 AGENTS_GROWTH = 1.25
+_DEEDS_TOLD = 2
 _FIRST_OF_ALL = {"on_call": "Wake the crew on call. ", "none": "No crew is free in time. "}
 
 
-def incident(decision: Decision) -> str:
-    """A decision outside any incident is one of its own."""
-    return decision.id if isinstance(decision, Staffing) else decision.incident or decision.id
+def carries_an_action(decision: Decision) -> bool:
+    """Such a notice resolves at once, which is no news to a reader."""
+    return isinstance(decision, Notice) and decision.topic == ACTION_TOPIC
+
+
+def deed(action: Action) -> str:
+    """For example: ana acknowledged it (ticket 4711): on my way."""
+    ticket, note = f" (ticket {action.ticket})" if action.ticket else "", f": {action.note}" if action.note else ""
+    return f"{action.by or 'an operator'} {action.text}{ticket}{note}"
 
 
 def is_scheduled(decision: Decision) -> bool:
@@ -93,7 +100,9 @@ def line(decision: Decision, zone: tzinfo) -> str:
             facts += [f"{key}: {value}" for key, value in decision.details.items()]
         case Notice(until=datetime() as until):
             facts.append(f"until {_clock(until, zone)}")
-    return one_line(f"{text} ({'; '.join(facts)})" if facts and decision.status != "resolved" else text)
+    text = f"{text} ({'; '.join(facts)})" if facts and decision.status != "resolved" else text
+    parts = [*([] if carries_an_action(decision) else [text]), *map(deed, decision.actions[-_DEEDS_TOLD:])]
+    return " | ".join(map(one_line, parts))
 
 
 def one_line(text: str) -> str:

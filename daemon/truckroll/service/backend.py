@@ -1,22 +1,29 @@
 """The service as the web sees it."""
 
+import asyncio
 from collections import Counter
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from typing import TYPE_CHECKING, TypeVar
 
 from truckroll.engine.view import View
 from truckroll.inputs.parsed import Parsed
 from truckroll.settings.daemon import Settings
+from truckroll.store import Store, visit
+from truckroll.store.audit import AuditLog
 from truckroll.store.decisions import DecisionLog
+from truckroll.store.jobs import JobLog
 from truckroll.store.outages import OutageLog
 from truckroll.web.backend import Unmatched, Vitals
 
 if TYPE_CHECKING:
     from truckroll.service.daemon import Service
 
+T = TypeVar("T")
+
 
 class ServiceBackend:
     def __init__(self, service: "Service") -> None:
-        self._service = service
+        self._service, self._readers = service, asyncio.Semaphore(2)
 
     @property
     def settings(self) -> Settings:
@@ -33,6 +40,22 @@ class ServiceBackend:
     @property
     def outages(self) -> OutageLog:
         return self._service.store.outages
+
+    @property
+    def jobs(self) -> JobLog:
+        return JobLog(self._service.store.db)
+
+    @property
+    def audit(self) -> AuditLog:
+        return AuditLog(self._service.store.db)
+
+    async def read(self, reading: Callable[[Store], T]) -> T:
+        def run() -> T:
+            with visit(self.settings.state_dir, "reader") as store:
+                return reading(store)
+
+        async with self._readers:
+            return await asyncio.to_thread(run)
 
     def obstacles(self) -> list[str]:
         return self._service.obstacles()

@@ -16,12 +16,13 @@ import structlog
 from truckroll.decisions import Decision, Forecast
 from truckroll.engine import Engine, adopting
 from truckroll.errors import Failure
-from truckroll.events import Acknowledge, Event, Reading
+from truckroll.events import Acknowledge, Event, Reading, seconds
 from truckroll.learning import watched_nodes
 from truckroll.outputs.outbox import Outbox
 from truckroll.settings.daemon import RetentionSettings
 from truckroll.settings.policy import Policy
 from truckroll.store import DamagedState, Store, Unavailable, snapshot, visit
+from truckroll.store.audit import AuditLog
 from truckroll.store.journal import Entry, encode_events
 from truckroll.store.witness import Commit
 from truckroll.topology import Topology
@@ -107,7 +108,7 @@ class Recorder:
     def __init__(self, store: Store, outbox: Outbox, running: Running) -> None:
         self._store, self._outbox, self._running = store, outbox, running
         self._snapshot_at, self._snapshot_cost = time.monotonic(), 0.0
-        self._held = False
+        self._held = self._recording = False
         self._started = False  # until then the witness is evidence of the last run
         self._crashes: list[float] = []
         self.hold: Callable[[], bool] = lambda: False  # asked once the engine has moved
@@ -141,6 +142,9 @@ class Recorder:
             return self._without_the_culprit(entry, crash)
         with self._commit(recorded.decisions, engine_moved=True):
             self._store.journal.append(entry, self.engine.now or 0)
+            if not self._recording and entry.events and (now := self.engine.now):
+                self._store.outages.begin(min(now, seconds(entry.events[0].time or now)))
+                self._recording = True
         return recorded
 
     def reconfigure(self, topology: Topology, policy: Policy, model: Model) -> list[Decision]:
@@ -152,6 +156,7 @@ class Recorder:
     def replace_engine(self, engine: Engine, decisions: list[Decision]) -> None:
         """Call right after a snapshot. `decisions` tell the receivers of the difference."""
         self._insist_on_room()
+        engine.take_actions()  # it has heard them a second time
         self._running = Running(engine)
         self._snapshot(decisions, engine_moved=True)
 
@@ -231,6 +236,7 @@ class Recorder:
                 yield
                 self._store.decisions.add(decisions)
                 self._store.outages.put(self.engine.take_outages())
+                AuditLog(self._store.db).add(self.engine.take_actions())
                 held = self.hold()
                 self._outbox.add(decisions, hold=held)
             self._held = held

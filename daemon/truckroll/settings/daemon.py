@@ -20,6 +20,7 @@ from truckroll.settings.policy import Policy, Section
 from truckroll.settings.receivers import ReceiverSettings
 from truckroll.settings.sources import SourceSettings
 from truckroll.settings.tls import tls_context
+from truckroll.settings.users import Role, UserSettings
 
 _PREFIX = "TRUCKROLL_"
 _SHORTEST_TOKEN = 16
@@ -157,6 +158,8 @@ class BrokerSettings(_Listener):
 class HttpSettings(_Listener):
     listen: str = "127.0.0.1:9870"
     token: SecretStr | None = None
+    user_header: str | None = None
+    default_role: Role = "operator"  # of those whom that header names, and the list of users does not
     cert_file: Path | None = None
     key_file: Path | None = None
 
@@ -164,6 +167,10 @@ class HttpSettings(_Listener):
     def _guarded(self) -> Self:
         if self.token is None and not is_loopback(self.address.host):
             raise ValueError(f"{self.listen} is open to other machines, so set token or token_file")
+        if self.user_header is not None and not re.fullmatch(r"[\w-]+", self.user_header, re.ASCII):
+            raise ValueError("user_header must be the name of a header, such as X-Forwarded-User")
+        if self.user_header and self.token is None:
+            raise ValueError("anyone could send user_header, so set token or token_file, and let the proxy add it")
         if self.token is not None and len(self.token) < _SHORTEST_TOKEN:
             raise ValueError(f"the token has fewer than {_SHORTEST_TOKEN} characters; try `openssl rand -hex 24`")
         if self.key_file and not self.cert_file:
@@ -194,7 +201,7 @@ class LogSettings(Section):
     format: Literal["auto", "text", "json"] = "auto"
 
 
-class Settings(Policy, SourceSettings, ReceiverSettings):
+class Settings(Policy, SourceSettings, ReceiverSettings, UserSettings):
     nodes: Path | None = None
     model: Path | None = None
     state_dir: Path = Path("state")
@@ -205,6 +212,12 @@ class Settings(Policy, SourceSettings, ReceiverSettings):
     retention: RetentionSettings = RetentionSettings()
     training: TrainingSettings = TrainingSettings()
     log: LogSettings = LogSettings()
+
+    @model_validator(mode="after")
+    def _users_need_a_token(self) -> Self:
+        if self.users and self.http.token is None:
+            raise ValueError("with [[users]], programs need a way in too, so set http.token or http.token_file")
+        return self
 
     @property
     def policy(self) -> Policy:

@@ -1,15 +1,22 @@
 """The settings of those who are told of decisions."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
-from typing import ClassVar, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, SecretStr, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, SecretStr, model_validator
 
 from truckroll.settings.policy import Section
 
 MQTT = "mqtt"  # the name of the receiver that needs no settings
+
+
+def _plain(name: str) -> str:
+    if not re.fullmatch(r"[\w.-]{1,64}", name):
+        raise ValueError("a name has up to 64 letters, digits, dots, dashes or underscores, and no space: noc-chat")
+    return name
 
 
 class Receiver(Section):
@@ -17,7 +24,7 @@ class Receiver(Section):
 
     kind: ClassVar[str]
 
-    name: str | None = Field(None, pattern=r"^[\w.-]{1,64}$")
+    name: Annotated[str, AfterValidator(_plain)] | None = None
     url: SecretStr
     token: SecretStr | None = None
     ca_file: Path | None = None

@@ -5,8 +5,11 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
-from truckroll.decisions import Decision
+from truckroll.decisions import Action, Decision, Dispatch
+from truckroll.engine.reasons import FINDINGS
+from truckroll.store.jobs import JobLog
 from truckroll.store.rows import PRUNED_AT_ONCE, OnDamage, read_rows, refuse
 
 _decoder: msgspec.json.Decoder[Decision] = msgspec.json.Decoder(Decision)
@@ -42,6 +45,18 @@ class DecisionLog:
                     msgspec.json.encode(decision),
                 ),
             )
+            if isinstance(decision, Dispatch):
+                JobLog(self._db).follow(decision)
+
+    def correct(self, action: Action) -> None:
+        """A decision resolves only once, so a correction of what its crew found changes that resolution."""
+        for last in self.timeline(action.decision or "")[-1:]:
+            old = next((words for words in FINDINGS.values() if last.reason.endswith(words)), None)
+            if old and last.status == "resolved" and action not in last.actions:
+                reason = last.reason.removesuffix(old) + FINDINGS[action.result or ""]
+                body = msgspec.json.encode(replace(last, reason=reason, actions=(*last.actions, action)))
+                self._db.execute("UPDATE decisions SET body = ? WHERE id = ? AND latest = 1", (body, last.id))
+                self._db.execute("UPDATE jobs SET ending = ? WHERE id = ?", (reason, last.id))
 
     def page(
         self,
@@ -86,3 +101,5 @@ class DecisionLog:
             " (SELECT seq FROM decisions WHERE time < ? AND (resolved OR NOT latest) LIMIT ?)",
             (before, PRUNED_AT_ONCE),
         )
+        old = "SELECT id FROM jobs WHERE ended < ? LIMIT ?"
+        self._db.execute(f"DELETE FROM jobs WHERE id IN ({old})", (before, PRUNED_AT_ONCE))

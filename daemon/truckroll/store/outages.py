@@ -1,58 +1,53 @@
 """The outage records."""
 
 import sqlite3
-from collections.abc import Iterable, Sequence
-from math import inf
-from typing import NamedTuple
+import time
+from collections.abc import Iterable
 
 import msgspec
+from msgspec.structs import replace
 
-from truckroll.decisions import Outage
+from truckroll.decisions import CAUSE_FOUND, Outage
+from truckroll.events import YEAR_2200
+from truckroll.store.periods import Timeline
 from truckroll.store.rows import PRUNED_AT_ONCE
 
-_decoder = msgspec.json.Decoder(Outage)
+_COLUMNS = ("node", "far_end", "started", "ended", "subscribers", "subscriber_minutes", "cause", "found", "incident")
+_PUT = f"""INSERT INTO outages (id, {", ".join(_COLUMNS)}, body) VALUES ({", ".join("?" * 11)})
+    ON CONFLICT (id) DO UPDATE SET {", ".join(f"{name} = excluded.{name}" for name in (*_COLUMNS, "body"))}"""
 
 
-class Page(NamedTuple):
-    outages: list[Outage]
-    before: str | None  # gives the next page, if there is one
-
-
-class OutageLog:
+class OutageLog(Timeline[Outage]):
     def __init__(self, db: sqlite3.Connection) -> None:
-        self._db = db
+        super().__init__(db, "outages", "started", "body", msgspec.json.Decoder(Outage).decode, lasts=True)
 
     def put(self, outages: Iterable[Outage]) -> None:
         for it in outages:
             if it.withdrawn:
                 self._db.execute("DELETE FROM outages WHERE id = ?", (it.id,))
             else:
-                times, figures = (
-                    (it.start.timestamp(), it.end and it.end.timestamp()),
-                    (it.subscribers, it.subscriber_minutes),
-                )
-                row = (it.id, it.node, *times, *figures, it.cause, msgspec.json.encode(it))
-                self._db.execute("INSERT OR REPLACE INTO outages VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row)
+                where = (it.id, it.node, it.to, it.start.timestamp(), it.end and it.end.timestamp())
+                what = (it.subscribers, it.subscriber_minutes, it.cause, it.found, it.incident)
+                self._db.execute(_PUT, (*where, *what, msgspec.json.encode(it)))
 
-    def page(
-        self,
-        nodes: Sequence[str] = (),
-        since: float = 0,
-        until: float = inf,
-        before: str | None = None,
-        limit: int = 100,
-    ) -> Page:
-        """Those at any of these nodes, or anywhere, that touch the time. The latest comes first."""
-        tests = [
-            "started < ? AND (ended IS NULL OR ended >= ?)",
-            *[f"node IN ({', '.join('?' * len(nodes))})"] * bool(nodes),
-        ]
-        tests += ["(started, id) < (SELECT started, id FROM outages WHERE id = ?)"] * bool(before)
-        query = f"SELECT body FROM outages WHERE {' AND '.join(tests)} ORDER BY started DESC, id DESC LIMIT ?"
-        rows = self._db.execute(query, (until, since, *nodes, *filter(None, [before]), limit + 1))
-        found = [_decoder.decode(body) for (body,) in rows]
-        return Page(found[:limit], found[limit - 1].id if found[limit:] else None)
+    def correct(self, ids: Iterable[str], found: str) -> None:
+        self.put(replace(it, found=found, cause=CAUSE_FOUND[found]) for it in map(self.get, ids) if it)
+
+    def begin(self, moment: float) -> None:
+        """Notes when the records began, unless that is known. Before it, no outage does not mean good service."""
+        self._db.execute("INSERT INTO notes VALUES ('outages_since', ?) ON CONFLICT (key) DO NOTHING", (str(moment),))
+
+    def on_record(self) -> tuple[float, float]:
+        """From when to when the records are complete."""
+        [(began, first, last)] = self._db.execute(
+            """SELECT (SELECT value FROM notes WHERE key = 'outages_since'), (SELECT min(started) FROM outages),
+                      (SELECT time FROM journal ORDER BY seq DESC LIMIT 1)"""
+        )
+        return float(began or first or YEAR_2200), last or time.time()
 
     def prune(self, before: float) -> None:
-        old = "SELECT id FROM outages WHERE started < ?1 AND ended < ?1 LIMIT ?2"
-        self._db.execute(f"DELETE FROM outages WHERE id IN ({old})", (before, PRUNED_AT_ONCE))
+        """Operators' actions are kept as long as the outages are."""
+        for table, column in (("outages", "ended"), ("actions", "time")):
+            old = f"SELECT id FROM {table} WHERE {column} < ? LIMIT ?"
+            if self._db.execute(f"DELETE FROM {table} WHERE id IN ({old})", (before, PRUNED_AT_ONCE)).rowcount:
+                self._db.execute("UPDATE notes SET value = ? WHERE key = 'outages_since'", (str(before),))

@@ -6,11 +6,12 @@ from typing import Annotated, Literal
 import msgspec
 from aiohttp import web
 
-from truckroll.events import YEAR_1990, YEAR_2200, Moment, seconds
+from truckroll.events import Event, Schedule, Signed
 from truckroll.inputs.mqtt import TOO_LARGE
 from truckroll.inputs.parsed import Parsed, shown
 from truckroll.inputs.payload import MAX_MESSAGE_BYTES
-from truckroll.web.common import BACKEND, in_plain_words, refuse, reply
+from truckroll.web.common import BACKEND, Asked, read_query, refuse, reply, reply_page
+from truckroll.web.people import author
 
 routes = web.RouteTableDef()
 UPLOADS = web.AppKey("uploads", asyncio.Semaphore)
@@ -35,6 +36,8 @@ async def post_events(request: web.Request) -> web.Response:
             return refuse(408, f"the body did not arrive within {_UPLOAD_SECONDS} s")
         except (web.RequestPayloadError, ConnectionError):
             return refuse(400, "the body is cut short, or is not in its stated encoding")
+        if name := author(request, None):
+            _sign(parsed.events, name)
         ignored = await backend.submit(parsed, "http")
     answer = {
         "accepted": len(parsed.events) - ignored.total(),
@@ -49,6 +52,14 @@ async def post_events(request: web.Request) -> web.Response:
     return reply(answer)
 
 
+def _sign(events: list[Event], name: str) -> None:
+    for event in events:
+        if isinstance(event, Schedule) and event.source == "calendar":
+            event.made_by = "calendar"  # though a person has posted it
+        if isinstance(event, Signed):
+            event.by = name
+
+
 @routes.get("/api/nodes/{node:.+}")
 async def get_node(request: web.Request) -> web.Response:
     name, view = request.match_info["node"], request.app[BACKEND].view()
@@ -56,7 +67,7 @@ async def get_node(request: web.Request) -> web.Response:
     return refuse(404, f"there is no node {shown(name)}") if node is None else reply(view.report(node))
 
 
-class _DecisionQuery(msgspec.Struct, forbid_unknown_fields=True):
+class _DecisionQuery(Asked, kw_only=True):
     kind: Literal["dispatch", "staffing", "notice"] | None = None
     status: Literal["open", "resolved"] | None = None
     node: str | None = None
@@ -66,42 +77,15 @@ class _DecisionQuery(msgspec.Struct, forbid_unknown_fields=True):
 
 @routes.get("/api/decisions")
 async def get_decisions(request: web.Request) -> web.Response:
-    try:
-        query = msgspec.convert(dict(request.query), _DecisionQuery, strict=False)
-    except msgspec.ValidationError as error:
-        return refuse(400, in_plain_words(error))
+    query = read_query(request, _DecisionQuery)
     resolved = None if query.status is None else query.status == "resolved"
     page = request.app[BACKEND].decisions.page(
         kind=query.kind, node=query.node, resolved=resolved, before=query.before, limit=query.limit
     )
-    more = {"Link": f'<{request.rel_url.update_query(before=page.before)}>; rel="next"'} if page.before else None
-    return reply(page.decisions, headers=more)
+    return reply_page(request, *page)
 
 
 @routes.get("/api/decisions/{id}")
 async def get_decision(request: web.Request) -> web.Response:
     timeline = request.app[BACKEND].decisions.timeline(request.match_info["id"])
     return reply(timeline) if timeline else refuse(404, f"there is no decision {shown(request.match_info['id'])}")
-
-
-class _OutageQuery(msgspec.Struct, forbid_unknown_fields=True):
-    node: str | None = None
-    since: Moment = YEAR_1990
-    until: Moment = YEAR_2200
-    before: str | None = None
-    limit: Annotated[int, msgspec.Meta(ge=1, le=10_000)] = 1000
-
-
-@routes.get("/api/outages")
-async def get_outages(request: web.Request) -> web.Response:
-    """A node's outages include those from above it."""
-    try:
-        query = msgspec.convert(dict(request.query), _OutageQuery, strict=False)
-    except msgspec.ValidationError as error:
-        return refuse(400, in_plain_words(error))
-    backend, nodes = request.app[BACKEND], [query.node] if query.node else []
-    if query.node in (topology := backend.view().topology).index:
-        nodes = [topology.names[node] for node in topology.lineage(topology.index[query.node])]
-    page = backend.outages.page(nodes, seconds(query.since), seconds(query.until), query.before, query.limit)
-    more = {"Link": f'<{request.rel_url.update_query(before=page.before)}>; rel="next"'} if page.before else None
-    return reply(page.outages, headers=more)

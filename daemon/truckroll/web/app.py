@@ -14,11 +14,12 @@ from truckroll.errors import Failure
 from truckroll.inputs.payload import MAX_MESSAGE_BYTES
 from truckroll.settings.daemon import Address
 from truckroll.store import Unavailable
-from truckroll.web import api, console
+from truckroll.web import api, console, people, records, subscribers
 from truckroll.web.backend import Backend
 from truckroll.web.common import BACKEND, refuse, reply
 from truckroll.web.guard import PROBES, add_safe_headers, guard
 from truckroll.web.metrics import ServiceMetrics
+from truckroll.web.sharing import SHARED, Shared
 
 
 def build_app(backend: Backend) -> web.Application:
@@ -26,6 +27,7 @@ def build_app(backend: Backend) -> web.Application:
     app = web.Application(middlewares=[guard, _only_while_running], client_max_size=MAX_MESSAGE_BYTES + 1)
     app[BACKEND] = backend
     app[api.UPLOADS] = asyncio.Semaphore(api.MAX_UPLOADS)
+    app[SHARED], app[people.SESSIONS], app[subscribers.TABLES] = Shared(), people.Sessions(), subscribers.Tables()
     app.on_response_prepare.append(add_safe_headers)
     metrics = ServiceMetrics(backend)
 
@@ -34,7 +36,7 @@ def build_app(backend: Backend) -> web.Application:
         return web.Response(body=text, headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"})
 
     app.add_routes([web.get("/healthz", _health), web.get("/readyz", _readiness), web.get("/metrics", scrape)])
-    app.add_routes(api.routes)
+    app.add_routes([*api.routes, *people.routes, *records.routes, *subscribers.routes])
     console.mount(app)
     return app
 

@@ -1,8 +1,8 @@
 """All that the web asks of the daemon. The service provides it, so imports point one way."""
 
 from collections import Counter
-from collections.abc import Iterable
-from typing import NamedTuple, Protocol
+from collections.abc import Callable, Iterable
+from typing import NamedTuple, Protocol, TypeVar
 
 from prometheus_client import Metric
 
@@ -10,9 +10,14 @@ from truckroll.engine.view import View
 from truckroll.inputs.parsed import Parsed
 from truckroll.outputs.courier import Health
 from truckroll.settings.daemon import Settings
+from truckroll.store import Store
+from truckroll.store.audit import AuditLog
 from truckroll.store.decisions import DecisionLog
+from truckroll.store.jobs import JobLog
 from truckroll.store.models import ModelVersion, TrainingRun
 from truckroll.store.outages import OutageLog
+
+T = TypeVar("T")
 
 
 class Unmatched(NamedTuple):
@@ -60,6 +65,15 @@ class Backend(Protocol):
 
     @property
     def outages(self) -> OutageLog: ...
+
+    @property
+    def jobs(self) -> JobLog: ...
+
+    @property
+    def audit(self) -> AuditLog: ...
+
+    async def read(self, reading: Callable[[Store], T]) -> T:
+        """On a thread and a connection of its own, so that a long reading holds up no event."""
 
     def obstacles(self) -> list[str]:
         """Why the daemon is not ready."""

@@ -1,12 +1,17 @@
 """What all handlers share."""
 
 import re
-from typing import Any
+from datetime import datetime
+from typing import Any, TypeVar
+from zoneinfo import ZoneInfo
 
 import msgspec
 from aiohttp import web
 
+from truckroll.events import utc
 from truckroll.web.backend import Backend
+
+Shape = TypeVar("Shape")
 
 BACKEND: web.AppKey[Backend] = web.AppKey("backend")
 
@@ -27,15 +32,63 @@ _COMPLAINTS = {
 }
 
 
+class Asked(msgspec.Struct, forbid_unknown_fields=True, kw_only=True):
+    """A query string or a body. A misspelt key is an error."""
+
+
+def read_query(request: web.Request, shape: type[Shape]) -> Shape:
+    try:
+        return msgspec.convert(dict(request.query), shape, strict=False)
+    except msgspec.ValidationError as error:
+        raise refusal(web.HTTPBadRequest, _in_plain_words(error)) from None
+
+
+async def read_body(request: web.Request, shape: type[Shape]) -> Shape:
+    try:
+        return msgspec.json.decode(await request.read() or b"{}", type=shape)
+    except msgspec.ValidationError as error:
+        raise refusal(web.HTTPBadRequest, _in_plain_words(error)) from None
+    except (ValueError, RecursionError, web.RequestPayloadError):
+        raise refusal(web.HTTPBadRequest, "the body is not valid JSON") from None
+
+
+def placed(request: web.Request, moment: datetime, field: str) -> datetime:
+    """A time without an offset is in the daemon's time zone, which is the one that the console shows."""
+    if not 1970 <= moment.year < 2200:
+        raise refusal(web.HTTPBadRequest, f"`{field}` is in the year {moment.year}")
+    if moment.tzinfo is None:
+        zone = ZoneInfo(request.app[BACKEND].settings.timezone)
+        moment = moment.replace(tzinfo=zone)
+        if moment.utcoffset() != moment.replace(fold=1).utcoffset():
+            cause = f"the clocks change in {zone} at {moment:%F %R}, so `{field}` comes twice or never"
+            raise refusal(web.HTTPBadRequest, cause)
+    return utc(moment.timestamp())
+
+
 def reply(body: Any, status: int = 200, headers: dict[str, str] | None = None) -> web.Response:
     return web.Response(body=msgspec.json.encode(body), status=status, headers=headers, content_type="application/json")
+
+
+def reply_page(request: web.Request, items: Any, before: str | int | None) -> web.Response:
+    """A header leads to the next page, if there is one."""
+    more = {"Link": f'<{request.rel_url.update_query(before=before)}>; rel="next"'} if before else None
+    return reply(items, headers=more)
+
+
+def download(name: str, csv: bytes) -> web.Response:
+    headers = {"Content-Disposition": f'attachment; filename="{name}"'}
+    return web.Response(body=csv, content_type="text/csv", charset="utf-8", headers=headers)
+
+
+def refusal(kind: type[web.HTTPClientError], cause: str, headers: dict[str, str] | None = None) -> web.HTTPClientError:
+    return kind(text=msgspec.json.encode({"error": cause}).decode(), content_type="application/json", headers=headers)
 
 
 def refuse(status: int, cause: str, headers: dict[str, str] | None = None) -> web.Response:
     return reply({"error": cause}, status, headers)
 
 
-def in_plain_words(error: msgspec.ValidationError) -> str:
+def _in_plain_words(error: msgspec.ValidationError) -> str:
     """A form shows this to an operator."""
     for pattern, words in _COMPLAINTS.items():
         if match := re.fullmatch(pattern, str(error)[:500]):

@@ -1,7 +1,5 @@
-"""Keeps strangers out: other machines by a token, and other sites' pages by their origin."""
+"""Keeps strangers out: other machines by a token or a sign-in, and other sites' pages by their origin."""
 
-import hmac
-from base64 import b64decode
 from urllib.parse import urlsplit
 
 from aiohttp import web
@@ -9,9 +7,11 @@ from aiohttp.typedefs import Handler
 
 from truckroll.settings.daemon import is_loopback
 from truckroll.web.common import BACKEND, refuse
+from truckroll.web.people import SIGN_IN, person_of, takes_passwords
 
 PROBES = ("/healthz", "/readyz")
-_SIGN_IN = "Not signed in. Reload the page, and give any user name with the daemon's http.token as the password."
+_SEND_TOKEN = "send http.token as a bearer token, or as the password with any user name"
+_GIVE_TOKEN = "Not signed in. Reload the page, and give any user name with the daemon's http.token as the password."
 _PAGE = '<!doctype html><html lang="en"><meta name="viewport" content="width=device-width"><title>truckroll</title><p>'
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src 'self' data:; base-uri 'none'; frame-ancestors 'none'",
@@ -33,10 +33,16 @@ async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
         )
     if request.method not in ("GET", "HEAD") and _from_another_origin(request):
         return refuse(403, "a page from another origin may not change anything")
-    if token is not None and not hmac.compare_digest(_credential(request), token.get_secret_value().encode()):
-        challenge = {"WWW-Authenticate": 'Basic realm="truckroll", charset="UTF-8"'}
-        cause = "send http.token as a bearer token, or as the password with any user name"
-        return _turn_away(request, 401, cause, challenge)
+    person, has_form = person_of(request), takes_passwords(request)
+    if request.path == SIGN_IN and (has_form or person):
+        return await handler(request)
+    if person is None and not (has_form and (request.path == "/" or request.path.startswith("/static/"))):
+        # A browser answers a Basic challenge with a prompt of its own, which would hide the console's form.
+        challenge = 'Bearer realm="truckroll"' if has_form else 'Basic realm="truckroll", charset="UTF-8"'
+        cause = "sign in, or send http.token as a bearer token" if has_form else _SEND_TOKEN
+        return _turn_away(request, 401, cause, {"WWW-Authenticate": challenge})
+    if request.method not in ("GET", "HEAD") and person and person.role == "viewer":
+        return refuse(403, f"{person.name} is a viewer, and may not change anything")
     return await handler(request)
 
 
@@ -49,7 +55,7 @@ def _turn_away(request: web.Request, status: int, cause: str, headers: dict[str,
     """A person at a browser gets words, and a program JSON."""
     if "text/html" not in request.headers.get("Accept", ""):
         return refuse(status, cause, headers)
-    words = _SIGN_IN if status == 401 else f"Refused: {cause}."
+    words = _GIVE_TOKEN if cause == _SEND_TOKEN else f"Refused: {cause}."
     return web.Response(text=_PAGE + words, status=status, headers=headers, content_type="text/html")
 
 
@@ -65,11 +71,3 @@ def _from_another_origin(request: web.Request) -> bool:
         return site not in ("same-origin", "none")
     origin = request.headers.get("Origin")
     return origin is not None and origin.partition("://")[2] != request.host
-
-
-def _credential(request: web.Request) -> bytes:
-    scheme, _, value = request.headers.get("Authorization", "").partition(" ")
-    try:
-        return b64decode(value).partition(b":")[2] if scheme.lower() == "basic" else value.strip().encode()
-    except ValueError:
-        return b""

@@ -1,26 +1,58 @@
-"""Format 3: outage records, and an engine whose detectors keep what was seen apart from what is believed.
+"""Format 3: records of outages, jobs and actions, and an engine that keeps the seen apart from the believed.
 
 The sources' files gain the embedded broker's sessions and the parts of Prometheus figures, which start empty. The queue
 log's place is a time, like that of the other logs, with a bookmark for the offset that it used to be.
 """
 
+import json
 import sqlite3
+from contextlib import suppress
+from datetime import datetime
 from typing import Any
 
 from truckroll.store.formats import snapshot, v3_engine
 
 _OVERLAP_SECONDS = 5  # that a follower reads before its place
 
+# Times are Unix seconds. `far_end` is the other end of a span.
 TABLES = """
 -- `node` is the highest that was out. `ended` is null while it lasts.
 CREATE TABLE outages (
-    id TEXT PRIMARY KEY, node TEXT NOT NULL, started REAL NOT NULL, ended REAL, subscribers INTEGER NOT NULL,
-    subscriber_minutes INTEGER NOT NULL, cause TEXT NOT NULL, body BLOB NOT NULL
+    id TEXT PRIMARY KEY, node TEXT NOT NULL, far_end TEXT, started REAL NOT NULL, ended REAL,
+    subscribers INTEGER NOT NULL, subscriber_minutes INTEGER NOT NULL, cause TEXT NOT NULL, found TEXT,
+    incident TEXT NOT NULL, body BLOB NOT NULL
 );
 CREATE INDEX outages_by_node ON outages (node, started);
-CREATE INDEX outages_by_start ON outages (started);
+CREATE INDEX outages_by_start ON outages (started, id);
+CREATE INDEX outages_by_end ON outages (ended, started);
+CREATE INDEX outages_by_incident ON outages (incident);
+-- A row for each dispatch, under its id.
+CREATE TABLE jobs (
+    id TEXT PRIMARY KEY, node TEXT NOT NULL, far_end TEXT, incident TEXT NOT NULL, job TEXT NOT NULL,
+    subscribers INTEGER NOT NULL, probability REAL NOT NULL, reason TEXT NOT NULL, since REAL NOT NULL,
+    opened REAL NOT NULL, acknowledged REAL, ended REAL, acknowledged_by TEXT, ending TEXT, found TEXT
+);
+CREATE INDEX jobs_by_opening ON jobs (opened, id);
+CREATE INDEX jobs_by_end ON jobs (ended);
+CREATE INDEX jobs_by_incident ON jobs (incident);
+CREATE TABLE actions (
+    id TEXT PRIMARY KEY, time REAL NOT NULL, action TEXT NOT NULL, author TEXT, note TEXT, ticket TEXT, node TEXT,
+    incident TEXT, decision TEXT, result TEXT, corrects TEXT, window_id TEXT, source TEXT, body BLOB NOT NULL
+);
+CREATE INDEX actions_by_time ON actions (time, id);
+CREATE INDEX actions_by_node ON actions (node, time);
+CREATE INDEX actions_by_incident ON actions (incident);
+CREATE INDEX actions_by_decision ON actions (decision);
 CREATE INDEX decisions_of_several ON decisions (seq) WHERE latest AND instr(body, '"nodes":');
 """
+
+# Earlier formats had what a crew found only as the last words of a dispatch.
+_FINDINGS = {
+    "repaired it": "repaired",
+    "found no fault": "no_fault",
+    "found a power cut": "power",
+    "found the fault to be upstream": "upstream",
+}
 
 
 def upgrade_rows(db: sqlite3.Connection) -> None:
@@ -28,6 +60,22 @@ def upgrade_rows(db: sqlite3.Connection) -> None:
         for row, blob in db.execute(f"SELECT rowid, engine FROM {table}").fetchall():
             new = snapshot.write(v3_engine.upgraded(snapshot.read(blob)))
             db.execute(f"UPDATE {table} SET engine = ? WHERE rowid = ?", (new, row))
+    for time, body in db.execute("SELECT time, body FROM decisions WHERE kind = 'dispatch' ORDER BY seq"):
+        with suppress(ValueError, KeyError):  # a damaged row is reported when it is read
+            _add_to_jobs(db, time, json.loads(body))
+
+
+def _add_to_jobs(db: sqlite3.Connection, time: float, it: dict[str, Any]) -> None:
+    what = (it["id"], it["node"], it.get("to"), it["incident"], it.get("job", "repair"), it["subscribers"])
+    row = (*what, it["probability"], it["reason"], datetime.fromisoformat(it["since"]).timestamp(), time)
+    db.execute(f"INSERT INTO jobs VALUES ({'?, ' * 10}NULL, NULL, NULL, NULL, NULL) ON CONFLICT DO NOTHING", row)
+    if it.get("acknowledged"):
+        db.execute("UPDATE jobs SET acknowledged = coalesce(acknowledged, ?) WHERE id = ?", (time, it["id"]))
+    if it["status"] == "resolved":
+        found = next((result for words, result in _FINDINGS.items() if it["reason"].endswith(words)), None)
+        db.execute(
+            "UPDATE jobs SET ended = ?, ending = ?, found = ? WHERE id = ?", (time, it["reason"], found, it["id"])
+        )
 
 
 def upgrade_source(file_name: str, state: Any) -> Any:

@@ -1,11 +1,11 @@
 """The operator's console: static pages, and the JSON API behind each of their views and actions."""
 
+import asyncio
 from pathlib import Path
 
 from aiohttp import web
 
 from truckroll.web.console import actions, views
-from truckroll.web.console.sharing import SHARED, Shared
 
 _STATIC = Path(__file__).parent / "static"
 # With Trusted Types the browser refuses to parse any string as HTML, so a name from outside can only be text.
@@ -16,7 +16,7 @@ _POLICY = (
 
 
 def mount(app: web.Application) -> None:
-    app[SHARED] = Shared()
+    app[actions.ACTING] = asyncio.Lock()
     app.add_routes([web.get("/", _page), web.static("/static", _STATIC), *views.routes, *actions.routes])
 
 

@@ -1,23 +1,18 @@
-"""What the console's routes ask of a request, and how they page and refuse."""
+"""How the console's routes page, and find the node that a request names."""
 
 from collections.abc import Sequence
 from typing import Annotated, Generic, TypeVar
 
-import msgspec
 from aiohttp import web
 from msgspec import Meta, Struct
 
 from truckroll.engine.view import View
 from truckroll.inputs.parsed import shown
-from truckroll.web.common import in_plain_words
+from truckroll.web.common import Asked, refusal
 from truckroll.web.console.search import Index
-from truckroll.web.console.sharing import Shared
+from truckroll.web.sharing import Shared
 
 Item = TypeVar("Item")
-
-
-class Asked(Struct, forbid_unknown_fields=True, kw_only=True):
-    """A query string or a body. A misspelt key is an error."""
 
 
 class Paging(Asked, kw_only=True):
@@ -35,26 +30,6 @@ class Paging(Asked, kw_only=True):
 class Page(Struct, Generic[Item]):
     total: int
     items: list[Item]
-
-
-def refusal(kind: type[web.HTTPClientError], cause: str) -> web.HTTPClientError:
-    return kind(text=msgspec.json.encode({"error": cause}).decode(), content_type="application/json")
-
-
-def read_query(request: web.Request, shape: type[Item]) -> Item:
-    try:
-        return msgspec.convert(dict(request.query), shape, strict=False)
-    except msgspec.ValidationError as error:
-        raise refusal(web.HTTPBadRequest, in_plain_words(error)) from None
-
-
-async def read_body(request: web.Request, shape: type[Item]) -> Item:
-    try:
-        return msgspec.json.decode(await request.read() or b"{}", type=shape)
-    except msgspec.ValidationError as error:
-        raise refusal(web.HTTPBadRequest, in_plain_words(error)) from None
-    except (ValueError, RecursionError, web.RequestPayloadError):
-        raise refusal(web.HTTPBadRequest, "the body is not valid JSON") from None
 
 
 def find_node(view: View, shared: Shared, name: str) -> int:

@@ -7,7 +7,7 @@ from itertools import groupby
 
 from msgspec import Struct
 
-from truckroll.decisions import Decision, Dispatch, Notice, Staffing
+from truckroll.decisions import Decision, Dispatch, Notice, Staffing, incident_of, names_in
 from truckroll.engine.view import View
 from truckroll.events import utc
 from truckroll.store.decisions import DecisionLog
@@ -27,7 +27,7 @@ class Standing(Struct, omit_defaults=True):
 
     @property
     def incident(self) -> str:
-        return getattr(self.decision, "incident", None) or self.decision.id
+        return incident_of(self.decision)
 
 
 class Incident(Struct):
@@ -96,7 +96,7 @@ class Ranking:
 
     def about(self, node: str, paging: Paging) -> Page[Standing]:
         """Those that name the node: as their own, as a span's other end, or among their members."""
-        return self._page([each for each in self._ranked if node in _named(each.decision)], paging)
+        return self._page([each for each in self._ranked if node in names_in(each.decision)], paging)
 
     def _place(self, standing: Standing) -> tuple[int, float, str, float, int]:
         """What nobody has taken on must never be behind what somebody has."""
@@ -127,12 +127,6 @@ def _standings(view: View) -> list[Standing]:
         Standing(dispatch, round(chance, 4) if dispatch.job == "repair" else None, round(cost, 2))
         for dispatch, (chance, cost) in zip(dispatches, view.stakes(dispatches), strict=True)
     ]
-
-
-def _named(decision: Decision) -> tuple[str | None, ...]:
-    if isinstance(decision, Dispatch):
-        return decision.node, decision.to, *decision.nodes
-    return (decision.node, *decision.nodes) if isinstance(decision, Notice) else ()
 
 
 def _unchanged_since(timeline: list[Decision], words: Callable[[Decision], object]) -> datetime:

@@ -5,7 +5,7 @@ from itertools import pairwise
 from msgspec import Struct
 
 from truckroll.engine.view import View
-from truckroll.web.console.sharing import Shared
+from truckroll.web.sharing import Shared
 
 
 class Ring(Struct):

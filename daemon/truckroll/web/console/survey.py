@@ -11,7 +11,7 @@ from truckroll.decisions import Dispatch, Notice
 from truckroll.engine.view import State, View
 from truckroll.web.console.asking import Page, Paging
 from truckroll.web.console.search import Index
-from truckroll.web.console.sharing import Shared
+from truckroll.web.sharing import Shared
 
 Nodes = NDArray[np.intp]
 

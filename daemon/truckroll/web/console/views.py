@@ -12,16 +12,16 @@ from msgspec import Meta
 from truckroll.engine.view import View
 from truckroll.events import Name, utc
 from truckroll.web.backend import Backend
-from truckroll.web.common import BACKEND
+from truckroll.web.common import BACKEND, Asked, read_query
 from truckroll.web.console import health
-from truckroll.web.console.asking import Asked, Page, Paging, find_node, read_query
+from truckroll.web.console.asking import Page, Paging, find_node
 from truckroll.web.console.history import node_history
 from truckroll.web.console.incidents import Ranking
 from truckroll.web.console.rings import rings
-from truckroll.web.console.sharing import SHARED, Shared
 from truckroll.web.console.staffing import staffing_plan
 from truckroll.web.console.survey import TILES_ALONE, Survey
 from truckroll.web.console.windows import coming_windows, holds_in_force
+from truckroll.web.sharing import SHARED, Shared
 
 Query = TypeVar("Query")
 Reader = Callable[[Backend, Shared, Query], object]
@@ -63,10 +63,10 @@ def _view(path: str, shape: type[Query]) -> Callable[[Reader[Query]], Reader[Que
         async def handle(request: web.Request) -> web.Response:
             backend, shared = request.app[BACKEND], request.app[SHARED]
 
-            def build() -> bytes:
+            async def build() -> bytes:
                 return msgspec.json.encode(read(backend, shared, read_query(request, shape)))
 
-            return web.Response(body=shared.answer(request, build), content_type="application/json")
+            return await shared.answer(request, build)
 
         return read
 

@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
@@ -22,16 +22,16 @@ class Shared:
         self._answers: dict[str, tuple[float, bytes]] = {}
         self._results: WeakKeyDictionary[Topology, dict[object, tuple[object, Any]]] = WeakKeyDictionary()
 
-    def answer(self, request: web.Request, build: Callable[[], bytes]) -> bytes:
-        """A fresh answer, unless the request's Cache-Control accepts one as old as the last."""
+    async def answer(self, request: web.Request, build: Callable[[], Awaitable[bytes]]) -> web.Response:
+        """Fresh JSON, unless the request's Cache-Control accepts one as old as the last."""
         accepted = _MAX_AGE.search(request.headers.get("Cache-Control", ""))
         kept = self._answers.pop(request.path_qs, None)
         if not (kept and accepted and time.monotonic() - kept[0] < int(accepted[1])):
-            kept = time.monotonic(), build()
+            kept = time.monotonic(), await build()
         self._answers[request.path_qs] = kept
         if len(self._answers) > _ANSWERS_KEPT:
             del self._answers[next(iter(self._answers))]
-        return kept[1]
+        return web.Response(body=kept[1], content_type="application/json")
 
     def forget_answers(self) -> None:
         self._answers.clear()

@@ -1,0 +1,84 @@
+"""A report as lines of text."""
+
+from collections.abc import Iterator, Sequence
+from datetime import tzinfo
+
+from truckroll.engine.reasons import count, duration
+from truckroll.store.report import Band, Report
+
+
+def in_words(report: Report, zone: tzinfo) -> Iterator[str]:
+    total, (since, until) = report.total, (time.astimezone(zone) for time in (report.since, report.until))
+    if since == until:
+        yield "Nothing is on record for that time."
+        return
+    yield f"From {since:%F %R} to {until:%F %R %Z}"
+    lost = count(total.subscriber_minutes, "subscriber-minute")
+    yield f"{count(total.outages, 'outage')}, {lost}, availability {_share(total.availability, 3)}"
+    if times := [f"to {step} {_length(time)}" for step, time in report.median_minutes.items() if time is not None]:
+        yield f"Median time from an outage's start: {', '.join(times)}"
+    yield from _table(
+        (
+            "Outage at",
+            "Start",
+            "Lasted",
+            "Subscribers",
+            "Subscriber-minutes",
+            "Cause",
+            "Dispatch",
+            "Acknowledge",
+            "Repair",
+        ),
+        [
+            (
+                f"{it.node} to {it.to}" if it.to else it.node,
+                f"{it.start.astimezone(zone):%F %R}",
+                duration((it.end - it.start).total_seconds()) if it.end else "still out",
+                it.subscribers,
+                it.subscriber_minutes,
+                it.cause,
+                *map(_length, (it.minutes_to_dispatch, it.minutes_to_acknowledge, it.minutes_to_repair)),
+            )
+            for it in report.outages
+        ],
+    )
+    for title, tallies in (("Cause", report.causes), ("Repeat offender", report.offenders)):
+        rows = [(it.name, it.outages, it.subscriber_minutes) for it in tallies]
+        yield from _table((title, "Outages", "Subscriber-minutes"), rows)
+    yield from _table(
+        ("Region", "Outages", "Subscriber-minutes", "Availability"),
+        [(it.name, it.outages, it.subscriber_minutes, _share(it.availability, 3)) for it in report.regions],
+    )
+    bands = [_band(f"{it.low:.0%} to {it.high:.0%}", it) for it in report.bands]
+    yield from _table(
+        ("Trucks sent at", "Sent", "Reported", "Found damage", "Share", "Stated"),
+        bands and [*bands, _band("all", report.trucks)],
+    )
+
+
+def _band(name: str, it: Band) -> tuple[str | int, ...]:
+    share = it.found_damage / it.reported if it.reported else None
+    return name, it.sent, it.reported, it.found_damage, _share(share), _share(it.stated)
+
+
+def _share(value: float | None, digits: int = 0) -> str:
+    return "-" if value is None else f"{value:.{digits}%}"
+
+
+def _length(minutes: float | None) -> str:
+    return "-" if minutes is None else duration(60 * minutes)
+
+
+def _table(titles: Sequence[str], rows: Sequence[Sequence[str | float]]) -> Iterator[str]:
+    """A name cannot hold a terminal's escape codes, or pass for a line of its own."""
+    cells = [titles, *([_cell(value) for value in row] for row in rows)]
+    first, *widths = (max(map(len, column)) for column in zip(*cells, strict=True))
+    if rows:
+        yield ""
+        yield from ("  ".join([name.ljust(first), *map(str.rjust, rest, widths)]) for name, *rest in cells)
+
+
+def _cell(value: str | float) -> str:
+    if isinstance(value, str):
+        return value if value.isprintable() else repr(value)[1:-1]
+    return f"{value:,.0f}"
