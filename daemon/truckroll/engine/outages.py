@@ -7,7 +7,7 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
-from truckroll.decisions import Decision, Forecast, Outage
+from truckroll.decisions import CAUSE_FOUND, Decision, Forecast, Outage
 from truckroll.engine.incidents import Incidents, name_of
 from truckroll.engine.ledger import short_id
 from truckroll.engine.network import LiveNetwork
@@ -21,13 +21,6 @@ from truckroll_models.fleet.tree import Tree
 _CAUSES: tuple[Any, ...] = ("unknown", "damage", "power", "maintenance", "passing")
 _STATES_OF = np.array([np.zeros(STATES, bool), DAMAGED, NO_MAINS, among(Cause.WORK), PASSING | RAIN])
 _SURE = 0.7  # of a cause, before a record names it
-_FOUND = {
-    "repaired": "damage",
-    "power": "power",
-    "generator_placed": "power",
-    "upstream": "passing",
-    "no_fault": "unknown",
-}
 _CORRECTED_SECONDS = 86_400  # for so long after its end, a crew's word still reaches a record
 _CHANGE, _MOST_CHANGES = 0.1, 200  # the share by which the number out must move to join the course, and how often
 
@@ -80,7 +73,7 @@ class Outages(Struct):
     def hear_finding(self, name: str, result: str, moment: float) -> None:
         """A crew's word comes before the model's."""
         if (record := self.latest.get(name)) and record.start.timestamp() <= moment:
-            record.found, record.cause = result, _FOUND[result]  # type: ignore[assignment]
+            record.found, record.cause = result, CAUSE_FOUND[result]
             self.changed[record.id] = record
 
     def rename(self, names: dict[str, str]) -> None:
@@ -112,7 +105,11 @@ class Outages(Struct):
                 cause="unknown",
                 incident=f"incident-{number}",
             )
-        record = self.latest[name]
+        record, graph, seen = self.latest[name], network.fleet.graph, network.fleet.seen
+        record.partial = bool(seen["depth"][site] < DARK and (record.partial or not record.course))
+        if site in (members := graph.ring_members):
+            hanging = members[(members < graph.nodes) & (members != site) & (seen["owner"][members] == site)]
+            record.cut_off = sorted({*record.cut_off, *(network.site_names[each] for each in hanging.tolist())})
         record.subscribers = max(record.subscribers, out)
         if len(record.course) < _MOST_CHANGES and (not record.course or record.course[-1][1] != out):
             record.course.append((utc(now) if record.course else record.start, out))
