@@ -35,8 +35,8 @@ $(VENV)/.installed: pyproject.toml constraints.txt | $(VENV)/bin/pip
 	@$(INSTALL) .
 	@touch "$@"
 
-$(VENV)/.installed-test: EXTRAS = test,peers
-$(VENV)/.installed-lint: EXTRAS = lint
+$(VENV)/.installed-test: EXTRAS = test,peers,postgres
+$(VENV)/.installed-lint: EXTRAS = lint,postgres
 $(VENV)/.installed-test $(VENV)/.installed-lint: pyproject.toml constraints.txt | $(VENV)/bin/pip
 	@echo "Installing truckroll[$(EXTRAS)] into $(VENV)" >&2
 	@$(INSTALL) ".[$(EXTRAS)]"

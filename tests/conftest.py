@@ -37,6 +37,20 @@ def program():
 
 
 @pytest.fixture(scope="session")
+def postgres():
+    from tests.service.postgres import Postgres, find_postgres
+
+    with Postgres(find_postgres() or missing("PostgreSQL"), "-cfsync=off") as server:
+        yield server
+
+
+@pytest.fixture
+def database_url(postgres):
+    """Of an empty PostgreSQL database."""
+    return postgres.url(postgres.new_database())
+
+
+@pytest.fixture(scope="session")
 def free_port():
     def find():
         with socket.socket() as probe:

@@ -194,7 +194,7 @@ class Feed(_Event, kw_only=True):
 
     name: Name
     error: Text | None = None
-    part: Literal["feed", "receiver", "broker", "store"] = "feed"
+    part: Literal["feed", "receiver", "broker", "store", "clock"] = "feed"
 
 
 class Shard(_Event, kw_only=True):

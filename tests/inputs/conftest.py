@@ -22,8 +22,8 @@ NODES = [
 
 @pytest.fixture
 def translator_with():
-    def build(nodes=NODES, state_dir=None, **settings):
-        return Translator(Topology(nodes), SourceSettings(**settings), state_dir, lambda: NOW)
+    def build(nodes=NODES, **settings):
+        return Translator(Topology(nodes), SourceSettings(**settings), lambda: NOW)
 
     return build
 
@@ -39,23 +39,29 @@ def formats(shared):
 
 
 @pytest.fixture
-def follow(translator_with, tmp_path, monkeypatch):
+def positions():
+    """As the sources have committed them."""
+    return {}
+
+
+@pytest.fixture
+def follow(translator_with, positions, monkeypatch):
     """Yields a function that waits for so many events."""
     monkeypatch.setattr(following, "_SCAN_SECONDS", 0.01)
-    (tmp_path / "state").mkdir()
 
     @asynccontextmanager
     async def run(now=lambda: NOW, **settings):
         translator, heard = translator_with(ACCESS, **settings), asyncio.Queue()
 
         async def submit(parsed):
+            positions.update(parsed.positions or {})
             for event in parsed.events:
                 heard.put_nowait(event)
 
         async def events(count):
             return [await asyncio.wait_for(heard.get(), 60) for _ in range(count)]
 
-        task = asyncio.create_task(run_feeds(translator.settings, translator, submit, tmp_path / "state", now))
+        task = asyncio.create_task(run_feeds(translator.settings, translator, submit, positions, now))
         try:
             yield events
         finally:

@@ -43,18 +43,24 @@ async def poll(site, translator_with):
 
         async def poll(page, now=NOW):
             site.pages["/feed"], submitted = page, asyncio.Queue()
-            await poller.poll(submitted.put, lambda: None, now)
+            await poller.poll(submitted.put, now)
             return Parsed() if submitted.empty() else submitted.get_nowait()
 
         yield poll
 
 
 @pytest.fixture
-def running(translator_with, tmp_path):
+def running(translator_with, positions):
     @asynccontextmanager
     async def run(**settings):
         translator, submitted = translator_with(**settings), asyncio.Queue()
-        task = asyncio.create_task(run_feeds(translator.settings, translator, submitted.put, tmp_path, lambda: NOW))
+
+        async def submit(parsed):
+            positions.update(parsed.positions or {})
+            if parsed.events or parsed.problems:
+                submitted.put_nowait(parsed)
+
+        task = asyncio.create_task(run_feeds(translator.settings, translator, submit, positions, lambda: NOW))
         try:
             yield lambda: asyncio.wait_for(submitted.get(), 60)
         finally:

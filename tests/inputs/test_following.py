@@ -20,7 +20,7 @@ from truckroll.inputs import following
 from truckroll.inputs.calls.queue_log import QueueLog
 from truckroll.inputs.files import read_history
 from truckroll.inputs.folder import Folder
-from truckroll.store.formats import upgrade_sources
+from truckroll.store.formats.v3 import upgrade_source
 
 PACKERS = {".gz": gzip.compress, ".bz2": bz2.compress, ".xz": lzma.compress}
 
@@ -55,24 +55,23 @@ def gained(folder):
     return b"".join(block.data for file in folder.scan(NOW - 3600, NOW) for block in file).decode()
 
 
-async def test_a_restart_repeats_no_call_and_the_first_start_skips_the_history(calls, log, tmp_path):
+async def test_a_restart_repeats_no_call_and_the_first_start_skips_the_history(calls, log, positions):
     log.write_text(arrival("old", 86_400) + arrival("a", 3000) + arrival("b"))
     async with calls() as events:
         assert await ids(events, 2) == ["a", "b"]
     append(log, arrival("c"))
     async with calls() as events:
         assert await ids(events, 1) == ["c"]
-    assert "5550100" not in (tmp_path / "state/queue-log.json").read_text()
+    assert b"5550100" not in positions["queue-log"]
 
 
-async def test_the_place_that_the_first_release_stored_is_kept(calls, log, tmp_path):
+async def test_the_place_that_the_first_release_stored_is_kept(calls, log, positions):
     read = arrival("a", 9000) + arrival("b", 8000)
     log.with_suffix(".2").write_text(arrival("old", 9100))
     log.with_suffix(".1").write_text(read + arrival("c", 8000))
     log.write_text(arrival("d", 7000))
     state = {"opening": f"{NOW - 9000:.0f}|a", "offset": len(read), "line": 3, "error": None}
-    (tmp_path / "state/queue-log.json").write_text(json.dumps({"version": 1, "state": state}))
-    upgrade_sources(tmp_path / "state")
+    positions["queue-log"] = json.dumps(upgrade_source("queue-log.json", state)).encode()
     async with calls() as events:
         assert await ids(events, 2) == ["c", "d"]
     append(log, arrival("e"))

@@ -378,7 +378,9 @@ def append(path, text):
         file.write(text)
 
 
-async def test_the_first_start_tells_the_present_and_a_restart_forgets_nothing(follow, tmp_path, monkeypatch):
+async def test_the_first_start_tells_the_present_and_a_restart_forgets_nothing(
+    follow, positions, tmp_path, monkeypatch
+):
     monkeypatch.setattr(folder, "_RECENT_BYTES", 0)
     radius, today = {"detail": tmp_path / "radacct"}, tmp_path / "radacct/10.0.0.2/detail-20260316"
     append(today, "".join(start(-80_000, user=number) for number in range(1, 3000)))
@@ -393,7 +395,7 @@ async def test_the_first_start_tells_the_present_and_a_restart_forgets_nothing(f
     append(today.with_name("detail-20260317"), stop(-10, lasted=1990) + stop(-5, user="b", lasted=15))
     async with follow(radius=radius) as events:
         assert [(event.subscriber, state(event)) for event in await events(2)] == [("b", UP), ("b", FAULT)]
-    assert "line-1" not in "".join(path.read_text() for path in (tmp_path / "state").iterdir())
+    assert b"line-1" not in positions["radius"]
 
 
 @pytest.mark.parametrize("rotation", ["rename", "copy"])

@@ -5,6 +5,7 @@ import pytest
 
 from tests.inputs.samples import at, cap, collection, feature, info, parameter, reasons, spans
 from truckroll.errors import BadSetup, Failure
+from truckroll.inputs.sources import pushed_windows
 from truckroll.topology import Node
 
 WIND = ("north", at(12), at(18))
@@ -24,19 +25,22 @@ def test_an_alert_has_one_id_at_each_node_through_updates_and_its_cancellation(t
     assert [(w.time, w.title) for w in first.events] == [(None, "High Wind Warning")] * 2
 
 
-def test_the_chain_survives_a_restart_and_a_redelivery(translator_with, tmp_path):
-    translator_with(state_dir=tmp_path).translate(cap("a", info()))
-    translator_with(state_dir=tmp_path).translate(cap("b", info(), sent=11, kind="Update", refers=[("a", 10)]))
+def test_the_chain_survives_a_restart_and_a_redelivery(translator_with, positions):
+    def after_a_restart(message):
+        translator = translator_with()
+        translator.pushed = pushed_windows(positions)
+        positions.update((parsed := translator.translate(message)).positions)
+        return [(w.id, w.cancelled) for w in parsed.events]
+
+    after_a_restart(cap("a", info()))
+    after_a_restart(cap("b", info(), sent=11, kind="Update", refers=[("a", 10)]))
     for _ in range(2):
-        parsed = translator_with(state_dir=tmp_path).translate(cap("c", sent=12, kind="Cancel", refers=[("b", 11)]))
-        assert [(w.id, w.cancelled) for w in parsed.events] == [("a@north", True)]
+        assert after_a_restart(cap("c", sent=12, kind="Cancel", refers=[("b", 11)])) == [("a@north", True)]
 
 
-def test_damaged_state_is_reported_and_left_alone(translator_with, tmp_path):
-    (tmp_path / "pushed-windows.json").write_text("{")
-    with pytest.raises(Failure, match=r"pushed-windows\.json cannot be read"):
-        translator_with(state_dir=tmp_path)
-    assert (tmp_path / "pushed-windows.json").read_text() == "{"
+def test_a_damaged_position_is_reported():
+    with pytest.raises(Failure, match="pushed-windows cannot be read"):
+        pushed_windows({"pushed-windows": b"{"})
 
 
 def test_an_alert_that_arrives_after_its_cancellation_stays_cancelled(translator):

@@ -29,8 +29,8 @@ SESSIONS = {"type": "presence", "online": "sessions", "node": "pop"}
 class Rig:
     """Times are seconds from the start of the past."""
 
-    def __init__(self, http, past, start, folder):
-        self.http, self.past, self.origin, self.folder = http, past, start, folder
+    def __init__(self, http, past, start):
+        self.http, self.past, self.origin, self.positions = http, past, start, {}
         self.spoil, self.requests, self.events, self.delay = None, [], [], 0
         self.aligns = False
 
@@ -48,10 +48,13 @@ class Rig:
     def restart(self, now, servers=({},), topology=TOPOLOGY):
         async def submit(parsed):
             self.events += parsed.events
+            self.positions |= parsed.positions or {}
 
         self.now, self.names = now, [server.get("name", "prometheus") for server in servers]
         translator = Translator(topology, SourceSettings(prometheus=[{"url": self.url} | each for each in servers]))
-        self.poller = PrometheusPoller(translator, self.http, submit, self.folder, 60, lambda: self.origin + self.now)
+        self.poller = PrometheusPoller(
+            translator, self.http, submit, self.positions, 60, lambda: self.origin + self.now
+        )
 
     async def poll(self, *moments):
         for self.now in moments:
@@ -65,9 +68,9 @@ class Rig:
 
 
 @pytest.fixture
-async def rig(past, start, tmp_path):
+async def rig(past, start):
     async with session() as http:
-        rig, app = Rig(http, past, start, tmp_path), web.Application()
+        rig, app = Rig(http, past, start), web.Application()
         app.router.add_get("/mimir/api/v1/{endpoint}", rig.relay)
         async with TestServer(app) as server:
             rig.url = str(server.make_url("/mimir/"))
@@ -107,7 +110,7 @@ async def test_a_server_that_aligns_the_steps_gives_the_same_events(rig):
     topology, found = Topology([*TOPOLOGY.nodes, Node("192.0.2.12")]), []
     for rig.aligns in (False, True):
         rig.events = []
-        (rig.folder / "prometheus.json").unlink(missing_ok=True)
+        rig.positions.clear()
         rig.restart(3595, [{"queries": [ONTS]}], topology)
         await rig.poll(*range(3595, 4400, 60))
         found.append(rig.events)
@@ -155,7 +158,7 @@ async def test_after_downtime_the_gap_is_read_in_time_order_from_all_servers(rig
 
 
 async def test_the_daemon_waits_for_a_slow_gap_and_counts_each_step_once(rig, tmp_path, monkeypatch):
-    monkeypatch.setattr("truckroll.service.pace.QUIET", 0)  # so that only the gap holds the clock
+    monkeypatch.setattr("truckroll.service.backlogs.QUIET", 0)  # so that only the gap holds the clock
     (tmp_path / "nodes.csv").write_text("node,hosts\nhub-1,192.0.2.1\n")
     options = {"nodes": tmp_path / "nodes.csv", "prometheus": [{"url": rig.url}]}
     for now, rig.delay in ((655, 0), (6655, 0.3)):

@@ -4,6 +4,9 @@ from aiohttp import web
 from tests.outputs.support import Alertmanager, Daemon, Hook
 from truckroll.backoff import Backoff
 from truckroll.outputs import courier
+from truckroll.settings.store import StoreSettings
+from truckroll.store.database import candidate
+from truckroll.store.sqlite import Sqlite
 
 
 @pytest.fixture(autouse=True)
@@ -35,12 +38,23 @@ async def listen():
 
 
 @pytest.fixture
-async def start(tmp_path):
+def database(request, tmp_path):
+    """SQLite, unless a test asks for PostgreSQL too."""
+    if getattr(request, "param", "sqlite") == "sqlite":
+        (db := Sqlite(tmp_path / "outbox", "owner")).execute("PRAGMA synchronous = OFF")
+    else:
+        (db := candidate(StoreSettings(url=request.getfixturevalue("database_url")))).try_to_lead()
+    yield db
+    db.close()
+
+
+@pytest.fixture
+async def start(database):
     """Starts a daemon, each time on the same database."""
     daemons = []
 
     def start(**settings):
-        daemons.append(Daemon(tmp_path / "state.db", **settings))
+        daemons.append(Daemon(database, **settings))
         return daemons[-1]
 
     yield start

@@ -3,7 +3,6 @@
 import asyncio
 import json
 import re
-import sqlite3
 import subprocess
 import time
 from contextlib import suppress
@@ -20,7 +19,6 @@ from truckroll.decisions import Dispatch, Notice, Staffing
 from truckroll.outputs.channels import open_channels
 from truckroll.outputs.outbox import Outbox
 from truckroll.settings.receivers import ReceiverSettings
-from truckroll.store.formats import upgrade_database
 
 COMPOSE = Path(__file__).parents[2] / "deploy/compose"
 START = datetime(2026, 3, 16, 10, tzinfo=UTC)
@@ -183,10 +181,8 @@ class Alertmanager:
 class Daemon:
     """Drives an outbox as the service does."""
 
-    def __init__(self, path, publish=None, **settings):
-        self.db = sqlite3.connect(path, isolation_level=None)
-        self.db.execute("PRAGMA synchronous = OFF")
-        upgrade_database(self.db)
+    def __init__(self, db, publish=None, **settings):
+        self.db = db
         self.now = START.timestamp()
         self.outbox = Outbox(self.db, lambda: self.now)
         self.reload(publish, **settings)
@@ -196,9 +192,8 @@ class Daemon:
         self.outbox.configure(open_channels(ReceiverSettings(**settings), publish=publish))
 
     def commit(self, *decisions, hold=False):
-        self.db.execute("BEGIN")
-        self.outbox.add(decisions, hold=hold)
-        self.db.execute("COMMIT")
+        with self.db.transaction():
+            self.outbox.add(decisions, hold=hold)
 
     def health(self, index=0):
         return self.outbox.health()[index]
@@ -210,4 +205,3 @@ class Daemon:
         self.task.cancel()
         with suppress(asyncio.CancelledError):
             await self.task
-        self.db.close()

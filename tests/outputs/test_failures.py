@@ -50,6 +50,7 @@ async def test_a_refused_message_does_not_keep_the_end_from_the_receiver(listen,
     assert ([status for _, status in hook.story], daemon.health().given_up) == (heard, 1)
 
 
+@pytest.mark.parametrize("database", ["sqlite", "postgres"], indirect=True)
 async def test_a_refused_end_is_given_up_only_when_it_is_old_and_others_are_taken(listen, start):
     hook = await listen(Picky)
     hook.dislikes = lambda decision: decision["status"] == "resolved"
@@ -66,6 +67,7 @@ async def test_a_refused_end_is_given_up_only_when_it_is_old_and_others_are_take
 
 
 @pytest.mark.parametrize("limit", ["age", "size"])
+@pytest.mark.parametrize("database", ["sqlite", "postgres"], indirect=True)
 async def test_a_long_outage_costs_only_what_is_out_of_date(listen, start, monkeypatch, limit):
     hook = await listen()
     daemon = start(**to(hook))
@@ -106,6 +108,7 @@ async def test_age_costs_a_working_receiver_nothing(listen, start):
     assert len(hook.story) == 3
 
 
+@pytest.mark.parametrize("database", ["sqlite", "postgres"], indirect=True)
 async def test_failures_and_losses_outlast_a_restart(listen, start):
     hook = await listen()
     hook.status = 503

@@ -1,6 +1,5 @@
 import asyncio
 import random
-import sqlite3
 from itertools import pairwise
 
 import pytest
@@ -35,7 +34,7 @@ async def test_an_idle_outbox_does_not_poll(listen, start, monkeypatch):
     daemon = start(**hooks(await listen()))
     await daemon.outbox.drain(60)
     statements = []
-    daemon.db.set_trace_callback(statements.append)
+    daemon.db._db.set_trace_callback(statements.append)
     loop = asyncio.get_running_loop()
     monkeypatch.setattr(loop, "time", lambda true_time=loop.time: true_time() + 86_400)  # every timer is now due
     for _ in range(10):
@@ -138,6 +137,7 @@ async def test_a_store_that_cannot_be_written_causes_no_repeats(listen, start):
     assert (hook.story, daemon.health().error) == ([("d-a", "open")], None)
 
 
+@pytest.mark.parametrize("database", ["sqlite", "postgres"], indirect=True)
 async def test_what_resolves_while_catching_up_is_never_sent(listen, start):
     hook = await listen()
     daemon = start(**hooks(hook))
@@ -250,8 +250,7 @@ async def test_any_mix_of_faults_holds_and_restarts_tells_whole_stories(listen, 
     for story in stories.values():
         assert [each["status"] for each in story] == ["open", *["updated"] * (len(story) - 2), "resolved"]
         assert all(earlier["time"] <= later["time"] for earlier, later in pairwise(story))
-    with sqlite3.connect(tmp_path / "state.db") as db:
-        left = [db.execute(f"SELECT * FROM outbox_{table}").fetchall() for table in ("messages", "open", "pages")]
+    left = [daemon.db.execute(f"SELECT * FROM outbox_{table}") for table in ("messages", "open", "pages")]
     assert left == [[], [], []]
 
 

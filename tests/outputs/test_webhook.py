@@ -83,7 +83,7 @@ async def test_failures_name_their_cause_and_no_secret(listen, start, free_port,
         await until(lambda: all(health.error for health in daemon.outbox.health()))
     causes = ["404 Not Found", "no answer within 0.05 s", "the TLS handshake failed", "connection refused"]
     assert [health.error for health in daemon.outbox.health()] == causes
-    shown = repr([logs, daemon.outbox.health(), ReceiverSettings(webhooks=receivers), list(daemon.db.iterdump())])
+    shown = repr([logs, daemon.outbox.health(), ReceiverSettings(webhooks=receivers), list(daemon.db._db.iterdump())])
     assert not [secret for secret in ("s3cret", "127.0.0.1", OLD) if secret in shown]
 
 

@@ -30,11 +30,17 @@ def daemon(tmp_path, stack):
     return lambda *arguments, **options: stack.enter_context(Daemon(tmp_path, *arguments, **options))
 
 
+@pytest.fixture(params=["sqlite", "postgres"])
+def store(request):
+    """The settings for each kind of database."""
+    return {"url": request.getfixturevalue("database_url")} if request.param == "postgres" else {}
+
+
 @pytest.fixture
 def brisk(monkeypatch):
     """Shortens the waits that tell a backlog from live events."""
     for name, seconds in {"QUIET": 0.3, "SETTLE": 0.3, "LULL": 0.2}.items():
-        monkeypatch.setattr(f"truckroll.service.pace.{name}", seconds)
+        monkeypatch.setattr(f"truckroll.service.backlogs.{name}", seconds)
 
 
 @pytest.fixture

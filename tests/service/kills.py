@@ -36,7 +36,7 @@ def run_with_kills(folder, mosquitto, kills, transport, seed):
     events = stormy_history(_MINUTES_A_KILL * kills, rng)
     with Hook() as hook, Daemon(folder, mosquitto.url, 'clock = "events"', hook.table) as daemon:
         daemon.start()
-        send = _over_mqtt if transport == "mqtt" else _over_http
+        send = over_mqtt if transport == "mqtt" else _over_http
         sent = 0
         for kill in range(1, kills + 1):
             share = events[sent : len(events) * kill // kills]
@@ -67,7 +67,7 @@ def run_with_kills(folder, mosquitto, kills, transport, seed):
     return len(events), len(unbroken)
 
 
-def _over_mqtt(daemon, mosquitto, events):
+def over_mqtt(daemon, mosquitto, events):
     def paced():
         for number, event in enumerate(events):
             time.sleep(0.002 * (number % 10 == 0))

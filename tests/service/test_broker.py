@@ -66,7 +66,7 @@ async def test_only_committed_messages_are_acknowledged(embedded, mosquitto, mon
     running = await embedded(mqtt={"url": mosquitto.url})
     await send(mosquitto.port, [call] * 3)
     await eventually(lambda: running.engine.accepted["call"] == 3)
-    monkeypatch.setattr(running.service.store.room, "can_write", lambda: False)
+    monkeypatch.setattr(running.service.store.db, "can_write", lambda: False)
     running.service.store.db.execute("PRAGMA query_only = ON")
     await send(mosquitto.port, [b"{broken", call, call])
     await eventually(lambda: running.service.intake.refusals.counts["malformed"])

@@ -1,13 +1,9 @@
-import sqlite3
-
 from tests.outputs.support import dispatch, notice, updated
-from truckroll.store.decisions import DecisionLog
-from truckroll.store.formats import upgrade_database
 
 
-def test_a_nodes_decisions_include_those_that_list_it_in_nodes():
-    upgrade_database(db := sqlite3.connect(":memory:"))
-    log, shared = DecisionLog(db), dispatch("olt", nodes=("pon-1", "pon-10", 'pön "2"'))
+async def test_a_nodes_decisions_include_those_that_list_it_in_nodes(embedded, store):
+    log = (await embedded(store=store)).service.store.decisions
+    shared = dispatch("olt", nodes=("pon-1", "pon-10", 'pön "2"'))
     log.add([shared, notice("pon-1", nodes=("pon-1", "pon-3")), dispatch("hub", reason='"nodes": pon-1')])
 
     def about(node, **filters):

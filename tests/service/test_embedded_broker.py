@@ -47,7 +47,7 @@ async def test_nothing_is_acknowledged_while_it_cannot_be_stored(embedded, monke
     store = running.service.store
     async with aiomqtt.Client(*running.service.broker_address, timeout=100) as client:
         with monkeypatch.context() as full_disk:
-            full_disk.setattr(store.room, "can_write", lambda: False)
+            full_disk.setattr(store.db, "can_write", lambda: False)
             store.db.execute("PRAGMA query_only = ON")
             sending = asyncio.create_task(client.publish(TOPIC, CALL, qos))
             await eventually(lambda: running.service.recorder.error)
@@ -152,7 +152,7 @@ async def heard(client, count):
     return [(await anext(client.messages)).payload for _ in range(count)]
 
 
-async def test_a_durable_subscriber_gets_its_dispatch_days_and_a_restart_later(embedded, monkeypatch, tmp_path):
+async def test_a_durable_subscriber_gets_its_dispatch_days_and_a_restart_later(embedded, monkeypatch):
     running = await embedded(clock="events")
     async with durable(running) as client:
         await client.subscribe([("truckroll/decisions/dispatch", 1), ("truckroll/events/#", 1)])
@@ -161,22 +161,21 @@ async def test_a_durable_subscriber_gets_its_dispatch_days_and_a_restart_later(e
         await prober.publish(TOPIC, lines([*outage(START), {"type": "call", "caller": "5550100"}]), 1)
     await eventually(lambda: running.decisions and not any(each.waiting for each in running.service.outbox.health()))
     await running.stop()
-    stored = json.loads((tmp_path / "state/broker.json").read_text())["state"]["sessions"]["noc"]
+    stored = json.loads(running.service.recorder.positions["broker"])["sessions"]["noc"]
     assert {message["topic"] for message in stored["messages"]} == {"truckroll/decisions/dispatch"}
     async with durable(await embedded(clock="events")) as client:
         message = await anext(client.messages)
         assert (json.loads(message.payload)["node"], message.retain) == ("harbour", False)
 
 
-async def test_a_decision_is_not_delivered_until_it_is_on_disk(embedded, tmp_path):
-    running, path = await embedded(), tmp_path / "state/broker.json"
+async def test_a_decision_is_not_delivered_until_it_is_on_disk(embedded):
+    running = await embedded()
     async with durable(running) as client:
         await client.subscribe("a/b", 1)
-    path.unlink()
-    path.mkdir()
+    running.service.store.db.execute("PRAGMA query_only = ON")
     publishing = asyncio.create_task(running.service.link.publish("a/b", b"go"))
     assert not (await asyncio.wait([publishing], timeout=0.3))[0]
-    path.rmdir()
+    running.service.store.db.execute("PRAGMA query_only = OFF")
     await publishing
     await running.stop()
     async with durable(await embedded()) as client:

@@ -7,6 +7,7 @@ import pytest
 from tests.service.embedded import Time, eventually
 from tests.service.rig import START, lines, outage, pings, publish
 from truckroll.engine.view import View
+from truckroll.events import Ping, utc
 
 HOUR, DAY = 3600, 86_400
 STOPPED = START + 90 * 60
@@ -67,21 +68,20 @@ async def test_a_fast_clock_moves_nothing_while_events_tell_the_true_time(embedd
 
 
 @pytest.mark.parametrize("restart", [False, True], ids=["stepped back", "restarted"])
-@pytest.mark.parametrize(("error", "led_by"), [(2 * HOUR, "pings"), (2 * HOUR, "a call"), (DAY, "silence")])
-async def test_an_engine_that_followed_a_fast_clock_comes_back_whole(
-    embedded, stopped, monkeypatch, error, led_by, restart
-):
+@pytest.mark.parametrize(("error", "led_by"), [(2 * HOUR, "pings"), (2 * HOUR, "a call"), (90 * DAY, "silence")])
+async def test_an_engine_that_followed_a_fast_clock_comes_back_whole(embedded, stopped, error, led_by, restart):
     time, dispatch = stopped
     time.error = error
-    monkeypatch.setattr("truckroll.service.pace.LEAP_WAIT", 0.3)
     running = await embedded(time=time)
     if led_by == "pings":  # of a prober on the same machine
         await live(running, time, 3, error)
     elif led_by == "a call":
         await running.post([{"type": "call", "node": "harbour"}])
+    else:
+        time.now += 600
     await eventually(lambda: running.engine.now > time.now + error - 120)
-    reached = running.service.timekeeper.upkeep()
-    assert reached < time.now + 600
+    running.service.recorder.snapshot()
+    running.service.recorder.tidy(running.settings.retention)
     await running.post([{"type": "mute", "node": "ridge-tower", "until": time.now + error + 8 * HOUR}])
     time.error = 0
     if restart:
@@ -89,7 +89,70 @@ async def test_an_engine_that_followed_a_fast_clock_comes_back_whole(
         running = await embedded(time=time)
     await assert_nothing_is_forgotten(running, time, dispatch)
     [mute] = [hold for hold in View(running.engine).holds() if hold.node == "ridge-tower"]
-    assert mute.until == pytest.approx(STOPPED + 8 * HOUR, abs=300)
+    assert STOPPED + 8 * HOUR <= mute.until <= STOPPED + 10 * HOUR + 900
+    assert "clock" in [getattr(each, "topic", None) for each in running.engine.open_decisions()]
+
+
+@pytest.mark.parametrize("restart", [False, True], ids=["stepped", "restarted"])
+@pytest.mark.parametrize("error", [1200, 2 * HOUR, 400 * DAY, -2 * HOUR])
+async def test_a_clock_that_is_put_right_on_the_first_day_costs_nothing(embedded, hook, brisk, error, restart):
+    time = Time(STOPPED)
+    time.error, options = error, {"time": time, "webhooks": [{"url": hook.url}], "crews": {"on_duty": 3}}
+    running = await embedded(**options)
+    await running.post(
+        [*outage(START + error), *ENTERED, {"type": "override", "node": "ridge-tower", "action": "send"}]
+    )
+    sent = [each.id for each in open_dispatches(running)]
+    running.service.recorder.snapshot()
+    stored = running.service.store.db.execute("SELECT * FROM history")
+    time.error = 0
+    if restart:
+        await running.stop()
+        running = await embedded(**options)
+    await live(running, time, 40)
+    assert (running.engine.now, len(sent)) == (time.now, 2)
+    assert [each.id for each in open_dispatches(running)] == sent
+    assert all(each.since <= each.time <= utc(time.now) for each in open_dispatches(running))
+    assert not [each for each in running.decisions if "never answered" in each.reason]
+    assert running.service.store.db.execute("SELECT * FROM history")[: len(stored)] == stored
+    if error > 0 or not restart:  # a slow clock that is put right in a stop leaves nothing but a long stop
+        await eventually(lambda: [each for each in hook.received if each.get("topic") == "clock"])
+
+    # The job still ends as usual, and training finds the history in order.
+    for _ in range(15):
+        time.now += 60
+        await running.post(pings(time.now, 1))
+    assert [each.node for each in open_dispatches(running)] == ["ridge-tower"]
+    [record] = running.service.store.outages.latest(node="harbour")
+    assert record.start < record.end <= utc(time.now)
+    running.service.recorder.snapshot()
+    times = [
+        event.time for events in running.service.store.journal.history() for event in events if type(event) is Ping
+    ]
+    assert times == sorted(times) and len(times) == 8 * (90 + 55)
+
+
+async def test_a_false_leap_costs_no_job_that_rests_on_an_operators_word_and_no_window(embedded, stopped):
+    time, _ = stopped
+    running = await embedded(time=time)
+    await running.post([{"type": "override", "node": "ridge-tower", "action": "send"}])
+    await live(running, time, 3)
+    time.error = 90 * DAY
+    await live(running, time, 3, time.error)
+    assert running.engine.now == time.now + time.error
+    time.error = 0
+    await live(running, time, 3)
+    assert {each.node for each in open_dispatches(running)} >= {"harbour", "ridge-tower"}
+    view = View(running.engine)
+    assert [each.node for each in (*view.holds(), *view.windows())] == ["oak-avenue", "mill-lane"]
+
+
+async def test_a_crews_report_counts_while_the_clock_is_in_doubt(embedded, stopped):
+    time, _ = stopped
+    running = await embedded(time=time)
+    time.error = -5 * HOUR
+    await running.post([{"type": "outcome", "node": "harbour", "result": "repaired", "time": time.now + time.error}])
+    assert (open_dispatches(running), running.engine.now) == ([], time.now)
 
 
 @pytest.mark.parametrize("first", ["ping", "call", "stale ping"])
@@ -104,7 +167,7 @@ async def test_live_events_after_a_long_stop_are_dated_today(embedded, stopped, 
     assert not running.engine.rejected
 
 
-async def test_events_that_follow_a_jump_count_while_it_is_in_doubt(embedded, stopped):
+async def test_events_that_follow_a_jump_count(embedded, stopped):
     time, _ = stopped
     running = await embedded(time=time)
     time.error = 5 * HOUR  # as when a virtual machine is resumed

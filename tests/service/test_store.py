@@ -20,7 +20,8 @@ from truckroll.outputs.outbox import Outbox
 from truckroll.service.recorder import Recorder, Running, recover
 from truckroll.settings.daemon import Settings
 from truckroll.settings.policy import Policy
-from truckroll.store import DamagedState, Store, formats
+from truckroll.store import DamagedState, Store, formats, visit
+from truckroll.store.changes import Reconfigure, SetClock
 from truckroll.store.journal import Entry
 from truckroll.topology import Topology
 from truckroll_models.fleet import Model
@@ -28,6 +29,11 @@ from truckroll_models.fleet import Model
 
 def new_engine():
     return Engine(read_nodes(CONFIG / "nodes.csv"), Policy(), Model())
+
+
+def recovered(location):
+    with visit(location, "reader") as store:
+        return recover(store).engine
 
 
 def execute(folder, statement):
@@ -50,7 +56,7 @@ def test_batching_snapshots_and_crashes_never_change_the_decisions(tmp_path_fact
             if then == "snapshot":
                 recorder.snapshot()
             elif then == "crash":
-                recorder = Recorder(store, Outbox(store.db), recover(folder))
+                recorder = Recorder(store, Outbox(store.db), recover(store))
         assert list(store.decisions) == unbroken
         assert [event for batch in store.journal.history() for event in batch] == events
 
@@ -79,16 +85,40 @@ async def test_a_reload_of_an_emptied_file_is_refused(embedded):
     assert ("node table" in running.service.reload_error, running.service.settings) == (True, running.settings)
 
 
-async def test_decisions_on_the_wall_clock_equal_a_replay_of_the_journal(embedded, brisk):
-    time = Time(START + 5400)
-    running = await embedded(time=time)
+async def test_the_journal_alone_gives_the_decisions_through_ticks_reloads_and_a_wrong_clock(embedded, brisk, tmp_path):
+    time, table = Time(START + 5400), tmp_path / "nodes.csv"
+    table.write_text((CONFIG / "nodes.csv").read_text())
+    running = await embedded(time=time, nodes=table)
     await running.post([*outage(START), {"type": "call", "node": "harbour"}])
     time.now += 1800
     await eventually(lambda: running.engine.now > time.now - 60)
-    engine, replayed = new_engine(), []
-    for _, (events, received) in running.service.store.journal.entries():
-        replayed += engine.feed(events, received) if events else engine.tick(received)
-    assert replayed == running.decisions != []
+    table.write_text(table.read_text() + "new-estate,hub-2,50,buried,\n")
+    await running.service.reload(lambda: Settings(**dict(running.settings) | {"dispatch": {"truck_cost": 9}}))
+    time.error = -7200
+    await running.post(pings(time.now + time.error, 1))
+    replay = Running(new_engine())
+    entries = [entry for _, entry in running.service.store.journal.entries()]
+    assert [decision for entry in entries for decision in replay.apply(entry).decisions] == running.decisions != []
+    assert [type(entry.change) for entry in entries if entry.change] == [SetClock, Reconfigure, SetClock]
+    assert recovered(running.settings.location).open_decisions() == replay.engine.open_decisions()
+    assert (len(replay.engine.topology), replay.engine.policy.dispatch.truck_cost) == (9, 9)
+
+
+async def test_a_sources_position_is_committed_with_its_events_or_not_at_all(embedded, tmp_path):
+    log = tmp_path / "queue_log"
+    log.touch()
+    running = await embedded(time=Time(), calls={"queue_log": log, "queues": ["support"]})
+    store, recorder = running.service.store, running.service.recorder
+    await eventually(lambda: "queue-log" in recorder.positions)
+    store.db.execute("CREATE TEMP TRIGGER full BEFORE UPDATE ON positions BEGIN SELECT abs(-1 << 63); END")
+    log.write_text(f"{START}|7.1|support|NONE|ENTERQUEUE||5550100|1\n")
+    await eventually(lambda: recorder.error)
+    assert (running.engine.accepted["call"], recovered(tmp_path / "state").accepted["call"]) == (0, 0)
+    store.db.execute("DROP TRIGGER full")
+    await eventually(lambda: running.engine.accepted["call"])
+    assert b"7.1" in store.notes.positions()["queue-log"]
+    await running.stop()
+    assert {path.name for path in (tmp_path / "state").iterdir()} <= {"truckroll.db", "lock", "watermark"}
 
 
 async def test_an_event_that_crashes_the_engine_costs_only_itself(embedded, monkeypatch):
@@ -122,7 +152,7 @@ DAMAGE = {
     "no snapshot": lambda folder: execute(folder, "DELETE FROM snapshot"),
     "gap": lambda folder: execute(folder, "UPDATE snapshot SET seq = -1"),
     "model": lambda folder: execute(folder, "UPDATE models SET body = x'00', source = 'training'"),
-    "key": lambda folder: (folder / "caller.key").write_bytes(b"short"),
+    "key": lambda folder: execute(folder, "UPDATE notes SET value = 'short' WHERE key = 'caller key'"),
 }
 
 
@@ -159,29 +189,29 @@ def test_formats_migrate_forward_and_a_newer_one_is_refused(tmp_path, monkeypatc
         Store(tmp_path, "owner")
 
 
-async def test_retention_drops_what_is_old_but_nothing_that_recovery_needs(embedded):
+async def test_retention_drops_what_is_old_but_nothing_that_recovery_needs(embedded, store):
     retention = {"journal_hours": 1, "history_days": 1, "decision_days": 1}
-    running = await embedded(clock="events", retention=retention, step_seconds=600)
+    running = await embedded(clock="events", store=store, retention=retention, step_seconds=600)
     store = running.service.store
     await running.post(outage(START) + pings(START + 5400, 120))
     early = {decision.id for decision in running.decisions if decision.status == "resolved"}
     running.service.recorder.snapshot()
     await running.post(pings(START + 2 * 86_400, 30))
     await running.post(pings(START + 2 * 86_400 + 7200, 1))
-    await eventually(lambda: not any(entry.events[0].time == START for _, entry in store.journal.entries()))
+    await eventually(lambda: all(seq > 1 for seq, _ in store.journal.entries()))
     assert all(batch[0].time > START for batch in store.journal.history())
     assert early and not early & {decision.id for decision in store.decisions}
-    assert (await asyncio.to_thread(recover, store.folder)).engine.accepted == running.engine.accepted
+    assert recovered(running.settings.location).accepted == running.engine.accepted
 
 
-async def test_the_size_limit_holds_whatever_the_ages(embedded):
-    running = await embedded(clock="events", retention={"max_gigabytes": 1e-6})
+async def test_the_size_limit_holds_whatever_the_ages(embedded, store):
+    running = await embedded(clock="events", store=store, retention={"max_gigabytes": 1e-6})
     await running.post(outage(START))
     running.service.recorder.snapshot()
     journal = running.service.store.journal
     await eventually(lambda: not list(journal.entries()))
     await eventually(lambda: not list(journal.history()))
-    assert (await asyncio.to_thread(recover, running.settings.state_dir)).engine.accepted["ping"] == 720
+    assert recovered(running.settings.location).accepted["ping"] == 720
 
 
 async def test_history_keeps_watched_pings_and_all_else_with_their_arrival_times(embedded, monkeypatch):

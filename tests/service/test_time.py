@@ -1,130 +1,127 @@
 import asyncio
 import socket
 from collections import Counter
+from types import SimpleNamespace
 
 import pytest
 
 from tests.service.embedded import Time, eventually
 from tests.service.rig import START, lines, outage, pings, publish
-from truckroll.engine.view import View
-from truckroll.service.pace import Pace
+from truckroll.service.backlogs import Backlogs
 
 YEAR = 365 * 86_400
 
 
-class Timeline:
-    """Drives a Pace with a clock that keeps real time."""
+class Backlog:
+    """Drives the backlogs of an engine that only has a time, with a clock that keeps real time."""
 
-    def __init__(self):
-        self.pace, self.moment, self.engine = Pace(0), 0, None
+    def __init__(self, monkeypatch):
+        monkeypatch.setattr("truckroll.service.backlogs.monotonic", lambda: self.moment)
+        self.moment, self.engine = 0, SimpleNamespace(now=None, step_seconds=60)
+        self.backlogs = Backlogs(lambda: self.engine, lambda: START + self.moment)
 
-    def wait(self, seconds):
-        self.moment += seconds
-        self.pace.observe(self.moment, START + self.moment, self.engine, 60, heard=False)
-
-    def hear(self, event_time):
-        self.engine = max(self.engine or 0, event_time)
-        self.pace.observe(self.moment, START + self.moment, self.engine, 60, heard=True)
-
-    @property
-    def state(self):
-        return {name for name in ("holding", "may_tick") if getattr(self.pace, name)(self.moment)}
+    def hear(self, after, event_time):
+        self.moment += after
+        if event_time > (self.engine.now or 0):
+            self.engine.now = event_time
+            self.backlogs.moved_by_the_past()
+        return {name for name in ("holding", "allow_ticks") if getattr(self.backlogs, name)}
 
 
-def test_no_tick_comes_before_the_first_event():
-    line = Timeline()
-    line.wait(9000)
-    assert "may_tick" not in line.state
-
-
-def test_a_slow_backlog_pauses_ticks_and_holds_to_its_end():
-    line = Timeline()
-    while (line.engine or 0) < START + line.moment - 60:
-        line.wait(3)
-        line.hear((line.engine or START - 7200) + 60)
-        assert line.state == {"holding"} or line.engine >= START + line.moment - 180
+def test_a_slow_backlog_pauses_ticks_and_holds_to_its_end(monkeypatch):
+    line = Backlog(monkeypatch)
+    while (line.engine.now or 0) < START + line.moment - 240:
+        assert line.hear(3, (line.engine.now or START - 7200) + 60) == {"holding"} or line.moment > 350
     assert line.moment > 300
-    line.wait(6)
-    assert line.state == {"may_tick"}
+    line.hear(3, START + line.moment)
+    assert line.hear(6, 0) == {"allow_ticks"}
 
 
-def test_a_prober_with_a_slow_clock_holds_nothing_for_long():
-    line = Timeline()
+def test_a_prober_with_a_slow_clock_holds_nothing_for_long(monkeypatch):
+    line = Backlog(monkeypatch)
     for second in range(600):
-        line.wait(1)
-        line.hear(START + line.moment // 60 * 60 - 300)
-        assert second < 70 or "holding" not in line.state
+        assert "holding" not in line.hear(1, START + line.moment // 60 * 60 - 300) or second < 70
 
 
-def test_events_that_lead_nowhere_do_not_stop_the_clock():
-    line = Timeline()
-    for _ in range(65):
-        line.wait(1)
-        line.hear(START)
-    assert line.state == {"may_tick"}
+def test_events_that_lead_nowhere_do_not_stop_the_clock(monkeypatch):
+    line = Backlog(monkeypatch)
+    assert [line.hear(1, START - 3600) for _ in range(65)][-1] == {"allow_ticks"}
 
 
-def test_a_boot_in_the_far_future_does_not_tick_at_once():
-    line = Timeline()
-    line.engine = START - YEAR
-    line.wait(100)
-    assert "may_tick" not in line.state
-    line.wait(600)
-    assert "may_tick" in line.state
-
-
-@pytest.mark.parametrize("error", [70 * YEAR, -START, 3600, -3600, 120])
-def test_a_false_jump_is_ignored_however_long_it_lasts(error):
-    time = Time()
+def started(time, engine_time):
     clock = time.clock()
+    clock.start(engine_time)
+    return clock
+
+
+@pytest.mark.parametrize("error", [70 * YEAR, -START, 3600, -3600, -300])
+def test_a_false_jump_is_ignored_and_told_however_long_it_lasts(error):
+    clock = started(time := Time(), START)
+    clock.tick()
     time.error = error
     for _ in range(100):
         time.now += 60
-        clock.witness(time.now - 2)
-        assert (clock.now(), clock.jump) == (time.now, error)
+        assert (clock.hear([time.now - 2]), clock.tick(), clock.now(), clock.jump) == (*[time.now] * 3, error)
+        assert clock.fault()
+    time.error = 0
+    assert (clock.now(), clock.jump) == (time.now, 0)
+    time.now += 3601
+    assert clock.fault() is None
+
+
+@pytest.mark.parametrize("error", [3600, -3600])
+def test_a_jump_that_readings_bear_out_is_believed_and_told(error):
+    clock = started(time := Time(), START)
+    time.error = error
+    assert clock.tick() == START
+    assert clock.hear([START + error]) == clock.now() == START + error
+    assert f"1 h {'ahead of' if error > 0 else 'behind'} where it was" in clock.fault()
+
+
+def test_a_late_reading_does_not_bear_out_a_slow_clock_against_live_ones():
+    clock = started(time := Time(), START)
+    clock.tick()
+    time.error = -3600
+    assert [clock.hear([moment]) for moment in (START, START - 3600)] == [START, START]
+
+
+@pytest.mark.parametrize("error", [7200, -7200])
+def test_with_no_readings_the_wall_clock_is_believed_after_ten_minutes(error):
+    clock = started(time := Time(), START)
+    time.error = error
+    assert clock.hear([]) == START
+    time.now += 601
+    assert clock.tick() == time.now + max(0, error)  # silence alone is no reason to go back
+    assert clock.hear([]) == time.now + error
+
+
+def test_a_boot_in_the_far_future_does_not_tick_at_once():
+    clock = started(time := Time(), START - YEAR)
+    time.now += 100
+    assert (clock.tick(), clock.now(), clock.fault()) == (START - YEAR + 100, time.now, None)
+    time.now += 600
+    assert clock.tick() == time.now
+
+
+@pytest.mark.parametrize("stopped", [START - 7200, None], ids=["a restart", "the first start"])
+def test_after_a_boot_in_1970_readings_tell_the_time_until_the_clock_is_set(stopped):
+    time = Time()
+    time.error = -START
+    clock = started(time, stopped)
+    clock.hear([START + YEAR] if stopped else [])
+    assert (clock.hear([START]), "behind" in clock.fault()) == (START, True)
+    time.now += 9000
+    assert clock.hear([]) == time.now
     time.error = 0
     assert (clock.now(), clock.jump) == (time.now, 0)
 
 
-@pytest.mark.parametrize("error", [3600, -3600])
-def test_a_jump_that_events_confirm_is_believed(error):
-    time = Time()
-    clock = time.clock()
-    time.error = error
-    for believed in (False, False, True):
+def test_a_slow_clock_that_makes_every_reading_too_early_is_told():
+    clock = started(time := Time(), None)
+    for minute in range(4):
+        clock.hear([time.now + 7200])
+        assert (clock.fault() or "").startswith("it is 2 h behind the times in readings") == (minute >= 2)
         time.now += 60
-        clock.witness(time.now + error)
-        assert clock.now() == time.now + error * believed
-
-
-def test_a_jump_that_no_event_opposes_is_believed_after_an_hour():
-    time = Time()
-    clock = time.clock()
-    time.error = 7200
-    assert clock.now() == START
-    time.now += 3601
-    assert clock.now() == time.now + 7200
-
-
-def test_after_a_boot_in_1970_events_tell_how_long_the_stop_was():
-    time = Time()
-    time.error = -START
-    clock = time.clock()
-    clock.not_before(START - 7200)
-    clock.witness(START + YEAR)
-    clock.witness(START)
-    assert clock.now() == START
-
-
-def test_a_boot_in_1970_counts_on_from_the_store_until_the_clock_is_set():
-    time = Time()
-    time.error = -START
-    clock = time.clock()
-    clock.not_before(START - 500)
-    time.now += 10
-    assert clock.now() == START - 490
-    time.error = 0
-    assert clock.now() == time.now
 
 
 async def test_ticks_move_the_engine_and_survive_a_restart(embedded, brisk):
@@ -148,8 +145,10 @@ async def test_a_jump_reaches_the_engine_neither_as_a_tick_nor_as_an_arrival(emb
     time.now, time.error = START + 90, error
     await eventually(lambda: running.engine.now > START)
     await running.post([{"type": "call", "node": "harbour"}, *pings(START + 90, 1)])
-    assert (running.engine.accepted.total(), running.engine.now) == (17, pytest.approx(time.now, abs=60))
+    assert (running.engine.accepted["ping"], running.engine.now) == (16, pytest.approx(time.now, abs=60))
     assert await running.metric("truckroll_clock_jump_seconds") == error
+    [notice] = await eventually(lambda: running.decisions)
+    assert (notice.topic, notice.severity) == ("clock", "warning")
 
 
 async def test_stray_times_do_no_harm(embedded, hook):
@@ -159,24 +158,6 @@ async def test_stray_times_do_no_harm(embedded, hook):
     answer = await running.post(events[:40] + strays + events[40:])
     assert (answer.json["accepted"], answer.json["rejected"]) == (len(events), 2)
     assert len(await eventually(hook.dispatches)) == 1
-
-
-async def test_an_engine_that_was_led_into_the_future_finds_its_way_back(embedded):
-    running = await embedded(time=Time(START + YEAR + 5400))
-    await running.post([*outage(START + YEAR), {"type": "mute", "node": "hub-1", "until": START + YEAR + 9000}])
-    was_open = {decision.id for decision in running.engine.open_decisions()}
-    await running.stop()
-
-    time = Time()
-    running = await embedded(time=time)
-    for _ in range(4):
-        time.now += 60
-        await running.post(pings(time.now, 1))
-    assert running.engine.now == time.now
-    assert [hold.node for hold in View(running.engine).holds()] == ["hub-1"]
-    assert was_open and was_open <= {decision.id for decision in running.decisions if decision.status == "resolved"}
-    assert (await running.post(pings(time.now + 1, 1))).json["accepted"] == 8
-    assert running.engine.accepted["ping"] == 720 + 5 * 8
 
 
 async def test_downtime_is_missing_evidence(embedded, brisk):
@@ -239,7 +220,7 @@ async def test_no_backlog_makes_another_late(embedded, mosquitto, tmp_path, queu
     }
     running = await embedded(time=time, **options)
     await eventually(lambda: running.engine.accepted.keys() >= {"ping", "call"})
-    await eventually((tmp_path / "state/queue-log.json").exists)
+    await eventually(lambda: "queue-log" in running.service.recorder.positions)
     await running.stop()
 
     time.now += 300 * 60

@@ -17,11 +17,14 @@ from truckroll.engine.state import State
 from truckroll.engine.trace import PLOTTED
 from truckroll.events import Event
 from truckroll.inputs.saved import Saved
+from truckroll.service.resuming import Owed
 from truckroll.settings.policy import Policy
 from truckroll.store import formats
+from truckroll.store.backup import Restored
+from truckroll.store.changes import Change
 from truckroll.store.formats import snapshot
+from truckroll.store.journal import SetBack
 from truckroll.store.snapshot import encode
-from truckroll.store.witness import Commit
 from truckroll.topology import Node
 from truckroll_models.fleet import Model
 from truckroll_models.fleet.detectors.base import Depth
@@ -30,8 +33,9 @@ from truckroll_models.fleet.signs import SIZES, Tier, Window
 
 def describe():
     arrays, sources = asyncio.run(_seen_in_use())
-    kinds = {"event": Event, "decision": Decision, "outage": Outage, "model": Model, "node": Node, "witness": Commit}
+    kinds = {"event": Event, "decision": Decision, "outage": Outage, "model": Model, "node": Node}
     kinds |= {"snapshot": snapshot.StoredSetup, "state": State, **sources}
+    kinds |= {"change": Change, "restored": Restored, "owed": Owed, "set back": SetBack}
     seen = {}
     fields = [line for name, kind in kinds.items() for line in fields_of(inspect.type_info(kind), name, seen)]
     codes = [line for kind in (Depth, Tier, Window) for line in fields_of(inspect.type_info(kind), "codes", seen)]
@@ -49,9 +53,9 @@ def describe():
 async def _seen_in_use():
     sources, begin = {}, Saved.__init__
 
-    def noting(self, path, empty):
-        sources[path.name] = type(empty)
-        begin(self, path, empty)
+    def noting(self, positions, name, empty):
+        sources[f"position {name}"] = type(empty)
+        begin(self, positions, name, empty)
 
     with tempfile.TemporaryDirectory() as name, Hook() as hook, patch.object(Saved, "__init__", noting):
         folder = Path(name)

@@ -147,7 +147,7 @@ async def _live(folder, ending):
             await post(service, lines(events_between(1, RESTART)))
             await _acknowledge(service, "harbour")
             (folder / "queue_log").write_text(f"{at(RESTART - 1)}|1773661140.7|support|NONE|ENTERQUEUE||5550100|1\n")
-            await eventually(lambda: "1773661140.7" in (folder / "state/queue-log.json").read_text())
+            await eventually(lambda: b"1773661140.7" in service.recorder.positions["queue-log"])
             await eventually(lambda: not any(receiver.waiting for receiver in service.outbox.health()))
         hook.status = 503
         async with service_in(folder, hook.url) as service:

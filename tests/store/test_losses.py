@@ -14,12 +14,12 @@ import pytest
 
 from tests.service.embedded import Time, eventually
 from tests.service.rig import CONFIG, START, outage, pings, until
+from tests.service.test_store import new_engine, recovered
 from truckroll.errors import Failure
 from truckroll.events import Call
 from truckroll.inputs.tables import read_nodes
-from truckroll.service.recorder import recover
 from truckroll.store import DamagedState, Store, blobs, snapshot
-from truckroll.store.backup import back_up, restore
+from truckroll.store.backup import back_up
 from truckroll.store.formats import snapshot as stored
 from truckroll.store.journal import Entry
 
@@ -49,56 +49,33 @@ def command(truckroll, tmp_path):
 async def test_a_deleted_database_is_no_first_start(embedded, tmp_path):
     await (await embedded()).stop()
     (tmp_path / "state/truckroll.db").unlink()
-    with pytest.raises(DamagedState, match=r"truckroll\.db is missing.*caller\.key"):
+    with pytest.raises(DamagedState, match=r"truckroll\.db is missing.*watermark"):
         await embedded()
     assert not (tmp_path / "state/truckroll.db").exists()
 
 
 @pytest.mark.parametrize("harm", ["a changed byte", "removed"])
-async def test_a_damaged_log_is_told_of_and_its_dispatch_goes_on(embedded, hook, tmp_path, harm):
+async def test_a_damaged_log_is_told_of_and_costs_no_decision(embedded, hook, tmp_path, harm):
     options = {"clock": "events", "webhooks": [{"url": hook.url}]}
-    running, events = await embedded(**options), outage(START)
-    await running.post(events[:80])
-    await running.stop()
     running, log = await embedded(**options), tmp_path / "state/truckroll.db-wal"
-    before = log.stat().st_size
-    await running.post(events[80:])
-    await eventually(hook.dispatches)
+    await running.post(outage(START))
+    await eventually(lambda: hook.dispatches() and not any(each.waiting for each in running.service.outbox.health()))
+    await running.post(pings(START + 5340 + 1, 1))
     killed = shutil.copytree(tmp_path / "state", tmp_path / "killed")
     await running.stop()
     if harm == "removed":
         (killed / log.name).unlink()
     else:
         data = bytearray((killed / log.name).read_bytes())
-        data[before + 1000] ^= 1
+        data[1000] ^= 1
         (killed / log.name).write_bytes(data)
 
     again = await embedded(state_dir=killed, **options)
-    assert "lacks the 640 events that were acknowledged after 2026-03-16 10:09 UTC" in await loss_notice(again)
+    assert "lacks the 8 events that were acknowledged after 2026-03-16 11:29 UTC" in await loss_notice(again)
     await again.post(pings(START + 5400, 60))
     await eventually(lambda: list(trucks(hook).values()) == ["resolved"])
     await again.post(pings(START + 2 * DAY, 30))
     await eventually(lambda: not [each for each in again.engine.open_decisions() if "the database" in each.reason])
-
-
-@pytest.mark.parametrize("resent", [False, True])
-async def test_after_a_restore_a_dispatch_goes_on_under_its_id(embedded, hook, tmp_path, resent):
-    options = {"clock": "events", "webhooks": [{"url": hook.url}]}
-    running, events = await embedded(**options), outage(START)
-    await running.post(events[:80])
-    back_up(tmp_path / "state", tmp_path / "copy")
-    await running.post(events[80:])
-    await eventually(hook.dispatches)
-    await running.stop()
-
-    restore(tmp_path / "copy", tmp_path / "state")
-    again = await embedded(**options)
-    assert again.engine.accepted["ping"] == 80
-    assert "640 events" in await loss_notice(again)
-    await again.post(events[80:] if resent else events[-240:])
-    assert [each.id for each in again.engine.open_decisions() if each.kind == "dispatch"] == list(trucks(hook))
-    await again.post(pings(START + 5400, 60))
-    await eventually(lambda: list(trucks(hook).values()) == ["resolved"])
 
 
 async def test_a_backup_is_private_and_can_be_repeated(embedded, command, tmp_path):
@@ -114,31 +91,15 @@ async def test_a_backup_is_private_and_can_be_repeated(embedded, command, tmp_pa
     assert len(list((tmp_path / "state").glob("replaced-*/truckroll.db"))) == 1
 
 
-async def test_a_resolution_that_was_still_queued_outlasts_a_restore(embedded, hook, tmp_path):
-
-    options = {"clock": "events", "webhooks": [{"url": hook.url}]}
-    running = await embedded(**options)
-    await running.post(pings(START - 600, 10))
-    back_up(tmp_path / "state", tmp_path / "copy")
-    await running.post(outage(START))
-    await eventually(hook.dispatches)
-    hook.status = 503
-    await running.post(pings(START + 5400, 60))
-    await running.stop()
-    restore(tmp_path / "copy", tmp_path / "state")
-    hook.status = 200
-    await embedded(**options)
-    await eventually(lambda: list(trucks(hook).values()) == ["resolved"])
-
-
 async def test_a_backup_in_an_empty_folder_says_what_it_cannot_know(embedded, tmp_path):
     running = await embedded(clock="events")
     await running.post(pings(START, 10))
     (tmp_path / "copy").mkdir()
     running.service.store.db.execute("VACUUM INTO ?", (str(tmp_path / "copy/truckroll.db"),))  # as 0.1.0 advised
+    execute(tmp_path / "copy", "DELETE FROM notes WHERE key = 'caller key'")  # which kept that in a file
     await running.stop()
     reason = await loss_notice(await embedded(clock="events", state_dir=tmp_path / "copy"))
-    assert "backup that ends at 2026-03-16 10:09 UTC" in reason and "caller.key is gone" in reason
+    assert "backup that ends at 2026-03-16 10:09 UTC" in reason and "key for callers is gone" in reason
 
 
 async def test_a_backup_overwrites_nothing_but_a_backup_and_only_with_a_whole_one(embedded, tmp_path):
@@ -175,11 +136,11 @@ async def test_receivers_hear_what_a_start_resolves(embedded, hook, tmp_path):
 def test_a_stored_event_past_the_limits_on_input_is_read_and_an_unreadable_one_is_told_of(tmp_path):
     events, damage = [Call(time=START, node="n" * 300), Call(time=5.0)], []
     with closing(Store(tmp_path, "owner")) as store:
-        store.journal.append(Entry(events, None), START)
-        store.db.execute("INSERT INTO journal VALUES (2, 0, 0, ?)", (blobs.pack(b'{"type":"x"}\n{"type":"call"}'),))
+        store.journal.append(1, Entry(events), new_engine())
+        store.db.execute("INSERT INTO journal VALUES (2, 0, 0, ?, 0)", (blobs.pack(b'{"type":"x"}\n{"type":"call"}'),))
         assert [entry.events for _, entry in store.journal.entries(0, damage.append)] == [events, [Call()]]
         assert damage == ["event 1 in row 2 of the journal is unreadable (KeyError('x'))"]
-        with pytest.raises(sqlite3.DatabaseError, match="row 2"):
+        with pytest.raises(ValueError, match="row 2"):
             list(store.journal.entries())
 
 
@@ -230,4 +191,4 @@ def test_a_store_that_fills_its_own_disk_sheds_its_oldest_rows_and_goes_on(daemo
     assert (running.events(), running.stop()) == (30 * 120, 0)
     assert "nearly full" in running.log
     assert (running.state / "truckroll.db").stat().st_size < disk
-    assert recover(running.state).engine.accepted["ping"] == 30 * 120
+    assert recovered(running.state).accepted["ping"] == 30 * 120

@@ -14,6 +14,6 @@ def command(
     from truckroll.settings.daemon import load_settings
     from truckroll.store.backup import back_up
 
-    state = load_settings(config).state_dir
+    state = load_settings(config).location
     back_up(state, folder)
     typer.echo(f"Copied {state} to {folder}.", err=True)

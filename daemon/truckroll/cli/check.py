@@ -29,7 +29,7 @@ def command(config: Config = None) -> None:
         ("broker", settings.mqtt.address or f"embedded, on {settings.broker.listen}"),
         ("receivers", receivers or "none; decisions go only to MQTT, the API and the log"),
         ("http", settings.http.listen),
-        ("state", settings.state_dir),
+        ("state", settings.location),
     ):
         print(f"{label + ':':<10} {text}")
 

@@ -29,7 +29,7 @@ def command(
     def report(damage: str) -> None:
         print(f"truckroll: {damage}, and is left out", file=sys.stderr)
 
-    with visit(load_settings(config).state_dir, "reader") as store:
+    with visit(load_settings(config).location, "reader") as store:
         batches: dict[Record, Iterator[Sequence[object]]] = {
             Record.journal: (entry.dated(seq) for seq, entry in store.journal.entries(on_damage=report)),
             Record.history: store.journal.history(report),

@@ -21,7 +21,7 @@ def command(
 
     if rollback + (use is not None) + (show is not None) > 1:
         raise BadSetup("give only one of --rollback, --use and --show")
-    with visit(load_settings(config).state_dir, "guest" if rollback or use else "reader") as store:
+    with visit(load_settings(config).location, "guest" if rollback or use else "reader") as store:
         shelf = store.models
         if show is not None:
             sys.stdout.buffer.write(shelf.body(show))

@@ -61,7 +61,7 @@ def command(
 def _stored(setup: "Setup") -> Iterator[tuple["Store", "Topology"]]:
     from truckroll.store import snapshot, visit
 
-    with visit(setup.settings.state_dir, "reader") as store:
+    with visit(setup.settings.location, "reader") as store:
         saved = None if setup.topology else store.journal.snapshot()  # it has the nodes that were learned
         yield store, snapshot.decode_setup(saved.engine)[0] if saved else setup.topology
 
@@ -90,6 +90,6 @@ def _replayed(events: Path, setup: "Setup") -> Iterator[tuple["Store", "Topology
                 AuditLog(store.db).add(engine.take_actions())
                 if batch and engine.now:
                     store.outages.begin(min(engine.now, seconds(batch[0].time or engine.now)))
-            store.journal.append(Entry([], None), engine.now or 0)  # which says where the records end
+            store.journal.append(1, Entry([]), engine)  # which says where the records end
         file.conclude()
         yield store, engine.topology

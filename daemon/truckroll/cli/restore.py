@@ -13,6 +13,6 @@ def command(
     from truckroll.settings.daemon import load_settings
     from truckroll.store.backup import restore
 
-    state = load_settings(config).state_dir
-    aside = restore(folder, state)
+    settings = load_settings(config)
+    aside = restore(folder, state := settings.location, settings.state_dir)
     typer.echo(f"Restored {folder} to {state}.{f' What was there is in {aside}.' if aside else ''}", err=True)

@@ -1,9 +1,56 @@
 """Makes the open decisions agree with those that the receivers were told, where a restart has come to others."""
 
+from msgspec import Struct
+from msgspec.structs import replace
+
 from truckroll.decisions import Decision, Dispatch, Notice
+from truckroll.engine.dispatch import Dispatcher
 from truckroll.engine.lifecycle import Job, Stage
 from truckroll.engine.network import LiveNetwork
 from truckroll.engine.stepping import Deciders
+from truckroll.events import Outcome, utc
+
+
+class Finished(Struct):
+    dispatch: Dispatch  # as it was resolved
+    found: str | None  # by its crew
+
+
+def agree(
+    network: LiveNetwork, deciders: Deciders, told: list[Decision], ended: list[str], finished: list[Finished]
+) -> None:
+    """What was told stands. An untold dispatch may be for a fault that has had its truck, so it is decided afresh."""
+    adopt(network, deciders, told)
+    ledger, dispatcher, known = deciders.ledger, deciders.dispatcher, {decision.id for decision in told}
+    for subject, decision in list(ledger.open.items()):
+        if decision.id in ended or (isinstance(decision, Dispatch) and decision.id not in known):
+            del ledger.open[subject]
+            dispatcher.jobs.pop(subject, None)
+            deciders.notices.told.pop(subject, None)
+    # A job's end counts as its crew's report. Otherwise the engine would send another truck for what it last saw.
+    served, reports = dispatcher.served(network), Dispatcher(reports=dispatcher.reports)
+    for each in finished:
+        result = each.found or ("generator_placed" if each.dispatch.job == "generator" else "repaired")
+        for site in _sites(network, each.dispatch):
+            if not served[site]:
+                outcome = Outcome(node=network.site_names[site], result=result)  # type: ignore[arg-type]
+                reports.hear_outcome(network, ledger, site, outcome, each.dispatch.time.timestamp())
+
+
+def corrections(deciders: Deciders, told: list[Decision], now: float) -> list[Decision]:
+    """What makes receivers that hold `told` open agree with the engine."""
+    known, ours = {each.id for each in told}, {each.id: each for each in deciders.ledger.open.values()}
+    reason = "the daemon has started again, and judges it afresh"
+    return [
+        *(replace(d, status="resolved", time=max(utc(now), d.time), reason=reason) for d in told if d.id not in ours),
+        *(replace(d, status="open") for d in ours.values() if d.id not in known),
+    ]
+
+
+def is_borne_out(network: LiveNetwork, decision: Decision, since: float) -> bool:
+    """Whether readings after that time still show the trouble that it is about."""
+    seen = network.fleet.seen[_sites(network, decision)]
+    return bool(((seen["depth"] > 0) & (seen["heard_at"] > since)).any())
 
 
 def adopt(network: LiveNetwork, deciders: Deciders, told: list[Decision]) -> None:
@@ -28,12 +75,10 @@ def adopt(network: LiveNetwork, deciders: Deciders, told: list[Decision]) -> Non
             ledger.open[subject] = decision
 
 
-def forget(deciders: Deciders, ids: set[str]) -> None:
-    """Without a word. Whatever is still due is decided afresh at the next step."""
-    for subject in [subject for subject, decision in deciders.ledger.open.items() if decision.id in ids]:
-        del deciders.ledger.open[subject]
-        deciders.dispatcher.jobs.pop(subject, None)
-        deciders.notices.told.pop(subject, None)
+def _sites(network: LiveNetwork, decision: Decision) -> list[int]:
+    own = "\n".join(filter(None, (getattr(decision, "node", None), getattr(decision, "to", None))))
+    names = getattr(decision, "nodes", ()) or [own]
+    return [network.site_index[name] for name in names if name in network.site_index]
 
 
 def _matter(decision: Decision) -> tuple[object, ...]:

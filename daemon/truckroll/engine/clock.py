@@ -40,6 +40,8 @@ class EngineClock(Struct):
     skipped_steps: int = 0  # in a long silence, steps are taken half an hour at a time
     gate_rotated: float = 0
     leaping: list[Event] = []
+    leapt: float = 0  # the seconds by which it has been set ahead, less those by which it has been set back
+    leapt_from: float = 0  # when it was last set ahead
 
     @property
     def unsettled(self) -> bool:

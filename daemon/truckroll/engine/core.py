@@ -40,8 +40,8 @@ class Engine:
         self.rejected: Counter[str] = Counter()
         self.on_reject: Callable[[Event, str], None] | None = None
         self.on_step: Callable[[Step], None] | None = None  # the signs and the beliefs are new
-        self._learning, self._forecasts = not topology, forecasts
-        self._clock, self._gate, self._seen = EngineClock(), Gate(), Recent(REPEAT_SECONDS)
+        self.is_learning, self._forecasts = not topology, forecasts
+        self.clock, self._gate, self._seen = EngineClock(), Gate(), Recent(REPEAT_SECONDS)
 
     @property
     def topology(self) -> Topology:
@@ -57,11 +57,16 @@ class Engine:
 
     @property
     def now(self) -> float | None:
-        return self._clock.now
+        return self.clock.now
+
+    @property
+    def age(self) -> float:
+        """Its time, less what its clock was set by. It neither leaps nor goes back, so retention goes by it."""
+        return (self.clock.now or 0) - self.clock.leapt
 
     @property
     def next_step(self) -> float | None:
-        return None if self._clock.now is None else self._clock.step_end
+        return None if self.clock.now is None else self.clock.step_end
 
     def open_decisions(self) -> list[Decision]:
         return list(self.deciders.ledger.open.values())
@@ -81,45 +86,49 @@ class Engine:
 
     def tick(self, now: float) -> list[Decision | Forecast]:
         """Ends the steps that are over at `now`."""
-        self._clock.advance(self, now - now % self.step_seconds)
+        self.clock.advance(self, now - now % self.step_seconds)
         return self.deciders.ledger.take()
 
     def finish(self) -> list[Decision | Forecast]:
         """At the end of a file: ends the last step."""
-        self._clock.finish(self)
-        return [] if self._clock.now is None else self.tick(self._clock.step_end)
+        self.clock.finish(self)
+        return [] if self.clock.now is None else self.tick(self.clock.step_end)
 
     def reconfigure(self, topology: Topology, policy: Policy, model: Model) -> list[Decision | Forecast]:
         """Beliefs and open decisions carry over to the nodes that keep their names or their hosts."""
-        keep_learned = self._learning and not topology
-        self._learning = not topology
+        keep_learned = self.is_learning and not topology
+        self.is_learning = not topology
         renamed = self._rebuild(self.topology if keep_learned else topology, policy, model)
-        if (now := self._clock.now) is not None:
-            self._clock.step_end = now - now % policy.step_seconds + policy.step_seconds
+        if (now := self.clock.now) is not None:
+            self.clock.step_end = now - now % policy.step_seconds + policy.step_seconds
             self.deciders.ledger.set_time(now)
         self.deciders.rename(self.network, renamed)
         return self.deciders.ledger.take()
 
     def export(self) -> tuple[State, dict[str, np.ndarray]]:
         """All that it remembers. This is no copy, and so valid only until the engine next changes."""
-        parts = (self.network.facts, self._clock, self.deciders, self._seen, dict(self.accepted), dict(self.rejected))
+        parts = (self.network.facts, self.clock, self.deciders, self._seen, dict(self.accepted), dict(self.rejected))
         pings = {"pings": self._gate.current, "earlier_pings": self._gate.previous}
         arrays = {**carrying.arrays_of(self.network), **pings, "trace": self.trace.rows()}
-        return State(self._learning, self._forecasts, *parts), arrays
+        return State(self.is_learning, self._forecasts, *parts), arrays
 
     @classmethod
     def restore(
         cls, topology: Topology, policy: Policy, model: Model, state: State, arrays: dict[str, np.ndarray]
     ) -> Self:
         engine = cls(topology, policy, model, state.forecasts)
-        engine._learning, engine._clock, engine._seen = state.learning, state.clock, state.seen
-        engine.network.facts, engine.deciders = state.facts, state.deciders
-        engine.accepted, engine.rejected = Counter(state.accepted), Counter(state.rejected)
-        carrying.restore(engine.network, arrays)
-        engine.network.fleet.now = state.deciders.last_step
-        engine._gate = Gate(arrays.get("pings"), arrays.get("earlier_pings"))
-        engine.trace = Trace(len(topology), arrays.get("trace"))
+        engine.load(state, arrays)
         return engine
+
+    def load(self, state: State, arrays: dict[str, np.ndarray]) -> None:
+        """In place of all that it remembers."""
+        self.is_learning, self.clock, self._seen = state.learning, state.clock, state.seen
+        self.network.facts, self.deciders = state.facts, state.deciders
+        self.accepted, self.rejected = Counter(state.accepted), Counter(state.rejected)
+        carrying.restore(self.network, arrays)
+        self.network.fleet.now = state.deciders.last_step
+        self._gate = Gate(arrays.get("pings"), arrays.get("earlier_pings"))
+        self.trace = Trace(len(self.topology), arrays.get("trace"))
 
     # What follows is for the clock.
 
@@ -140,7 +149,7 @@ class Engine:
                 if groups:
                     self._take_readings(Run(groups), received, events, position)
                     groups, position, waiting = [], position + waiting, 0
-                if (moment := self._clock.reach(self, event, received, self.accepted.total())) is not None:
+                if (moment := self.clock.reach(self, event, received, self.accepted.total())) is not None:
                     self._learn(events, position, received)
                     if reason := self._apply(event, moment):
                         self.reject(event, reason)
@@ -154,14 +163,14 @@ class Engine:
         self.deciders.end_step(self.network, self.trace, self.network.step_at(float(now), steps), self.on_step)
         if self._forecasts and now % HALF_HOUR == 0:
             self.deciders.ledger.unsent.append(self.deciders.desk.forecast(self.network, now))
-        if now >= self._clock.gate_rotated + LATE_SECONDS:
-            self._clock.gate_rotated = now
+        if now >= self.clock.gate_rotated + LATE_SECONDS:
+            self.clock.gate_rotated = now
             self._gate.rotate()
-            if self._learning and len(gone := np.flatnonzero(self._unheard_for() > _RETIRED_AFTER_SECONDS)):
+            if self.is_learning and len(gone := np.flatnonzero(self._unheard_for() > _RETIRED_AFTER_SECONDS)):
                 self.deciders.retire(self.network, gone)
 
     def reject(self, event: Event, reason: str) -> None:
-        if reason == "unknown_node" and self._learning and not self._has_room():
+        if reason == "unknown_node" and self.is_learning and not self._has_room():
             reason = "too_many_nodes"
         self.rejected[reason] += 1
         if self.on_reject:
@@ -173,7 +182,7 @@ class Engine:
                 detector.memory["newest"] = 0
 
     def _take_readings(self, run: Run, received: float, batch: Sequence[Event], offset: int) -> None:
-        clock, names = self._clock, [event.node for event in run.events]
+        clock, names = self.clock, [event.node for event in run.events]
         topology, nodes = self.topology, self.network.locate(names)
         position, stopped = 0, False  # the gate has met a reading that it cannot take by itself
         while position < len(names):
@@ -203,7 +212,7 @@ class Engine:
 
     def _apply(self, event: Event, moment: float) -> str | None:
         """Any event but a reading. Returns why it does not count, if so."""
-        now, network = self._clock.now, self.network
+        now, network = self.clock.now, self.network
         assert now is not None
         self.deciders.ledger.set_time(now)
         if not isinstance(event, Window) and moment < now - (
@@ -233,17 +242,17 @@ class Engine:
         return np.asarray((heard_at.max(initial=0) - heard_at) * (heard_at > 0))
 
     def _has_room(self) -> bool:
-        return self._learning and len(self.topology) < self.policy.max_learned_nodes
+        return self.is_learning and len(self.topology) < self.policy.max_learned_nodes
 
     def _learn(self, batch: Sequence[Event], position: int, received: float) -> None:
         """If the event there names a new node: adds it, and with it the other new ones of the present step."""
-        index, now = self.topology.index, self._clock.now
+        index, now = self.topology.index, self.clock.now
         if not self._has_room() or (first := getattr(batch[position], "node", None)) is None or first in index:
             return
         assert now is not None
         names = {first: None}
         for place in range(position + 1, len(batch)):
-            if not (moment := date(time_of(batch[place]), received, now)) < self._clock.step_end:
+            if not (moment := date(time_of(batch[place]), received, now)) < self.clock.step_end:
                 break
             now, name = max(now, moment), getattr(batch[place], "node", None)
             if name is not None and name not in index:
@@ -257,7 +266,7 @@ class Engine:
         same = model is old.fleet.model and policy.step_seconds == old.policy.step_seconds
         self.network = LiveNetwork(topology, policy, model, old.facts, parameters if same else None)
         renamed = carrying.renames(old.topology, topology) | carrying.turned_spans(old, self.network)
-        carrying.carry_over(old, self.network, renamed, self._clock.now or 0)
+        carrying.carry_over(old, self.network, renamed, self.clock.now or 0)
         self.network.assume_reachable()
         self.trace = self.trace.resized(len(topology))
         return renamed

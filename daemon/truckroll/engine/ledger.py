@@ -10,7 +10,7 @@ from truckroll.decisions import Decision, Forecast, Notice
 from truckroll.events import utc
 
 MOST_NAMED = 100  # nodes in one notice
-_BLINDING = ("feed", "receiver", "broker", "store", "no_pings", "no_counts")  # trouble might go untold
+_BLINDING = ("feed", "receiver", "broker", "store", "clock", "no_pings", "no_counts")  # trouble might go untold
 
 
 def short_id(*parts: object) -> str:

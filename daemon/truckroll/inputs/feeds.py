@@ -2,16 +2,16 @@
 
 import asyncio
 from collections.abc import Callable
-from pathlib import Path
+from functools import partial
 from typing import NamedTuple
 
 from truckroll.events import Feed
 from truckroll.inputs.following import Follower
 from truckroll.inputs.formats import Format
 from truckroll.inputs.parsed import Parsed
-from truckroll.inputs.polling import FeedStates, Poller, Submit, session
+from truckroll.inputs.polling import FeedStates, Poller, session
 from truckroll.inputs.prometheus.poller import PrometheusPoller
-from truckroll.inputs.saved import Saved
+from truckroll.inputs.saved import Positions, Saved, Submit
 from truckroll.inputs.sources import Translator
 from truckroll.settings.sources import SourceSettings
 
@@ -29,7 +29,7 @@ async def run_feeds(
     settings: SourceSettings,
     translator: Translator,
     submit: Submit,
-    state_dir: Path,
+    positions: Positions,
     now: Callable[[], float],
     on_answer: Callable[[str], None] = lambda _: None,
     step_seconds: int = 60,
@@ -38,18 +38,18 @@ async def run_feeds(
     """Runs until it is cancelled. `submit` returns once the events are committed. Raises Failure on damaged state."""
     # All before the first wait, or one source could move the clock before another is known to have a backlog.
     metrics, radius, zabbix, calls = (backlog() if backlog else Backlog(submit) for _ in range(4))
-    states = Saved(state_dir / "feeds.json", FeedStates())
+    states = Saved(positions, "feeds", FeedStates())
     await _retire(states, {feed.name for feed in settings.feeds}, submit, now())
 
     async def keep_polling(poller: Poller, name: str, every: float) -> None:
         while True:
-            await poller.poll(submit, states.save, now())
+            await poller.poll(partial(states.commit, submit), now())
             if not (error := states.state.feeds[name].error):
                 on_answer(name)
             await asyncio.sleep(min(every, _RETRY_SECONDS) if error else every)
 
     async with session() as http, asyncio.TaskGroup() as tasks:
-        prometheus = PrometheusPoller(translator, http, metrics.submit, state_dir, step_seconds, now, on_answer)
+        prometheus = PrometheusPoller(translator, http, metrics.submit, positions, step_seconds, now, on_answer)
         tasks.create_task(prometheus.run(metrics.end))
         for feed in settings.feeds:
             tasks.create_task(keep_polling(Poller(feed, translator, http, states.state), feed.name, feed.every_seconds))
@@ -58,7 +58,7 @@ async def run_feeds(
             (Format.ZABBIX, settings.zabbix.export, zabbix),
             (Format.QUEUE_LOG, settings.calls.queue_log, calls),
         ):
-            follower = Follower(kind.name.lower(), translator.log_reader(kind), state_dir, missed.submit, now)
+            follower = Follower(kind.name.lower(), translator.log_reader(kind), positions, missed.submit, now)
             tasks.create_task(follower.run(path, on_answer, missed.end))
         await asyncio.Event().wait()
 
@@ -68,7 +68,5 @@ async def _retire(states: Saved[FeedStates], wanted: set[str], submit: Submit, n
     for name in sorted(states.state.feeds.keys() - wanted):
         farewell = Parsed([*states.state.vanished(name, {}, now)])
         farewell.events += [Feed(name=name)] if states.state.feeds[name].error else []
-        if farewell.events:
-            await submit(farewell)
         del states.state.feeds[name]
-        states.save()
+        await states.commit(submit, farewell)

@@ -18,8 +18,7 @@ from truckroll.events import Feed, Session, seconds
 from truckroll.inputs.folder import Bookmark, Folder
 from truckroll.inputs.merging import LogReader, Run, in_order_of_arrival
 from truckroll.inputs.parsed import Parsed
-from truckroll.inputs.polling import Submit
-from truckroll.inputs.saved import Saved
+from truckroll.inputs.saved import Positions, Saved, Submit
 
 _SCAN_SECONDS = 0.5
 _SHARE_FOR_SCANS = 0.05  # of the time, in a folder of very many files
@@ -40,10 +39,12 @@ class Progress(Struct):
 
 
 class Follower:
-    def __init__(self, name: str, reader: LogReader, state_dir: Path, submit: Submit, now: Callable[[], float]) -> None:
+    def __init__(
+        self, name: str, reader: LogReader, positions: Positions, submit: Submit, now: Callable[[], float]
+    ) -> None:
         """Raises Failure on damaged state."""
         self._name, self._reader, self._submit, self._now = name, reader, submit, now
-        self._saved = Saved(state_dir / f"{name.replace('_', '-')}.json", Progress())
+        self._saved = Saved(positions, name.replace("_", "-"), Progress())
         self._is_first_start = self._saved.state.arrived is None
         self._lag = 0.0  # of the records' clock behind ours
 
@@ -85,13 +86,11 @@ class Follower:
                 # A session that could not be placed has its problem already.
                 if not (isinstance(event, Session) and event.node is None) and event.id not in progress.ids
             ]
-            if news.events or news.problems:
-                await self._submit(news)
             if arrived is not None:
                 progress.arrived, progress.bookmark = min(arrived, self._now()), None
                 ids = progress.ids | {str(event.id): seconds(event.time or 0) for event in news.events if event.id}
                 progress.ids = {name: time for name, time in ids.items() if time >= progress.arrived - _OVERLAP_SECONDS}
-                self._saved.save()
+            await self._saved.commit(self._submit, news)
 
     def _batch(self, runs: Iterator[Run], scanned: float) -> tuple[Parsed, float | None, bool]:
         """The next events, when the last of their records arrived, and whether there are no more."""
@@ -119,7 +118,5 @@ class Follower:
             news.events += [event for event in self._reader.present_state() if seconds(event.time or 0) > oldest]
 
     async def _report(self, error: str | None) -> None:
-        if self._saved.state.error != error:
-            await self._submit(Parsed([Feed(name=self._name, error=error)]))
-            self._saved.state.error = error
-        self._saved.save()
+        was, self._saved.state.error = self._saved.state.error, error
+        await self._saved.commit(self._submit, Parsed([Feed(name=self._name, error=error)] if error != was else []))

@@ -1,27 +1,24 @@
 """Keeps the engine's windows equal to those of a feed that is fetched again and again."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
 from importlib.metadata import version
 
 import aiohttp
 from msgspec import Struct
-from msgspec.structs import replace
 
 from truckroll.events import Feed, seconds
 from truckroll.inputs.bulletins import Document, Noticeboard, Window
 from truckroll.inputs.fetching import TIMEOUT_SECONDS, Fetcher
 from truckroll.inputs.parsed import Parsed, Problem, Unreadable
+from truckroll.inputs.saved import Submit
 from truckroll.inputs.sources import DAY, Translator
 from truckroll.settings.sources import FeedSettings
-
-Submit = Callable[[Parsed], Awaitable[None]]
 
 _LOOK_AHEAD = 60 * DAY
 
 
 class FeedState(Struct):
-    windows: dict[str, Window] = {}  # that the engine has from this feed; if `cancelled`, that it may have
+    windows: dict[str, Window] = {}  # that the engine has from this feed
     ledger: Noticeboard | None = None
     error: str | None = None
 
@@ -60,7 +57,7 @@ class Poller:
         self._reported: set[Problem] = set()
         self._announced: str | None = None
 
-    async def poll(self, submit: Submit, save: Callable[[], object], now: float) -> None:
+    async def poll(self, commit: Submit, now: float) -> None:
         """Submits only what has changed, also across a restart, so that an operator's change to a window stands."""
         state, name = self._state, self._feed.name
         try:
@@ -68,10 +65,8 @@ class Poller:
             document = await asyncio.to_thread(self._read, files, now)
         except Unreadable as failure:
             state.error = str(failure)[:500]
-            save()
-            if self._announced != state.error:
-                await submit(Parsed([Feed(name=name, error=state.error)]))
-                self._announced = state.error
+            await commit(Parsed([Feed(name=name, error=state.error)] if self._announced != state.error else []))
+            self._announced = state.error
             return
         board = state.ledger = state.ledger or Noticeboard()
         board.withdraw_all()
@@ -92,14 +87,9 @@ class Poller:
             for problem in document.problems
             if problem not in self._reported
         ]
-        # Saved first, so that a crash leaves no window that nobody would cancel.
-        state.windows |= {key: replace(window, cancelled=True) for key, window in changed.items()}
-        save()
-        if news.events or news.problems:
-            await submit(news)
         state.windows, state.error = present | unsure, error
         self._read_here, self._reported, self._announced = set(present), set(document.problems), error
-        save()
+        await commit(news)
 
     def _read(self, files: list[bytes], now: float) -> Document:
         whole = Document()

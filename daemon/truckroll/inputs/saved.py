@@ -1,52 +1,43 @@
-"""The small files in which sources keep their place across a restart."""
+"""A source's position: what it needs to carry on after a restart. It is committed with the events that led to it."""
 
-from pathlib import Path
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Generic, TypeVar
 
 import msgspec
-import structlog
+from msgspec.structs import replace
 
 from truckroll.errors import Failure
-from truckroll.store.files import write_whole
-from truckroll.store.formats import FORMAT
+from truckroll.inputs.parsed import Parsed
 
 T = TypeVar("T")
-
-
-log = structlog.get_logger()
-
-
-class _Envelope(msgspec.Struct):
-    version: int
-    state: msgspec.Raw
+Positions = Mapping[str, bytes]  # by source, as they were last committed
+Submit = Callable[[Parsed], Awaitable[object]]  # returns once it is committed
 
 
 class Saved(Generic[T]):
-    """`state` as it was last saved at `path`, or `empty`. With no path it lives in memory only."""
+    """`state` as it was last committed under `name`, or `empty`."""
 
-    def __init__(self, path: Path | None, empty: T) -> None:
-        self._path = path
-        self._written = msgspec.json.encode(empty)
-        self.state = empty
-        if path is None or not path.exists():
-            return
+    def __init__(self, positions: Positions, name: str, empty: T) -> None:
+        self._name, self._turn = name, asyncio.Lock()
         try:
-            envelope = msgspec.json.decode(path.read_bytes(), type=_Envelope)
-            if envelope.version != FORMAT:
-                raise ValueError(f"it has format {envelope.version}, and this release reads format {FORMAT}")
-            self.state = msgspec.json.decode(envelope.state, type=type(empty))
-            self._written = bytes(envelope.state)
-        except (OSError, ValueError) as error:
-            raise Failure(f"{path} cannot be read ({error}); move it away to start without it") from None
+            self.state = msgspec.json.decode(positions[name], type=type(empty)) if name in positions else empty
+        except ValueError as error:
+            raise Failure(
+                f"the stored position of the source {name} cannot be read ({error});"
+                " delete its row of the table `positions` to start without it"
+            ) from None
+        self._committed = self.position()
 
-    def save(self) -> bool:
-        """Whether the state is on disk. If the disk is full, it stays in memory and the next call tries again."""
-        if self._path is None or (encoded := msgspec.json.encode(self.state)) == self._written:
-            return True
-        try:
-            self._path.parent.mkdir(parents=True, exist_ok=True)
-            write_whole(self._path, msgspec.json.encode(_Envelope(FORMAT, msgspec.Raw(encoded))))
-            self._written = encoded
-        except OSError as error:
-            log.warning("cannot save the state of a source", path=str(self._path), cause=error.strerror)
-        return self._written == encoded
+    def position(self) -> dict[str, bytes]:
+        return {self._name: msgspec.json.encode(self.state)}
+
+    async def commit(self, submit: Submit, news: Parsed | None = None) -> None:
+        """Call as soon as `state` has taken the news in. Calls take turns, so no position overtakes its events."""
+        position, news = self.position(), news or Parsed()
+        async with self._turn:
+            if position != self._committed:
+                await submit(replace(news, positions=position))
+                self._committed = position
+            elif news.events or news.problems:
+                await submit(news)

@@ -4,7 +4,6 @@ import time
 import traceback
 from collections.abc import Callable, Iterable
 from math import inf
-from pathlib import Path
 from zoneinfo import ZoneInfo
 
 import structlog
@@ -22,7 +21,7 @@ from truckroll.inputs.ping.matching import PingMatcher
 from truckroll.inputs.ping.zabbix import Zabbix
 from truckroll.inputs.placing import place
 from truckroll.inputs.radius.accounting import Accounting
-from truckroll.inputs.saved import Saved
+from truckroll.inputs.saved import Positions, Saved
 from truckroll.inputs.weather import alerts, cap, nws
 from truckroll.settings.sources import SourceSettings
 from truckroll.topology import Topology
@@ -35,18 +34,21 @@ LINE_FORMATS = (Format.TELEGRAF_LINES, Format.FPING)
 log = structlog.get_logger()
 
 
+def pushed_windows(positions: Positions) -> Saved[Noticeboard]:
+    return Saved(positions, "pushed-windows", Noticeboard())
+
+
 class Translator:
     """Matches outside names with the nodes. Building one reads the subscriber table, and can raise BadSetup.
 
-    It remembers the alerts and notices that were pushed to it, in `state_dir` if there is one, since an update or a
-    cancellation names only the message before it.
+    It remembers in `pushed` the alerts and notices that were pushed to it, since an update or a cancellation names only
+    the message before it.
     """
 
     def __init__(
         self,
         topology: Topology,
         settings: SourceSettings,
-        state_dir: Path | None = None,
         now: Callable[[], float] = time.time,
     ) -> None:
         self.settings = settings
@@ -57,7 +59,7 @@ class Translator:
         self.subscribers = Subscribers(self.directory, settings.calls)
         self._now = now
         self._pushed_logs = {kind: self.log_reader(kind) for kind in LOG_FORMATS}
-        self._pushed = Saved(state_dir and state_dir / "pushed-windows.json", Noticeboard())
+        self.pushed = pushed_windows({})
 
     def translate(self, payload: bytes) -> Parsed:
         """The events of one pushed message. It never raises."""
@@ -117,9 +119,8 @@ class Translator:
         return self.read_lines(kind, lines) if kind in LINE_FORMATS else self.read_telegraf_json(payload, MAX_RECORDS)
 
     def _windows(self, payload: bytes) -> Parsed:
-        now, board = self._now(), self._pushed.state
+        now, board = self._now(), self.pushed.state
         document = self.read_document(payload, now - DAY, now + 366 * DAY)
         board.forget_old(now)
         windows = board.enter(document.bulletins, self.directory, now)
-        self._pushed.save()
-        return Parsed(list(windows), document.problems, tuple(document.left_out))
+        return Parsed(list(windows), document.problems, tuple(document.left_out), self.pushed.position())

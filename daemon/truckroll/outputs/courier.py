@@ -5,9 +5,8 @@ the others pass, and is offered again and again. The latest word on an open deci
 """
 
 import asyncio
-import sqlite3
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Set
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 
 import structlog
@@ -16,6 +15,7 @@ from truckroll.backoff import Backoff
 from truckroll.outputs.channel import Blame, Channel, Undelivered
 from truckroll.outputs.pages import Pages
 from truckroll.outputs.queue import Message, Queue, Record
+from truckroll.store.sql import DamagedState, Database, Unavailable
 
 BACKOFF = Backoff(first=0.5, longest=30)
 PATIENCE = 8  # attempts, about 90 s of them, before a message is taken to be at fault
@@ -41,12 +41,12 @@ class Health(Record):
 
 
 class Courier:
-    def __init__(self, channel: Channel, db: sqlite3.Connection, now: Callable[[], float]) -> None:
+    def __init__(self, channel: Channel, db: Database, now: Callable[[], float], doubted: Set[str]) -> None:
         self.channel = channel
         self.queue, self.pages = Queue(db, channel.queue), Pages(db, channel.queue)
         self.record = self.queue.read_record()
         self.idle = asyncio.Event()  # set while there is nothing to send, or nothing can be sent
-        self._db, self._now = db, now
+        self._db, self._now, self._doubted = db, now, doubted
         self._saved = replace(self.record)
         self._wake = asyncio.Event()
         self._done: list[int] = []  # messages that have yet to be struck off
@@ -82,11 +82,11 @@ class Courier:
                     await self._round(channel)
                 except Undelivered as failure:
                     await self._back_off(channel, failure)
-                except sqlite3.Error:
+                except (Unavailable, DamagedState):
                     # On a full disk, say. What was sent is remembered, and is not sent again meanwhile.
                     await self._back_off(channel, Undelivered(STORE_FAILED))
         finally:
-            with suppress(sqlite3.Error):
+            with suppress(Unavailable, DamagedState):
                 self._save()
             await channel.close()
 
@@ -113,7 +113,7 @@ class Courier:
             await channel.send(body)
         except Undelivered as failure:
             suspect = failure.blame is Blame.EITHER and (first.refusals or self._failures >= PATIENCE)
-            with self._transaction():
+            with self._db.transaction():
                 self.queue.mark_tried(numbers)
                 if failure.blame is Blame.MESSAGE or suspect:
                     self._set_aside(channel, first, failure)
@@ -153,8 +153,9 @@ class Courier:
             return
         if channel.resend_seconds and self._resend_at <= _moment():
             self._resend_at = _moment() + channel.resend_seconds
+            pages = [page for page in self.pages.read_all() if any(each.id not in self._doubted for each in page.open)]
             try:
-                if await channel.resend(self.pages.read_all()):
+                if await channel.resend(pages):
                     self._note_success()
             except Undelivered as failure:
                 if failure.blame is not Blame.MESSAGE:
@@ -168,7 +169,7 @@ class Courier:
         """Age counts only while the receiver fails, so that downtime costs a working one nothing."""
         if self._shorten_at <= _moment():
             oldest = self._oldest(channel) if self._failures else 0
-            with self._transaction():
+            with self._db.transaction():
                 count = self.queue.shorten(queued_before=oldest, keep=MAX_WAITING)
             self._shorten_at = _moment() + SHORTEN_EVERY_SECONDS
             if count:
@@ -180,18 +181,12 @@ class Courier:
 
     def _save(self) -> None:
         if self._done or self.record != self._saved:
-            with self._transaction():
+            with self._db.transaction():
                 self.queue.remove(self._done)
                 self.queue.write_record(self.record)
             self._done, self._saved = [], replace(self.record)
         if self.record.error == STORE_FAILED:
             self._note_success()
-
-    @contextmanager
-    def _transaction(self) -> Iterator[None]:
-        self._db.execute("BEGIN IMMEDIATE")
-        with self._db:
-            yield
 
     async def _rest(self, until: float | None) -> None:
         if not self._wake.is_set():
@@ -202,7 +197,7 @@ class Courier:
 
     async def _back_off(self, channel: Channel, failure: Undelivered) -> None:
         self._note_failure(failure)
-        with suppress(sqlite3.Error):
+        with suppress(Unavailable, DamagedState):
             if failure.cause != STORE_FAILED:
                 self._save()
         self._failures += 1

@@ -4,18 +4,19 @@ import asyncio
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from sqlite3 import Connection
 
 import structlog
 
-from truckroll.decisions import Decision
+from truckroll.decisions import Decision, Notice
 from truckroll.outputs.channel import Channel
 from truckroll.outputs.courier import Courier, Health
 from truckroll.outputs.pages import OpenDecisions
 from truckroll.outputs.queue import remove_other_queues
 from truckroll.outputs.routing import Router
+from truckroll.store.sql import Database
 
 FAILING_SECONDS = 120  # a receiver's restart is no news
+_NEVER_HELD = ("store", "clock")  # these notices may be about the very reason for a hold
 
 log = structlog.get_logger()
 
@@ -33,11 +34,12 @@ class Outbox:
         await outbox.drain(seconds=2)                                 # before it cancels the task
     """
 
-    def __init__(self, db: Connection, now: Callable[[], float] = time.time) -> None:
+    def __init__(self, db: Database, now: Callable[[], float] = time.time) -> None:
         self._db, self._now = db, now
         self._open = OpenDecisions(db)
         self._couriers: dict[str, Courier] = {}
         self._changed = asyncio.Event()
+        self.doubted: set[str] = set()  # ids of open decisions that may have ended, of which nobody is reminded
 
     def configure(self, channels: Sequence[Channel]) -> None:
         """Sets the receivers. One that stays keeps its queue; a new one learns what is open at the next `add`."""
@@ -46,7 +48,7 @@ class Outbox:
             log.error("gave up on messages", count=lost, cause="their receiver is no longer in the settings")
         self._open.hold_all()
         self._couriers = {
-            channel.queue: self._couriers.get(channel.queue) or Courier(channel, self._db, self._now)
+            channel.queue: self._couriers.get(channel.queue) or Courier(channel, self._db, self._now, self.doubted)
             for channel in channels
         }
         for channel in channels:
@@ -60,7 +62,9 @@ class Outbox:
         without it, even with no decisions, sends those that are still open, as they stand by then.
         """
         self._open.record(decisions, hold)
-        released = [] if hold else self._open.release()
+        urgent = [d for d in decisions if isinstance(d, Notice) and d.topic in _NEVER_HELD and d.status == "open"]
+        ended = {decision.id for decision in decisions if decision.status == "resolved"}
+        released = [each for each in urgent if each.id not in ended] if hold else self._open.release()
         if not decisions and not released:
             return
         for courier in self._couriers.values():

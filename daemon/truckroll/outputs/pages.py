@@ -3,12 +3,12 @@
 from collections.abc import Iterable
 from itertools import groupby
 from operator import itemgetter
-from sqlite3 import Connection
 
 import msgspec
 
 from truckroll.decisions import Decision
 from truckroll.outputs.channel import Page
+from truckroll.store.sql import Database
 
 _encode = msgspec.json.encode
 _decode = msgspec.json.Decoder[Decision](Decision).decode
@@ -17,7 +17,7 @@ _decode = msgspec.json.Decoder[Decision](Decision).decode
 class OpenDecisions:
     """One that is *held* has yet to be offered to the receivers."""
 
-    def __init__(self, db: Connection) -> None:
+    def __init__(self, db: Database) -> None:
         self._db = db
 
     def record(self, decisions: Iterable[Decision], held: bool) -> None:
@@ -26,25 +26,25 @@ class OpenDecisions:
                 self._db.execute("DELETE FROM outbox_open WHERE id = ?", (decision.id,))
             else:
                 self._db.execute(
-                    "INSERT INTO outbox_open VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET body = excluded.body",
+                    "INSERT INTO outbox_open VALUES (?, ?, ?) ON CONFLICT (id) DO UPDATE SET body = excluded.body",
                     (decision.id, _encode(decision), held),
                 )
 
     def hold_all(self) -> None:
-        self._db.execute("UPDATE outbox_open SET held = 1")
+        self._db.execute("UPDATE outbox_open SET held = TRUE")
 
     def release(self) -> list[Decision]:
         """The held decisions, in the order they opened. They are held no longer."""
         rows = sorted(self._db.execute("SELECT rowid, body FROM outbox_open WHERE held"))
         if rows:
-            self._db.execute("UPDATE outbox_open SET held = 0 WHERE held")
+            self._db.execute("UPDATE outbox_open SET held = FALSE WHERE held")
         return [_decode(body) for _, body in rows]
 
 
 class Pages:
     """One receiver's open pages."""
 
-    def __init__(self, db: Connection, queue: str) -> None:
+    def __init__(self, db: Database, queue: str) -> None:
         self._db, self._queue = db, queue
 
     def subject_of(self, decision: Decision) -> str | None:
@@ -54,7 +54,8 @@ class Pages:
 
     def put(self, subject: str, decision: Decision) -> None:
         self._db.execute(
-            "INSERT INTO outbox_pages VALUES (?, ?, ?, ?, NULL) ON CONFLICT DO UPDATE SET body = excluded.body",
+            "INSERT INTO outbox_pages VALUES (?, ?, ?, ?, NULL)"
+            " ON CONFLICT (queue, id) DO UPDATE SET body = excluded.body",
             (self._queue, decision.id, subject, _encode(decision)),
         )
 
@@ -67,8 +68,9 @@ class Pages:
         return [_page(list(rows)) for _, rows in groupby(self._db.execute(query, (self._queue,)), itemgetter(0))]
 
     def set_announced(self, decisions: Iterable[Decision]) -> None:
-        rows = [(_encode(decision), self._queue, decision.id) for decision in decisions]
-        self._db.executemany("UPDATE outbox_pages SET announced = ? WHERE queue = ? AND id = ?", rows)
+        query = "UPDATE outbox_pages SET announced = ? WHERE queue = ? AND id = ?"
+        for decision in decisions:
+            self._db.execute(query, (_encode(decision), self._queue, decision.id))
 
     def remove(self, subject: str) -> None:
         self._db.execute("DELETE FROM outbox_pages WHERE queue = ? AND subject = ?", (self._queue, subject))

@@ -6,10 +6,10 @@ That time is on the event loop's clock, which means nothing after a restart.
 
 from collections.abc import Collection, Iterable
 from dataclasses import asdict, dataclass
-from sqlite3 import Connection, Cursor
 from typing import NamedTuple
 
 from truckroll.decisions import Status
+from truckroll.store.sql import Database, Rows
 
 _NEEDLESS = """
 WITH stale AS (
@@ -21,13 +21,13 @@ WITH stale AS (
 ), unheard AS (
     SELECT subject FROM ended WHERE (
         SELECT status = 'open' AND NOT tried FROM outbox_messages
-        WHERE queue = :queue AND subject = ended.subject ORDER BY number
+        WHERE queue = :queue AND subject = ended.subject ORDER BY number LIMIT 1
     )
 )
 SELECT number FROM stale
 WHERE (status = 'updated' AND replaced)
-   OR subject IN unheard
-   OR subject IN (SELECT subject FROM ended WHERE refusals AND number <= :excess)
+   OR subject IN (SELECT subject FROM unheard)
+   OR subject IN (SELECT subject FROM ended WHERE refusals > 0 AND number <= :excess)
 """
 
 
@@ -59,9 +59,9 @@ class Record:
     gone: bool = False
 
 
-def remove_other_queues(db: Connection, keep: Collection[str]) -> int:
+def remove_other_queues(db: Database, keep: Collection[str]) -> int:
     """Returns the number of messages that were lost with them."""
-    others = f"queue NOT IN ({', '.join('?' * len(keep))})"
+    others = " AND ".join(["TRUE", *["queue <> ?"] * len(keep)])
     for table in ("outbox_pages", "outbox_receivers"):
         db.execute(f"DELETE FROM {table} WHERE {others}", tuple(keep))
     return db.execute(f"DELETE FROM outbox_messages WHERE {others}", tuple(keep)).rowcount
@@ -70,7 +70,7 @@ def remove_other_queues(db: Connection, keep: Collection[str]) -> int:
 class Queue:
     """Nothing here begins or commits a transaction."""
 
-    def __init__(self, db: Connection, name: str) -> None:
+    def __init__(self, db: Database, name: str) -> None:
         self._db, self._name = db, name
 
     def append(self, drafts: Iterable[Draft], now: float) -> None:
@@ -79,7 +79,8 @@ class Queue:
             self._run(
                 """INSERT INTO outbox_messages (queue, number, subject, status, body, queued_at, retry_at)
                    VALUES (:queue, :number, :subject, :status, :body, :now,
-                           (SELECT retry_at FROM outbox_messages WHERE queue = :queue AND subject = :subject))""",
+                           (SELECT retry_at FROM outbox_messages WHERE queue = :queue AND subject = :subject
+                            LIMIT 1))""",
                 number=number,
                 now=now,
                 **draft._asdict(),
@@ -93,7 +94,7 @@ class Queue:
     def waiting(self) -> tuple[int, float | None]:
         """How many messages there are, and when the first was queued."""
         [(count, since)] = self._run(
-            """SELECT count(*), (SELECT queued_at FROM outbox_messages WHERE queue = :queue ORDER BY number)
+            """SELECT count(*), (SELECT queued_at FROM outbox_messages WHERE queue = :queue ORDER BY number LIMIT 1)
                FROM outbox_messages WHERE queue = :queue"""
         )
         return count, since
@@ -109,11 +110,13 @@ class Queue:
     def mark_tried(self, numbers: Iterable[int]) -> None:
         """The receiver may have these, though it has not said so."""
         for number in numbers:
-            self._run("UPDATE outbox_messages SET tried = 1 WHERE queue = :queue AND number = :number", number=number)
+            self._run(
+                "UPDATE outbox_messages SET tried = TRUE WHERE queue = :queue AND number = :number", number=number
+            )
 
     def set_aside(self, message: Message, until: float) -> None:
         self._run(
-            """UPDATE outbox_messages SET retry_at = :until, refusals = refusals + (number = :number)
+            """UPDATE outbox_messages SET retry_at = :until, refusals = refusals + CAST(number = :number AS INTEGER)
                WHERE queue = :queue AND subject = :subject""",
             until=until,
             **message._asdict(),
@@ -123,7 +126,7 @@ class Queue:
         """The subject that is due first, and when."""
         query = """SELECT subject, retry_at FROM outbox_messages
                    WHERE queue = :queue AND retry_at IS NOT NULL ORDER BY retry_at, number LIMIT 1"""
-        return next(self._run(query), None)
+        return next(iter(self._run(query)), None)
 
     def put_in_line(self, subject: str) -> None:
         query = "UPDATE outbox_messages SET retry_at = NULL WHERE queue = :queue AND subject = :subject"
@@ -139,18 +142,19 @@ class Queue:
         heard of it. To make room, so is an end that it refuses. Returns how many were removed.
         """
         query = "SELECT number FROM outbox_messages WHERE queue = :queue ORDER BY number DESC LIMIT 1 OFFSET :keep"
-        [excess] = next(self._run(query, keep=keep), [-1])
-        needless = self._run(_NEEDLESS, queued_before=queued_before, excess=excess).fetchall()
+        [excess] = self._run(query, keep=keep).fetchone() or [-1]
+        needless = self._run(_NEEDLESS, queued_before=queued_before, excess=excess)
         self.remove(number for (number,) in needless)
         return len(needless)
 
     def read_record(self) -> Record:
         query = f"SELECT {', '.join(asdict(Record()))} FROM outbox_receivers WHERE queue = :queue"
-        return Record(*next(self._run(query), ()))
+        return Record(*self._run(query).fetchone() or ())
 
     def write_record(self, record: Record) -> None:
         names = ["queue", *asdict(record)]
-        self._run(f"REPLACE INTO outbox_receivers ({', '.join(names)}) VALUES (:{', :'.join(names)})", **asdict(record))
+        self._run("DELETE FROM outbox_receivers WHERE queue = :queue")
+        self._run(f"INSERT INTO outbox_receivers ({', '.join(names)}) VALUES (:{', :'.join(names)})", **asdict(record))
 
-    def _run(self, statement: str, **values: object) -> Cursor:
+    def _run(self, statement: str, **values: object) -> Rows:
         return self._db.execute(statement, {"queue": self._name, **values})

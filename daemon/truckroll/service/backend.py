@@ -43,15 +43,15 @@ class ServiceBackend:
 
     @property
     def jobs(self) -> JobLog:
-        return JobLog(self._service.store.db)
+        return self._service.store.jobs
 
     @property
     def audit(self) -> AuditLog:
-        return AuditLog(self._service.store.db)
+        return self._service.store.audit
 
     async def read(self, reading: Callable[[Store], T]) -> T:
         def run() -> T:
-            with visit(self.settings.state_dir, "reader") as store:
+            with visit(self.settings.location, "reader") as store:
                 return reading(store)
 
         async with self._readers:
@@ -59,6 +59,9 @@ class ServiceBackend:
 
     def obstacles(self) -> list[str]:
         return self._service.obstacles()
+
+    def absence(self) -> str:
+        return self._service.absence()
 
     def view(self) -> View:
         return View(self._service.engine)

@@ -1,73 +1,122 @@
-"""The time of day, guarded against a wall clock that jumps."""
+"""The daemon's time, which a wrong wall clock must not lead astray.
+
+Besides the wall clock, the daemon has its own count: the engine's time, and the real time that has passed since. The
+rule: *while the two disagree, the times in readings decide, and after ten minutes with none, the wall clock does.*
+It need not be right at once, since the engine can be set back without loss. Any disagreement that lasts is told.
+"""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from math import inf
 
-import structlog
+from truckroll.engine.gate import LATE_SECONDS
+from truckroll.engine.view import duration
 
-log = structlog.get_logger()
-
-AGREEMENT_SECONDS = 600
-_JUMP_SECONDS = 30
-_CONFIRM_SECONDS = 120
-_UNOPPOSED_SECONDS = 3600
-_DAY = 86_400
-_LONGEST_STOP_SECONDS = 31 * _DAY
-_YEAR_2020 = 1_577_836_800
+BEHIND = 60  # the wall clock may be so far behind, and LATE_SECONDS ahead, without disagreeing
+PATIENCE = 600
+_STEADY_SECONDS = 120  # readings that are off by the same for this long are no backlog
+_TOLD_SECONDS = 3600
+_LONGEST_STOP_SECONDS = 31 * 86_400
+_YEAR_2020 = 1_577_836_800  # a wall clock before this has never been set
 
 
 class Clock:
-    """Follows the wall clock until it jumps, and then counts on from where it was.
-
-    One false reading would make all true events late. A jump is believed once the times in arriving events have sided
-    with it for two minutes, or none has sided against it for an hour.
-    """
-
     def __init__(self, wall: Callable[[], float] = time.time, steady: Callable[[], float] = time.monotonic) -> None:
-        self._wall, self.steady = wall, steady
-        self._offset = wall() - steady()
-        self._unset = False  # the wall clock has been in the past since the start
-        self._agreed_since: float | None = None
-        self._opposed_at = 0.0
-        self.jump = 0.0  # how far the wall clock is ahead of the time in use
-        self.last_step = 0.0  # the last jump that was believed
-        self.unconfirmed_from = inf  # no event has borne out the time since then, so a step back to it is believed
+        self._wall, self._steady = wall, steady
+        self.start(None)
+
+    def start(self, engine_time: float | None) -> None:
+        """Nobody knows yet how long the daemon was down."""
+        self.follow(engine_time or max(self._wall(), _YEAR_2020))
+        self._started, self._wall_offset = self._steady(), self._wall() - self._steady()
+        self._has_agreed = self._is_suspect = False
+        self._opposed_at = -inf  # when a reading last sided with our count
+        self._skew, self._skewed = 0.0, (0.0, 0.0)  # how far the wall clock is ahead of readings, from and until when
+        self._step, self._stepped_at = 0.0, -inf  # the wall clock's last jump
+
+    def follow(self, moment: float) -> None:
+        """Counts on from there."""
+        self._offset = moment - self._steady()
+
+    @property
+    def own(self) -> float:
+        return self._offset + self._steady()
 
     def now(self) -> float:
-        steady, wall = self.steady(), self._wall()
-        jump = wall - steady - self._offset
-        if not self.jump:
+        """The best guess. After a start, a wall clock that is ahead most likely tells of a long stop."""
+        wall, gap = self._read()
+        return self.own if gap < -BEHIND or (gap > LATE_SECONDS and self._is_suspect) else wall
+
+    def latest(self) -> float:
+        """The latest that it may be. Sources read up to this, so that their readings can decide."""
+        return max(self._wall(), self.own)
+
+    @property
+    def jump(self) -> float:
+        """How far the wall clock is ahead of the time in use."""
+        return round(self._wall() - self.now())
+
+    def hear(self, times: Sequence[float]) -> float:
+        """Events have arrived, and these are times in their readings. Returns the time by the rule."""
+        (wall, gap), steady, own = self._read(), self._steady(), self.own
+        if times:
+            skew = min((wall - each for each in times), key=abs)
+            same = abs(skew - self._skew) < _STEADY_SECONDS
+            self._skew, self._skewed = self._skew if same else skew, (self._skewed[0] if same else steady, steady)
+            self._is_suspect |= self._is_skewed()
+        for_wall = [abs(each - wall) <= min(LATE_SECONDS, abs(each - own)) for each in times]
+        if not all(for_wall):
             self._opposed_at = steady
-        expected = self._unset if jump > 0 else wall >= self.unconfirmed_from
-        unopposed = steady - self._opposed_at > _UNOPPOSED_SECONDS and jump > -_DAY
-        if abs(jump) <= _JUMP_SECONDS or expected or unopposed:
-            self.last_step = jump if abs(jump) > _JUMP_SECONDS else self.last_step
-            self._offset, self.jump, self._unset, self._agreed_since = wall - steady, 0.0, False, None
+        if gap >= -BEHIND:
+            unopposed = steady - max(self._opposed_at, self._stepped_at) >= PATIENCE
+            return self._settle(gap <= LATE_SECONDS or any(for_wall) or unopposed)
+        if not self._has_agreed:  # only the readings know how long the stop was
+            longest = inf if own < _YEAR_2020 + _LONGEST_STOP_SECONDS else _LONGEST_STOP_SECONDS
+            self.follow(max([own, *(each for each in times if each < own + longest)]))
+        # A late reading looks like one that sides with a slow clock, so it counts only if none says otherwise.
+        return self._settle(steady - self._opposed_at >= _STEADY_SECONDS if any(for_wall) else self._is_unopposed())
+
+    def tick(self) -> float:
+        """The time by the rule, while nothing arrives. Silence is no reason to go back."""
+        _, gap = self._read()
+        return self._settle(gap >= -BEHIND and (gap <= LATE_SECONDS or self._is_unopposed()))
+
+    def fault(self) -> str | None:
+        """What an operator should be told."""
+        _, gap = self._read()
+        if self._is_skewed():
+            return f"it is {_offset(self._skew)} the times in readings; set whichever clock is wrong"
+        if gap < -BEHIND:
+            return f"it is {_offset(gap)} the daemon's own count, which holds unless readings say otherwise"
+        if self._steady() - self._stepped_at < _TOLD_SECONDS:
+            return f"it has jumped to {_offset(self._step)} where it was, so some times on record may be wrong"
+        return None
+
+    def _read(self) -> tuple[float, float]:
+        """The wall clock, and how far it is ahead of our count."""
+        wall, steady = self._wall(), self._steady()
+        if abs(step := wall - steady - self._wall_offset) > BEHIND:
+            self._step, self._stepped_at, self._opposed_at, self._is_suspect = step, steady, -inf, True
+            self._skew = 0
+        self._wall_offset = wall - steady
+        return wall, wall - steady - self._offset
+
+    def _settle(self, on_the_wall: bool) -> float:
+        if on_the_wall and (wall := self._wall()) >= _YEAR_2020:
+            if (gap := wall - self.own) < -BEHIND:  # it may have been put right while the daemon was down
+                self._step, self._stepped_at = gap, self._steady()
+            self.follow(wall)
+            self._has_agreed, self._is_suspect = True, False
             return wall
-        if not self.jump:
-            log.warning("the wall clock jumped, and is ignored unless events confirm it", seconds=round(jump))
-        self.jump = jump
-        return steady + self._offset
+        return self.own
 
-    def not_before(self, reached: float | None) -> None:
-        """For a machine that boots with its clock in the past: count on from `reached` until the clock is set."""
-        floor = max(reached or 0, _YEAR_2020)
-        if self.now() < floor - AGREEMENT_SECONDS:
-            self._offset, self._unset = floor - self.steady(), True
+    def _is_unopposed(self) -> bool:
+        return self._steady() - max(self._opposed_at, self._stepped_at, self._started) >= PATIENCE
 
-    def witness(self, event_time: float) -> None:
-        """Weighs the time in an event that has just arrived."""
-        now = self.now()
-        from_wall, from_ours = abs(event_time - now - self.jump), abs(event_time - now)
-        if from_ours <= min(from_wall, AGREEMENT_SECONDS):
-            self._agreed_since, self._opposed_at = None, self.steady()
-        elif from_wall <= AGREEMENT_SECONDS:
-            if self._agreed_since is None:
-                self._agreed_since = now
-            elif now - self._agreed_since >= _CONFIRM_SECONDS:
-                log.warning("events confirm the wall clock's jump", seconds=round(self.jump))
-                self._offset, self.last_step = self._offset + self.jump, self.jump
-                self.now()
-        elif self._unset and now < event_time < now + _LONGEST_STOP_SECONDS:  # only they know how long we were down
-            self._offset += event_time - now
+    def _is_skewed(self) -> bool:
+        since, until = self._skewed
+        return abs(self._skew) > LATE_SECONDS and since + _STEADY_SECONDS <= until > self._steady() - PATIENCE
+
+
+def _offset(seconds: float) -> str:
+    return f"{duration(abs(seconds))} {'ahead of' if seconds > 0 else 'behind'}"

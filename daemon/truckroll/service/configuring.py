@@ -2,10 +2,11 @@
 
 import structlog
 
-from truckroll.service.announcer import Announcer
 from truckroll.service.recorder import Recorder
 from truckroll.service.setup import Setup
 from truckroll.store import DamagedState, Store
+from truckroll.store.changes import Reconfigure
+from truckroll.store.journal import Entry
 from truckroll.store.models import ModelVersion
 from truckroll_models.fleet import Model
 
@@ -13,8 +14,8 @@ log = structlog.get_logger()
 
 
 class Configurer:
-    def __init__(self, store: Store, recorder: Recorder, announce: Announcer) -> None:
-        self._store, self._recorder, self._announce = store, recorder, announce
+    def __init__(self, store: Store, recorder: Recorder) -> None:
+        self._store, self._recorder = store, recorder
         self._version = 0
 
     @property
@@ -42,11 +43,16 @@ class Configurer:
     def _reconfigure(self, setup: Setup) -> None:
         chosen, engine = self._store.models.chosen(), self._recorder.engine
         assert chosen is not None
-        topology, policy = setup.topology, setup.settings.policy
+        topology, policy, body = setup.topology, setup.settings.policy, self._store.models.body(chosen.version)
         try:
-            model = Model.from_json(self._store.models.body(chosen.version))
+            model = Model.from_json(body)
         except ValueError as error:
-            raise DamagedState(self._store.folder, f"model {chosen.version}: {error}") from None
-        if (topology.nodes, policy, model) != (engine.topology.nodes, engine.policy, engine.model):
-            self._announce(self._recorder.reconfigure(topology, policy, model))
+            raise DamagedState(self._store.db.place, f"model {chosen.version}: {error}") from None
+        change = Reconfigure(
+            None if topology.nodes == ([] if engine.is_learning else engine.topology.nodes) else topology,
+            None if policy == engine.policy else policy,
+            None if model == engine.model else body.decode(),
+        )
+        if change != Reconfigure():
+            self._recorder.record(Entry([], change=change))
         self._version = chosen.version

@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections import Counter
 from collections.abc import Callable
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from itertools import groupby
 
 from prometheus_client import Histogram
@@ -12,26 +12,26 @@ from prometheus_client import Histogram
 from truckroll.events import Call, Event, Feed, Session, Window
 from truckroll.inputs.mqtt import TOO_LARGE, Message
 from truckroll.inputs.parsed import Parsed
-from truckroll.service.announcer import Announcer
+from truckroll.inputs.saved import Positions
 from truckroll.service.backlogs import Place
 from truckroll.service.pseudonyms import Pseudonyms
-from truckroll.service.recorder import Recorder
+from truckroll.service.recorder import Recorder, Rejected
 from truckroll.service.refusals import Refusals
 from truckroll.service.timekeeper import Timekeeper
 from truckroll.store import Unavailable
 
 _RETRY_SECONDS = 0.05
+_CLOSED = "the daemon is stopping, or no longer leads"
 _FEEDS_KEPT = 100
 _QUEUED_MESSAGES = 100  # so many at once come from a queue
 
-Rejected = list[tuple[Event, str]]
-
 
 class Intake:
-    def __init__(self, recorder: Recorder, timekeeper: Timekeeper, caller_key: bytes, announce: Announcer) -> None:
-        self._recorder, self.timekeeper, self._announce = recorder, timekeeper, announce
+    def __init__(self, recorder: Recorder, timekeeper: Timekeeper, caller_key: bytes) -> None:
+        self._recorder, self.timekeeper, self._backlogs = recorder, timekeeper, timekeeper.backlogs
         self._pseudonyms = Pseudonyms(caller_key)
-        self._waiting: list[tuple[list[Event], asyncio.Future[Counter[str]]]] = []
+        self._waiting: list[tuple[list[Event], Positions, asyncio.Future[Counter[str]]]] = []
+        self._is_closed = False
         self._arrived = asyncio.Event()
         self.heard = False  # since the start, an event has counted that says something of the network
         self.refusals = Refusals()
@@ -47,28 +47,32 @@ class Intake:
     def has_time(self) -> bool:
         return self.timekeeper.has_time
 
-    async def submit(self, parsed: Parsed, source: str, place: Place | None = None) -> Counter[str]:
+    async def submit(self, parsed: Parsed, source: str = "feed", place: Place | None = None) -> Counter[str]:
         """Returns, once committed, how many events the engine ignored for each reason. Raises Unavailable.
 
         A source with a `place` takes turns with those that have a backlog.
         """
         ignored: Counter[str] = Counter()
+        positions, left = parsed.positions or {}, len(parsed.events)
         if parsed.events and place:
-            async with aclosing(self.timekeeper.backlogs.in_turn(parsed.events, place)) as parts:
+            async with aclosing(self._backlogs.in_turn(parsed.events, place)) as parts:
                 async for part in parts:
-                    ignored += await self._enqueue(part, in_turn=True)
-        elif parsed.events:
-            ignored = await self._enqueue(parsed.events, in_turn=False)
+                    left -= len(part)
+                    ignored += await self._enqueue(part, {} if left else positions, in_turn=True)
+        elif parsed.events or positions:
+            ignored = await self._enqueue(parsed.events, positions, in_turn=False)
         for problem in parsed.problems:
             self.refusals.of_problem(problem, source, self.timekeeper.now())
         return ignored
 
-    async def _enqueue(self, events: list[Event], *, in_turn: bool) -> Counter[str]:
-        timekeeper = self.timekeeper
-        while timekeeper.draining and not (in_turn and timekeeper.backlogs.open):  # noqa: ASYNC110 - it ends in a lull
+    async def _enqueue(self, events: list[Event], positions: Positions, *, in_turn: bool) -> Counter[str]:
+        backlogs = self._backlogs
+        while events and backlogs.draining and not (in_turn and backlogs.open):  # noqa: ASYNC110 - it ends in a lull
             await asyncio.sleep(_RETRY_SECONDS)
+        if self._is_closed:
+            raise Unavailable(_CLOSED)
         committed: asyncio.Future[Counter[str]] = asyncio.get_running_loop().create_future()
-        self._waiting.append((self._prepared(events), committed))
+        self._waiting.append((self._prepared(events), positions, committed))
         self._arrived.set()
         return await committed
 
@@ -77,34 +81,49 @@ class Intake:
         while True:
             await self._arrived.wait()
             self._arrived.clear()
-            waiting, self._waiting = [each for each in self._waiting if not each[1].cancelled()], []
-            together: list[Event] = []
-            for events, _ in waiting:
+            self._waiting = [each for each in self._waiting if not each[-1].cancelled()]
+            together, reached = list[Event](), dict[str, bytes]()
+            for events, positions, _ in self._waiting:
                 together += events
+                reached |= positions
             try:
-                reasons = {id(event): reason for event, reason in self._commit(together)}
+                reasons = {id(event): reason for event, reason in self._commit(together, reached)}
             except Unavailable as refusal:
-                for _, committed in waiting:
-                    committed.set_exception(Unavailable(str(refusal)))
+                self._refuse_all(str(refusal))
                 continue
-            for events, committed in waiting:
+            for events, _, committed in self._waiting:
                 committed.set_result(Counter(filter(None, map(reasons.get, map(id, events))) if reasons else None))
+            self._waiting = []
+
+    def close(self) -> None:
+        self._is_closed = True
+        self._refuse_all(_CLOSED)
+
+    def _refuse_all(self, cause: str) -> None:
+        for *_, committed in self._waiting:
+            if not committed.done():
+                committed.set_exception(Unavailable(cause))
+        self._waiting = []
 
     async def from_broker(self, messages: list[Message], translate: Callable[[bytes], Parsed]) -> None:
         """Returns once committed, however long the disk stays full."""
-        events: list[Event] = []
+        events, positions = list[Event](), dict[str, bytes]()
         for payload, retained in messages:
             parsed = Parsed([], [TOO_LARGE]) if payload is None else translate(payload)
             events += self._without_stale(parsed.events) if retained else parsed.events
+            positions |= parsed.positions or {}
             for problem in parsed.problems:
                 self.refusals.of_problem(problem, "mqtt", self.timekeeper.now())
-        events = self._prepared(events)
-        draining, backlogs = self.timekeeper.draining, self.timekeeper.backlogs
-        async with aclosing(backlogs.in_turn(events, backlogs.broker)) as parts:
+        events, left, draining = self._prepared(events), len(events), self._backlogs.draining
+        async with aclosing(self._backlogs.in_turn(events, self._backlogs.broker)) as parts:
             async for part in parts:
-                await self._insist(part, draining=draining)
+                # The broker does not say when it queued an event, so one with no time goes by its neighbours'.
+                runs = [list(run) for _, run in groupby(part, lambda event: event.time is None)] if draining else []
+                for run in runs or [part]:
+                    left -= len(run)
+                    await self._insist(run, {} if left else positions, backdate=bool(runs) and run[0].time is None)
         if len(messages) >= _QUEUED_MESSAGES or any(event.time is not None for event in events):
-            self.timekeeper.broker_delivered()
+            self._backlogs.broker_delivered()
 
     def feed_answered(self, name: str) -> None:
         self.feeds[name] = None
@@ -112,31 +131,21 @@ class Intake:
     def report(self, feed: Feed) -> None:
         """Dated at the engine's own time, so that it overtakes no backlog. Raises Unavailable."""
         if self.has_time:
-            self._commit(self._prepared([feed]), backdate=True)
+            self._commit(self._prepared([feed]), {}, backdate=True)
 
-    async def _insist(self, events: list[Event], *, draining: bool) -> None:
-        """The broker does not say when it queued an event. In a backlog, one with no time goes by its neighbours'."""
-        runs = [list(run) for _, run in groupby(events, lambda event: event.time is None)] if draining else [events]
-        for run in runs:
-            while self._recorder.error or not self._try_commit(run, backdate=draining and run[0].time is None):  # noqa: ASYNC110
-                await asyncio.sleep(_RETRY_SECONDS)
+    async def _insist(self, events: list[Event], positions: Positions, *, backdate: bool) -> None:
+        while True:
+            with suppress(Unavailable):
+                self._commit(events, positions, backdate=backdate)
+                return
+            await asyncio.sleep(_RETRY_SECONDS)
 
-    def _try_commit(self, events: list[Event], *, backdate: bool) -> bool:
-        try:
-            self._commit(events, backdate=backdate)
-        except Unavailable:
-            return False
-        return True
-
-    def _commit(self, events: list[Event], *, backdate: bool = False) -> Rejected:
+    def _commit(self, events: list[Event], positions: Positions, *, backdate: bool = False) -> Rejected:
         if not events:
+            self._recorder.record_positions(positions)
             return []
-        began, rejected = time.perf_counter(), []
-        for entry in self.timekeeper.entries(events, backdate=backdate):
-            with self.timekeeper.recording(entry):
-                recorded = self._recorder.record(entry)
-            self._announce(recorded.decisions)
-            rejected += recorded.rejected
+        began = time.perf_counter()
+        rejected = self.timekeeper.record(events, positions, backdate=backdate)
         self.commit_seconds.observe(time.perf_counter() - began)
         now = self.timekeeper.now()
         for event, reason in rejected:

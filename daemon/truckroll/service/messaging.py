@@ -37,12 +37,13 @@ class Messaging:
         self._store, self._recorder, self._intake, self._tasks, self._setup = store, recorder, intake, tasks, setup
         self._settings = shards.mqtt_settings(setup().settings)
         self._started = self._up_at = time.monotonic()
-        self._notices = Faults("broker", store, recorder, intake)
+        self._notices = Faults("broker", recorder, intake)
 
     async def open(self, stack: AsyncExitStack) -> None:
         if self._settings.url is None:
+            positions, submit = self._recorder.positions, self._intake.submit
             broker = EmbeddedBroker(
-                self._setup().settings.broker, self._settings.topics, self._commit, self._store.folder
+                self._setup().settings.broker, self._settings.topics, self._commit, positions, submit
             )
             self.link = await stack.enter_async_context(broker.listening())
         else:
@@ -71,14 +72,14 @@ class Messaging:
         session = f"{settings.client_id} at {settings.address}"
 
         def connected() -> None:
-            self._intake.timekeeper.expect_backlog()
+            self._intake.timekeeper.backlogs.expect_broker(connected=True)
             if store.note("session") != session:
                 with suppress(Unavailable), self._recorder.writing():
                     store.set_note("session", session)
 
         with suppress(Unavailable), self._recorder.writing():
             store.set_note("topics", "\n".join(sorted(used)))
-        self._intake.timekeeper.expect_backlog(connected=False)
+        self._intake.timekeeper.backlogs.expect_broker(connected=False)
         had_session = store.note("session") == session
         return MqttLink(settings, self._commit, connected, former_topics=used, had_session=had_session)
 

@@ -1,14 +1,13 @@
 """Keeps the engine and the store in step.
 
-The engine runs first. Its input and its decisions are then committed together, so a crash keeps both or neither, and
-recovery has nothing to send. If the commit fails, the engine is rebuilt from the store.
+Whatever moves the engine is an entry of the journal. The engine runs first. The entry, its decisions and its sources'
+positions are then committed together, so a crash keeps all or none, and recovery has nothing to send. If the commit
+fails, the engine is rebuilt from the store.
 """
 
-import sqlite3
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from pathlib import Path
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import NamedTuple, get_args
 
 import structlog
@@ -18,53 +17,59 @@ from truckroll.engine import Engine, adopting
 from truckroll.errors import Failure
 from truckroll.events import Acknowledge, Event, Reading, seconds
 from truckroll.learning import watched_nodes
+from truckroll.outputs.channel import Channel
 from truckroll.outputs.outbox import Outbox
 from truckroll.settings.daemon import RetentionSettings
-from truckroll.settings.policy import Policy
-from truckroll.store import DamagedState, Store, Unavailable, snapshot, visit
-from truckroll.store.audit import AuditLog
-from truckroll.store.journal import Entry, encode_events
-from truckroll.store.witness import Commit
+from truckroll.store import DamagedState, Store, Unavailable, snapshot
+from truckroll.store.changes import SetClock
+from truckroll.store.database import CALLER_KEY
+from truckroll.store.journal import Entry, SavedEngine, encode_events
+from truckroll.store.sql import Watermark
 from truckroll.topology import Topology
 from truckroll_models.fleet import Model
 
 log = structlog.get_logger()
 
 _SNAPSHOT_SECONDS = 900
-_HISTORY_BYTES = 8 << 20
 _CRASHES_A_MINUTE = 100
 _READINGS = frozenset(get_args(Reading))  # quicker than isinstance
+
+Rejected = list[tuple[Event, str]]
 
 
 class Recorded(NamedTuple):
     decisions: list[Decision]
-    rejected: list[tuple[Event, str]]
+    rejected: Rejected
 
 
 class Running:
-    """An engine, and what training keeps of its input since the last snapshot."""
+    """An engine after the entry `seq`, and what training keeps of its input since the last snapshot."""
 
-    def __init__(self, engine: Engine) -> None:
-        self.engine = engine
+    def __init__(self, engine: Engine, seq: int = 0) -> None:
+        self.engine, self.seq = engine, seq
         self.history = bytearray()
         self.entries = 0
         self.seconds = 0.0  # about what a recovery would spend on those entries
         self.unreadable: list[str] = []  # what its recovery had to leave out
         self._watched = watched_nodes(engine.topology)
 
-    def apply(self, entry: Entry, seq: int) -> Recorded:
-        began, rejected = time.thread_time(), []
+    def apply(self, entry: Entry) -> Recorded:
+        began, rejected, topology = time.thread_time(), [], self.engine.topology
         self.engine.on_reject = lambda event, reason: rejected.append((event, reason))
-        if entry.events:
+        if entry.change:
+            output = entry.change.apply(self.engine)
+            self._watched = self._watched if self.engine.topology is topology else watched_nodes(self.engine.topology)
+        elif entry.events:
             output = self.engine.feed(entry.events, entry.received)
-            self.history += encode_events(Entry(self._for_training(entry.events, rejected), entry.received).dated(seq))
+            kept = Entry(self._for_training(entry.events, rejected), entry.received)
+            self.history += encode_events(kept.dated(self.seq + 1))
         else:
             output = [] if entry.received is None else self.engine.tick(entry.received)
-        self.entries += 1
+        self.seq, self.entries = self.seq + 1, self.entries + 1
         self.seconds += time.thread_time() - began
         return Recorded(_decisions(output), rejected)
 
-    def _for_training(self, events: list[Event], rejected: list[tuple[Event, str]]) -> list[Event]:
+    def _for_training(self, events: list[Event], rejected: Rejected) -> list[Event]:
         if (watched := self._watched) is not None:
             events = [
                 event for event in events if type(event) not in _READINGS or getattr(event, "node", None) in watched
@@ -74,24 +79,24 @@ class Running:
         return events
 
 
-def recover(folder: Path) -> Running | None:
-    """The engine as it was at the last commit, or None in a new store. It only reads, and may run in any thread."""
-    with visit(folder, "reader") as store:
-        try:
-            if (saved := store.journal.snapshot()) is None:
-                if store.journal.last:
-                    raise ValueError("the snapshot is missing")
-                return None
-            if chosen := store.models.chosen():  # found damaged now, it leaves the state untouched
-                Model.from_json(store.models.body(chosen.version))
-            running, first = Running(snapshot.decode(saved.engine)), saved.seq
-            for seq, entry in store.journal.entries(first, running.unreadable.append):
-                _adopt_acknowledged(running.engine, entry, store)
-                running.apply(entry, seq)
-            if running.entries != store.journal.last - first:
-                raise ValueError(running.unreadable[-1] if running.unreadable else "the journal has a gap")
-        except ValueError as error:
-            raise DamagedState(folder, error) from None
+def recover(store: Store, known: Topology | None = None) -> Running | None:
+    """The engine as it was at the last commit, or None in a new store. It only reads."""
+    try:
+        if (saved := store.journal.snapshot()) is None:
+            if store.journal.last:
+                raise ValueError("the snapshot is missing")
+            return None
+        bytes.fromhex(store.note(CALLER_KEY) or "")  # found damaged now, these two leave the state untouched
+        if chosen := store.models.chosen():
+            Model.from_json(store.models.body(chosen.version))
+        running = Running(snapshot.decode(saved.engine, known), saved.seq)
+        for _, entry in store.journal.entries(saved.seq, running.unreadable.append):
+            _adopt_acknowledged(running.engine, entry, store)
+            running.apply(entry)
+        if running.seq != store.journal.last:
+            raise ValueError(running.unreadable[-1] if running.unreadable else "the journal has a gap")
+    except ValueError as error:
+        raise DamagedState(store.db.place, error) from None
     return running
 
 
@@ -105,13 +110,21 @@ def _adopt_acknowledged(engine: Engine, entry: Entry, store: Store) -> None:
 
 
 class Recorder:
-    def __init__(self, store: Store, outbox: Outbox, running: Running) -> None:
-        self._store, self._outbox, self._running = store, outbox, running
+    def __init__(
+        self,
+        store: Store,
+        outbox: Outbox,
+        running: Running,
+        announce: Callable[[list[Decision]], None] = lambda _: None,
+    ) -> None:
+        self._store, self._outbox, self._running, self._announce = store, outbox, running, announce
         self._snapshot_at, self._snapshot_cost = time.monotonic(), 0.0
         self._held = self._recording = False
-        self._started = False  # until then the witness is evidence of the last run
         self._crashes: list[float] = []
-        self.hold: Callable[[], bool] = lambda: False  # asked once the engine has moved
+        # These two are asked once the engine has moved.
+        self.hold: Callable[[], bool] = lambda: False
+        self.screen: Callable[[list[Decision]], list[Decision]] = lambda decisions: decisions
+        self.positions = store.notes.positions()
         self.unreadable = running.unreadable
         self.error: str | None = None  # why the store cannot be written
 
@@ -119,50 +132,48 @@ class Recorder:
     def engine(self) -> Engine:
         return self._running.engine
 
-    def start(self, forgotten: list[Decision], corrections: list[Decision], *, changed: bool) -> None:
-        """Commits what the receivers may have heard and the store has lost, and then what makes the engine agree."""
-        if forgotten:
-            with self.writing():
-                self._store.decisions.add(forgotten)
-                self._outbox.add(forgotten)  # held, they might never be sent, and then neither would their end
-        if changed or corrections:
-            self._snapshot(corrections, engine_moved=False)
-        self._renew_witness()
-        self._started = True
-
-    def record(self, entry: Entry) -> Recorded:
+    def record(self, entry: Entry, positions: Mapping[str, bytes] | None = None) -> Rejected:
         """Raises Unavailable, with nothing changed."""
         self._insist_on_room()
-        self._store.room.measure()
-        if len(self._running.history) > min(_HISTORY_BYTES, self._store.room.reserve / 4):
-            self.snapshot()  # at once, since no commit may outgrow the reserve
+        self._store.db.measure()
+        was = self.engine.now or 0
+        set_back_to = entry.change.now if isinstance(entry.change, SetClock) and entry.change.now < was else None
+        if set_back_to or len(self._running.history) > self._store.db.largest_commit:
+            self.snapshot()  # which stores the history
         try:
-            recorded = self._running.apply(entry, self._store.journal.last + 1)
+            decisions, rejected = self._running.apply(entry)
         except Exception as crash:
-            return self._without_the_culprit(entry, crash)
-        with self._commit(recorded.decisions, engine_moved=True):
-            self._store.journal.append(entry, self.engine.now or 0)
+            rejected = self._without_the_culprit(entry, crash)
+            self.record_positions(positions or {})
+            return rejected
+        with self._commit(decisions, engine_moved=True):
+            decisions[:] = self.screen(decisions)
+            self._store.journal.append(self._running.seq, entry, self.engine)
+            self._store.notes.put_positions(positions or {})
+            if set_back_to:
+                self._store.journal.note_set_back(self.engine.clock.leapt_from, was - set_back_to)
             if not self._recording and entry.events and (now := self.engine.now):
                 self._store.outages.begin(min(now, seconds(entry.events[0].time or now)))
-                self._recording = True
-        return recorded
+        self._recording |= bool(entry.events and self.engine.now)
+        self.positions |= positions or {}
+        self._announce(decisions)
+        return rejected
 
-    def reconfigure(self, topology: Topology, policy: Policy, model: Model) -> list[Decision]:
-        self._insist_on_room()
-        decisions = _decisions(self.engine.reconfigure(topology, policy, model))
-        self._snapshot(decisions, engine_moved=True)
-        return decisions
+    def record_positions(self, positions: Mapping[str, bytes]) -> None:
+        """Of sources that have no events."""
+        if positions:
+            with self.writing():
+                self._store.notes.put_positions(positions)
+            self.positions |= positions
 
-    def replace_engine(self, engine: Engine, decisions: list[Decision]) -> None:
-        """Call right after a snapshot. `decisions` tell the receivers of the difference."""
-        self._insist_on_room()
-        engine.take_actions()  # it has heard them a second time
-        self._running = Running(engine)
-        self._snapshot(decisions, engine_moved=True)
+    def set_receivers(self, channels: Sequence[Channel]) -> None:
+        with self.writing():
+            self._outbox.configure(channels)
+            self._held = True  # a new one has yet to learn what is open
 
     def snapshot(self) -> None:
         self._insist_on_room()
-        self._snapshot([], engine_moved=False)
+        self._snapshot(self.writing)
 
     @property
     def snapshot_due(self) -> bool:
@@ -186,25 +197,21 @@ class Recorder:
             with self.writing():
                 pass  # every commit does it
 
-    def tidy(self, keep: RetentionSettings, reached: float) -> None:
-        """Prunes as of that engine time. It goes on while the disk is full, since it may be the cure."""
-        room = self._store.room
+    def tidy(self, keep: RetentionSettings) -> None:
+        """It goes on while the disk is full, since it may be the cure."""
+        db, engine = self._store.db, self.engine
+        db.measure(open_reserve=self.error is not None)
         if self.error is None:
-            room.measure()
             with self.writing():
-                room.prune(keep, reached)
+                self._store.prune(keep, engine.now or 0, engine.age)
             return
-        room.measure(open_reserve=True)
-        room.empty_the_log()
-        with suppress(sqlite3.OperationalError):
-            with self._store.transaction():
-                room.prune(keep, reached)
+        with suppress(Unavailable):
+            with db.transaction():
+                self._store.prune(keep, engine.now or 0, engine.age)
             if self._running.entries:  # only what a snapshot covers can be pruned
-                with self._store.transaction():
-                    self._save_snapshot()
-                self._running = Running(self.engine)
-        room.measure()
-        if room.can_write():
+                self._snapshot(db.transaction)
+        db.measure()
+        if db.can_write():
             log.info("the store can be written again")
             self.error = None
 
@@ -212,49 +219,42 @@ class Recorder:
         if self.error:
             raise Unavailable(self.error)
 
-    def _snapshot(self, decisions: list[Decision], *, engine_moved: bool) -> None:
-        began = time.thread_time()
-        with self._commit(decisions, engine_moved=engine_moved):
-            self._save_snapshot()
-        self._running = Running(self.engine)
+    def _snapshot(self, transaction: Callable[[], AbstractContextManager[None]]) -> None:
+        began, running = time.thread_time(), self._running
+        saved = SavedEngine(running.seq, snapshot.encode(self.engine))  # first, since a transaction must be brisk
+        with transaction():
+            self._store.journal.save_snapshot(saved, running.history, self.engine)
+        self._running = Running(self.engine, running.seq)
         self._snapshot_at, self._snapshot_cost = time.monotonic(), time.thread_time() - began
-        if self._started:
-            self._renew_witness()
-
-    def _save_snapshot(self) -> None:
-        self._store.journal.save_snapshot(snapshot.encode(self.engine), self._running.history, self.engine.now or 0)
-
-    def _renew_witness(self) -> None:
-        engine, delivered = self.engine, not any(receiver.waiting for receiver in self._outbox.health())
-        reached = (self._store.journal.last, engine.accepted.total())
-        self._store.witness.begin_again(*reached, engine.open_decisions(), delivered)
 
     @contextmanager
     def _commit(self, decisions: Sequence[Decision], *, engine_moved: bool) -> Iterator[None]:
+        store, engine = self._store, self.engine
         try:
-            with self._store.transaction():
+            with store.transaction():
                 yield
-                self._store.decisions.add(decisions)
-                self._store.outages.put(self.engine.take_outages())
-                AuditLog(self._store.db).add(self.engine.take_actions())
-                held = self.hold()
-                self._outbox.add(decisions, hold=held)
-            self._held = held
-            if self._started:
-                self._store.witness.note(Commit(self._store.journal.last, self.engine.accepted.total(), [*decisions]))
-        except sqlite3.OperationalError as error:
-            self.error = f"cannot write to {self._store.folder}: {error}"
+                store.decisions.add(decisions)
+                store.outages.put(engine.take_outages())
+                store.audit.add(engine.take_actions())
+                if (held := self.hold()) != self._held or decisions:
+                    self._outbox.add(decisions, hold=held)
+        except Unavailable as error:
+            self.error = f"cannot write to {store.db.place}: {error}"
             log.error("events are not acknowledged until the store can be written", cause=self.error)
-            if engine_moved:
+            if engine_moved and not store.db.is_lost:
                 self._rebuild()
             raise Unavailable(self.error) from None
-        except sqlite3.DatabaseError as error:
-            raise DamagedState(self._store.folder, error) from None
+        self._held = held
+        reached = Watermark(self._running.seq, engine.accepted.total(), engine.now or 0)
+        store.db.committed(reached, has_decisions=bool(decisions))
 
     def _rebuild(self) -> None:
-        self._running = recover(self._store.folder) or self._running
+        try:
+            self._running = recover(self._store, self.engine.topology) or self._running
+        except Unavailable as error:  # an engine that is ahead of its store must not go on
+            raise error if self._store.db.is_lost else Failure(f"cannot read {self._store.db.place}: {error}") from None
 
-    def _without_the_culprit(self, entry: Entry, crash: Exception) -> Recorded:
+    def _without_the_culprit(self, entry: Entry, crash: Exception) -> Rejected:
         """Halves a batch that crashed the engine, since the broker would deliver it again after every restart."""
         self._crashes = [at for at in (*self._crashes, time.monotonic()) if at > time.monotonic() - 60]
         if not entry.events or len(self._crashes) > _CRASHES_A_MINUTE:
@@ -263,12 +263,10 @@ class Recorder:
         self._rebuild()
         if len(entry.events) == 1:
             log.error("an event crashed the engine, and is left out", exc_info=crash)
-            return Recorded([], [(entry.events[0], "crashed")])
+            return [(entry.events[0], "crashed")]
         half = len(entry.events) // 2
-        first, second = (
-            self.record(Entry(part, entry.received)) for part in (entry.events[:half], entry.events[half:])
-        )
-        return Recorded(first.decisions + second.decisions, first.rejected + second.rejected)
+        first, second = (Entry(part, entry.received) for part in (entry.events[:half], entry.events[half:]))
+        return self.record(first) + self.record(second)
 
 
 def _decisions(output: Iterable[Decision | Forecast]) -> list[Decision]:

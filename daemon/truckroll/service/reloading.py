@@ -17,13 +17,14 @@ log = structlog.get_logger()
 _STILL_SECONDS = 0.3
 _LONGEST_WRITE_SECONDS = 10
 _WATCH_SECONDS = 900
+_FIXED = ("state_dir", "store", "clock", "broker", "log")
 
 
 def with_fixed_parts(new: Settings, old: Settings) -> Settings:
     """`new`, but for what only a restart can change."""
     if old.nodes and not new.nodes:  # as when the file is caught half written
         raise BadSetup("the settings no longer name a node table; restart the daemon if that is meant")
-    fixed = [name for name in ("state_dir", "clock", "broker", "log") if getattr(new, name) != getattr(old, name)]
+    fixed = [name for name in _FIXED if getattr(new, name) != getattr(old, name)]
     if new.http.model_copy(update={"token": old.http.token}) != old.http:
         fixed.append("http")  # with its token, which was checked for the other address
     if (new.mqtt.url is None) != (old.mqtt.url is None):
@@ -60,13 +61,17 @@ class TableWatch:
             if self._stamps() == self._read:
                 return
 
+    @property
+    def have_changed(self) -> bool:
+        return self._stamps() != self._read
+
     def on_change(self, again: Callable[[], Awaitable[None]]) -> None:
         self._again, self._until = again, time.monotonic() + _WATCH_SECONDS
 
     async def run(self) -> None:
         while True:
             await asyncio.sleep(_STILL_SECONDS)
-            if self._again and time.monotonic() < self._until and self._stamps() != self._read:
+            if self._again and time.monotonic() < self._until and self.have_changed:
                 log.info("a table has changed since it was read in part, and is read again")
                 await self._again()
 

@@ -24,7 +24,6 @@ class Setup(NamedTuple):
     def read(
         cls,
         settings: Settings,
-        state_dir: Path | None = None,
         now: Callable[[], float] = time.time,
         known: Topology | None = None,
         warn: Warn = log_warning,
@@ -35,7 +34,7 @@ class Setup(NamedTuple):
             topology = known  # one copy in memory
         open_channels(settings, topology)
         model = read_model(settings.model) if settings.model else None
-        return cls(settings, topology, Translator(topology, settings, state_dir, now), model)
+        return cls(settings, topology, Translator(topology, settings, now), model)
 
     def lacks_rows_of(self, before: Self) -> bool:
         fewer_subscribers = self.translator.subscribers.size < before.translator.subscribers.size

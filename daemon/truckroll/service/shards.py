@@ -31,14 +31,20 @@ async def publish_forecasts(service: "Service") -> None:
     """After each step, if another instance decides. A forecast that is lost is soon replaced, so none is stored."""
     stepped = asyncio.Event()
     service.announce.step_observers.append(stepped.set)
-    while True:
-        await stepped.wait()
-        stepped.clear()
-        engine, shards = service.engine, service.settings.shards
-        if not shards.decides and engine.now is not None:
-            forecast = staffing.shard_forecast(engine.deciders.desk, engine.network, engine.now)
-            if service.settings.clock == "events":  # its time would pull the other's clock past its own events
-                forecast.time = None
-            with suppress(ConnectionError, Refused):
-                await service.link.publish(f"{shards.topic}/{shards.name}", msgspec.json.encode(forecast))
-            await asyncio.sleep(_PAUSE_SECONDS)
+    try:
+        while await stepped.wait():
+            stepped.clear()
+            await _publish(service)
+    finally:
+        service.announce.step_observers.remove(stepped.set)
+
+
+async def _publish(service: "Service") -> None:
+    engine, shards = service.engine, service.settings.shards
+    if not shards.decides and engine.now is not None:
+        forecast = staffing.shard_forecast(engine.deciders.desk, engine.network, engine.now)
+        if service.settings.clock == "events":  # its time would pull the other's clock past its own events
+            forecast.time = None
+        with suppress(ConnectionError, Refused):
+            await service.link.publish(f"{shards.topic}/{shards.name}", msgspec.json.encode(forecast))
+        await asyncio.sleep(_PAUSE_SECONDS)

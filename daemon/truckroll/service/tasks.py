@@ -1,22 +1,33 @@
 """The daemon's running parts. If one fails, all stop."""
 
 import asyncio
-import sqlite3
-from collections.abc import Coroutine
-from pathlib import Path
-from typing import Any
+from collections.abc import Callable, Coroutine
+from typing import Any, TypeVar
 
 import structlog
 
 from truckroll.errors import Failure
-from truckroll.store import DamagedState
+from truckroll.store import Unavailable
 
 log = structlog.get_logger()
 
+T = TypeVar("T")
+
+
+async def in_thread(work: Callable[..., T], *arguments: object) -> T:
+    """A thread cannot be cancelled, so a cancellation waits for it. Otherwise its database would close under it."""
+    thread = asyncio.ensure_future(asyncio.to_thread(work, *arguments))
+    try:
+        return await asyncio.shield(thread)
+    except asyncio.CancelledError:
+        await asyncio.gather(thread, return_exceptions=True)
+        raise
+
 
 class Tasks:
-    def __init__(self, state_dir: Path) -> None:
-        self._state_dir = state_dir
+    def __init__(self, is_deposed: Callable[[], bool]) -> None:
+        """A leader that has lost its database begins again, so a part that fails for want of it stops nothing else."""
+        self._is_deposed = is_deposed
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._failed = asyncio.Event()
         self._closed = False
@@ -50,8 +61,10 @@ class Tasks:
 
     def _on_end(self, task: asyncio.Task[None]) -> None:
         if not task.cancelled() and (error := task.exception()) and self.failure is None:
-            if isinstance(error, sqlite3.DatabaseError) and not isinstance(error, sqlite3.OperationalError):
-                error = DamagedState(self._state_dir, error)
+            if isinstance(error, Unavailable | ExceptionGroup) and self._is_deposed():
+                return
+            if isinstance(error, Unavailable):
+                error = Failure(f"{task.get_name()} cannot read the store: {error}")
             elif not isinstance(error, Failure):
                 log.error("a part of the daemon crashed", part=task.get_name(), exc_info=error)
                 error = Failure(f"{task.get_name()} crashed; please report the error above")

@@ -11,14 +11,14 @@ import structlog
 
 from truckroll.service.clock import Clock
 from truckroll.service.recorder import Recorder
-from truckroll.service.trainer import Candidate
+from truckroll.service.trainer import Candidate, instructions
 from truckroll.settings.daemon import TrainingSettings
-from truckroll.store import Store, Unavailable
+from truckroll.store import Location, Store, Unavailable
 from truckroll.store.models import TrainingResult, TrainingRun
 
 log = structlog.get_logger()
 
-_PROGRAM = "import pathlib, sys, truckroll.service.trainer as trainer; trainer.main(pathlib.Path(sys.argv[1]))"
+_PROGRAM = "import truckroll.service.trainer as trainer; trainer.main()"
 _BEGAN = "training began"
 _ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "NUMBA_NUM_THREADS": "1"}
 
@@ -30,8 +30,8 @@ class _TrainerFailed(Exception):
 class Retraining:
     """It only shelves a better model as the chosen one. The service takes that up as it does a rollback."""
 
-    def __init__(self, store: Store, recorder: Recorder, clock: Clock) -> None:
-        self._store, self._recorder, self._clock = store, recorder, clock
+    def __init__(self, store: Store, location: Location, recorder: Recorder, clock: Clock) -> None:
+        self._store, self._location, self._recorder, self._clock = store, location, recorder, clock
         self.pid: int | None = None  # the trainer's, while one runs
         if began := store.note(_BEGAN):
             # It may be what ended the daemon, as Kubernetes kills a whole container for memory. So it waits its turn.
@@ -87,7 +87,7 @@ class Retraining:
         pipe = asyncio.subprocess.PIPE
         try:
             trainer = await asyncio.create_subprocess_exec(
-                *(sys.executable, "-P", "-c", _PROGRAM, self._store.folder),
+                *(sys.executable, "-P", "-c", _PROGRAM),
                 stdin=pipe,
                 stdout=pipe,
                 stderr=pipe,
@@ -98,6 +98,7 @@ class Retraining:
             raise _TrainerFailed(f"the trainer could not start: {error}") from None
         assert trainer.stdin and trainer.stdout and trainer.stderr
         self.pid = trainer.pid
+        trainer.stdin.write(instructions(self._location))
         try:
             async with asyncio.timeout(60 * minutes):
                 output, errors, status = await asyncio.gather(

@@ -5,7 +5,6 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from truckroll.service.faults import Faults
-from truckroll.service.resuming import tell_of_loss
 from truckroll.settings.receivers import MQTT
 from truckroll.store import Unavailable
 
@@ -17,11 +16,14 @@ _BEAT_SECONDS = 0.1
 
 
 async def keep_time(service: "Service") -> None:
-    """Ticks, the release of held decisions, and snapshots."""
-    timekeeper, recorder = service.timekeeper, service.recorder
+    """Ticks, the clock's notice, the release of held decisions, and snapshots."""
+    recorder, notices = service.recorder, Faults("clock", service.recorder, service.intake)
     while True:
         with suppress(Unavailable):
-            timekeeper.tick(broker_away=service.link.error is not None)
+            if service.link.error is None:  # a broker that is away may be queueing events
+                service.timekeeper.tick()
+            notices.tell({"of this machine": service.clock.fault() if service.settings.clock == "wall" else None})
+            service.resumption.follow_up()
             recorder.release()
             if recorder.snapshot_due:
                 recorder.snapshot()
@@ -29,7 +31,7 @@ async def keep_time(service: "Service") -> None:
 
 
 async def watch_receivers(service: "Service") -> None:
-    notices = Faults("receiver", service.store, service.recorder, service.intake)
+    notices = Faults("receiver", service.recorder, service.intake)
     while True:
         await asyncio.sleep(_BEAT_SECONDS)
         causes = dict.fromkeys(notices.told) | service.outbox.troubles()
@@ -43,9 +45,8 @@ async def keep_house(service: "Service") -> None:
     while True:
         await asyncio.sleep(1)
         with suppress(Unavailable):
-            service.recorder.tidy(service.settings.retention, service.timekeeper.upkeep())
+            service.recorder.tidy(service.settings.retention)
             service.configurer.follow_chosen_model(service.setup)
-            service.announce(tell_of_loss(service.store, service.recorder))
 
 
 async def keep_learning(service: "Service") -> None:

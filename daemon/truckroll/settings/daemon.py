@@ -19,6 +19,7 @@ from truckroll.errors import BadSetup
 from truckroll.settings.policy import Policy, Section
 from truckroll.settings.receivers import ReceiverSettings
 from truckroll.settings.sources import SourceSettings
+from truckroll.settings.store import StoreSettings
 from truckroll.settings.tls import tls_context
 from truckroll.settings.users import Role, UserSettings
 
@@ -206,6 +207,7 @@ class Settings(Policy, SourceSettings, ReceiverSettings, UserSettings):
     model: Path | None = None
     state_dir: Path = Path("state")
     clock: Literal["wall", "events"] = "wall"
+    store: StoreSettings = StoreSettings()
     mqtt: MqttSettings = MqttSettings()
     broker: BrokerSettings = BrokerSettings()
     http: HttpSettings = HttpSettings()
@@ -218,6 +220,11 @@ class Settings(Policy, SourceSettings, ReceiverSettings, UserSettings):
         if self.users and self.http.token is None:
             raise ValueError("with [[users]], programs need a way in too, so set http.token or http.token_file")
         return self
+
+    @property
+    def location(self) -> Path | StoreSettings:
+        """Of the state."""
+        return self.store if self.store.url else self.state_dir
 
     @property
     def policy(self) -> Policy:

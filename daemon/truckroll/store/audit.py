@@ -1,6 +1,5 @@
 """The record of operators' actions."""
 
-import sqlite3
 from collections.abc import Iterable
 
 import msgspec
@@ -11,12 +10,13 @@ from truckroll.store.decisions import DecisionLog
 from truckroll.store.jobs import JobLog
 from truckroll.store.outages import OutageLog
 from truckroll.store.periods import ALWAYS, Timeline, Wanted
+from truckroll.store.sql import Database
 
 _COLUMNS = "id, time, action, author, note, ticket, node, incident, decision, result, corrects, window_id, source, body"
 
 
 class AuditLog(Timeline[Action]):
-    def __init__(self, db: sqlite3.Connection) -> None:
+    def __init__(self, db: Database) -> None:
         super().__init__(db, "actions", "time", "body", msgspec.json.Decoder(Action).decode, lasts=False)
         self._jobs = JobLog(db)
 

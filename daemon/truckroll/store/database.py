@@ -1,157 +1,91 @@
-"""Opening the state folder: its lock, its checks and its format."""
+"""The store: its records, in whichever database the settings name."""
 
 import secrets
-import sqlite3
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import closing, contextmanager
+from importlib.util import find_spec
+from math import inf
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING
 
-from filelock import FileLock, Timeout
-
-from truckroll.errors import Failure
-from truckroll.store import formats
+from truckroll.errors import BadSetup, Failure
+from truckroll.settings.daemon import RetentionSettings
+from truckroll.settings.store import StoreSettings
+from truckroll.store.audit import AuditLog
 from truckroll.store.decisions import DecisionLog
-from truckroll.store.files import DATABASE, KEY, LOCK, WITNESS, source_files, write_whole
+from truckroll.store.jobs import JobLog
 from truckroll.store.journal import Journal
 from truckroll.store.models import ModelShelf
+from truckroll.store.notes import Notes
 from truckroll.store.outages import OutageLog
-from truckroll.store.room import Room
-from truckroll.store.witness import Witness
+from truckroll.store.sql import Database, Role, Unavailable
+from truckroll.store.sqlite import Sqlite
 
-_FULL_CHECK_BYTES = 256 << 20  # a larger store would delay the start; its rows are checked as they are read
+if TYPE_CHECKING:
+    from truckroll.store.leadership import Candidate
+
+Location = Path | StoreSettings  # a state folder, or PostgreSQL
+
+CALLER_KEY = "caller key"
 _KEY_BYTES = 32
-
-
-class Unavailable(Exception):
-    """Nothing can be committed just now. The sender should try again."""
-
-
-class DamagedState(Failure):
-    def __init__(self, folder: Path, cause: object) -> None:
-        super().__init__(
-            f"the state in {folder} is damaged: {cause}. It has been left as it is."
-            " Put a backup in its place with `truckroll restore`, or move the folder aside to start afresh."
-        )
+_DAY = 86_400
 
 
 class Store:
-    """One connection, for one thread. Only the daemon is the `owner`; a `guest` may write, and a `reader` may not."""
-
-    def __init__(self, folder: Path, role: Literal["owner", "guest", "reader"]) -> None:
-        self.folder = folder
-        self._file = folder.absolute() / DATABASE
-        self.losses: list[str] = []  # what was missing at the opening, and has been done without
-        self.is_copy = False  # it was a backup when it was opened
-        with ExitStack() as opened:
-            try:
-                if role == "owner":
-                    opened.enter_context(lock(folder))
-                elif not self._file.exists():
-                    raise Failure(f"{folder} holds no state; name the daemon's settings with --config")
-                version = self._inspect(thoroughly=role == "owner")
-                if role == "owner":
-                    self._file.touch(0o600)
-                elif not all(step.keeps_records for step in formats.STEPS[version:]):
-                    raise Failure(f"the state in {folder} has an older format; `truckroll run` upgrades it")
-                self.db = opened.enter_context(closing(connect(self._file, "ro" if role == "reader" else "rw")))
-                self.db.execute("PRAGMA synchronous = FULL")
-                if role == "owner":
-                    self._upgrade()
-                    self.witness = Witness(folder)
-            except Timeout:
-                raise Failure(f"another truckroll is running on the state folder {folder}") from None
-            except (OSError, sqlite3.OperationalError) as error:
-                raise Failure(f"cannot use the state folder {folder}: {error}") from None
-            except (sqlite3.DatabaseError, ValueError) as error:
-                raise DamagedState(folder, error) from None
-            self.close = opened.pop_all().close
-        self.journal = Journal(self.db)
-        self.decisions, self.outages = DecisionLog(self.db), OutageLog(self.db)
-        self.models = ModelShelf(self.db)
-        self.room = Room(self.db, self._file)
-
-    @contextmanager
-    def transaction(self) -> Iterator[None]:
-        """Durable once the block ends. Raises sqlite3.OperationalError, with nothing changed, if the disk refuses."""
-        self.db.execute("BEGIN IMMEDIATE")
-        with self.db:
-            yield
-
-    def note(self, key: str) -> str | None:
-        return next((value for (value,) in self.db.execute("SELECT value FROM notes WHERE key = ?", (key,))), None)
-
-    def set_note(self, key: str, value: str | None) -> None:
-        self.db.execute("REPLACE INTO notes VALUES (?, ?)", (key, value))
-
-    def size(self) -> int:
-        return sum(file.stat().st_size for file in self.folder.glob(f"{DATABASE}*"))
+    def __init__(self, source: Location | Database, role: Role = "owner") -> None:
+        """Raises Failure, or Unavailable. In PostgreSQL, the owner is a `candidate` that leads."""
+        self.db = db = source if isinstance(source, Database) else _open(source, role)
+        self.transaction, self.close, self.size = db.transaction, db.close, db.size
+        self.journal, self.notes, self.models = Journal(db), Notes(db), ModelShelf(db)
+        self.decisions, self.outages, self.jobs, self.audit = DecisionLog(db), OutageLog(db), JobLog(db), AuditLog(db)
+        self.note, self.set_note = self.notes.text, self.notes.put_text
 
     def caller_key(self) -> bytes:
-        """The key that callers are hashed with. It is kept out of the database, so that a copy of that reveals none."""
-        file = self.folder / KEY
-        try:
-            if not file.exists():
-                if self.journal.last:
-                    self.losses.append(f"{KEY} is gone, so those who rang before count as new callers")
-                write_whole(file, secrets.token_bytes(_KEY_BYTES))
-            if len(stored := file.read_bytes()) != _KEY_BYTES:
-                raise DamagedState(self.folder, f"{file.name} is not a key")
-        except OSError as error:
-            raise Failure(f"{file}: {error.strerror}") from None
-        return stored
+        """The key that callers are hashed with. The first call makes it."""
+        if self.note(CALLER_KEY) is None:
+            self.set_note(CALLER_KEY, secrets.token_hex(_KEY_BYTES))
+        return bytes.fromhex(self.note(CALLER_KEY) or "")
 
-    def _inspect(self, thoroughly: bool) -> int:
-        """The store's format, found without writing to it."""
-        if not self._file.exists():
-            return self._new(f"{DATABASE} is missing", also=f"{DATABASE}-wal")
-        with closing(connect(self._file, "ro")) as db:
-            if db.execute("PRAGMA application_id").fetchone()[0] != formats.APPLICATION_ID:
-                if db.execute("SELECT 1 FROM sqlite_master").fetchone():
-                    raise DamagedState(self.folder, f"{DATABASE} belongs to another program")
-                return self._new(f"{DATABASE} is empty")  # as a first start leaves it, if it is killed
-            if (version := formats.format_of(db)) > len(formats.STEPS):
-                raise Failure(f"the state in {self.folder} has format {version}, which needs a newer truckroll")
-            if thoroughly and self._file.stat().st_size < _FULL_CHECK_BYTES and (fault := first_fault(db)):
-                raise DamagedState(self.folder, fault)
-            self.is_copy = db.execute("PRAGMA journal_mode").fetchone()[0] != "wal"
-        return version
-
-    def _new(self, fact: str, also: str = KEY) -> int:
-        """The other files come after the database, so with any of them this is no first start."""
-        paths = {*source_files(self.folder), *(self.folder / name for name in (KEY, WITNESS, also))}
-        if others := sorted(path.name for path in paths if path.exists()):
-            raise DamagedState(self.folder, f"{fact}, though the folder has been in use ({', '.join(others)})")
-        return 0
-
-    def _upgrade(self) -> None:
-        self.db.execute("PRAGMA journal_mode = WAL")
-        self.db.execute("PRAGMA secure_delete = FAST")  # some builds would write every pruned page again, as zeros
-        formats.upgrade_database(self.db)
-        formats.upgrade_sources(self.folder)
-
-
-def lock(folder: Path) -> FileLock:
-    folder.mkdir(0o700, parents=True, exist_ok=True)
-    return FileLock(folder / LOCK, timeout=0, mode=0o600)
-
-
-def connect(file: Path, mode: Literal["ro", "rw"]) -> sqlite3.Connection:
-    return sqlite3.connect(f"{file.absolute().as_uri()}?mode={mode}", uri=True, isolation_level=None)
-
-
-def first_fault(db: sqlite3.Connection) -> str | None:
-    [(verdict,)] = db.execute("PRAGMA quick_check(1)")
-    return None if verdict == "ok" else " ".join(verdict.split())
+    def prune(self, keep: RetentionSettings, now: float, age: float) -> None:
+        """Deletes some of what is too old, or does not fit. `age` is the engine's. It needs a transaction."""
+        self.journal.prune(age - keep.journal_hours * 3600)
+        self.journal.prune_history(age - keep.history_days * _DAY)
+        for records in (self.decisions, self.outages):
+            records.prune(min(now, age) - keep.decision_days * _DAY)
+        self.models.prune(keep.models)
+        if self.db.exceeds(keep.max_gigabytes * 1e9) and not self.journal.prune(inf):
+            self.journal.prune_history(inf)
 
 
 @contextmanager
-def visit(folder: Path, role: Literal["guest", "reader"]) -> Iterator[Store]:
-    """The store of a daemon that may be running, with SQLite's errors turned into ours."""
-    with closing(Store(folder, role)) as store:
-        try:
+def visit(location: Location, role: Role) -> Iterator[Store]:
+    """The store of a daemon that may be running. Raises Failure."""
+    try:
+        with closing(Store(location, role)) as store:
             yield store
-        except sqlite3.OperationalError as error:
-            raise Failure(f"cannot use the state folder {folder}: {error}") from None
-        except sqlite3.DatabaseError as error:
-            raise DamagedState(folder, error) from None
+    except Unavailable as error:
+        raise Failure(f"cannot use the state in {location}: {error}") from None
+
+
+def candidate(settings: StoreSettings, name: str | None = None) -> "Candidate":
+    """Raises Unavailable."""
+    if find_spec("psycopg") is None:
+        raise BadSetup("store.url needs PostgreSQL's driver: install truckroll with the extra `postgres`")
+    from truckroll.store.leadership import Candidate
+
+    return Candidate(settings, name)
+
+
+def _open(location: Location, role: Role) -> Database:
+    if isinstance(location, Path):
+        return Sqlite(location, role)
+    db = candidate(location)
+    try:
+        if not db.has_state():
+            raise Failure(f"{location} holds no state; name the daemon's settings with --config")
+        if role == "reader":
+            db.execute("SET default_transaction_read_only = on")
+    except BaseException:
+        db.close()
+        raise
+    return db

@@ -1,6 +1,5 @@
 """The record of every decision made, sent or not."""
 
-import sqlite3
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -11,14 +10,14 @@ from truckroll.decisions import Action, Decision, Dispatch
 from truckroll.engine.reasons import FINDINGS
 from truckroll.store.jobs import JobLog
 from truckroll.store.rows import PRUNED_AT_ONCE, OnDamage, read_rows, refuse
+from truckroll.store.sql import Database
 
 _decoder: msgspec.json.Decoder[Decision] = msgspec.json.Decoder(Decision)
 
-# Each half has an index. The second one's condition must be written just as its index has it.
+# Each half has an index. `nodes` has a span's far end too, and a line break on either side of each name.
 _NAMES_THE_NODE = """seq IN (
     SELECT seq FROM decisions WHERE latest AND node = :node
-    UNION SELECT seq FROM decisions, json_each(CAST(body AS TEXT), '$.nodes')
-    WHERE latest AND instr(body, '"nodes":') AND value = :node
+    UNION SELECT seq FROM decisions WHERE latest AND nodes IS NOT NULL AND replace(nodes, :line, '') <> nodes
 )"""
 
 
@@ -28,19 +27,21 @@ class Page(NamedTuple):
 
 
 class DecisionLog:
-    def __init__(self, db: sqlite3.Connection) -> None:
+    def __init__(self, db: Database) -> None:
         self._db = db
 
     def add(self, decisions: Iterable[Decision]) -> None:
         for decision in decisions:
-            self._db.execute("UPDATE decisions SET latest = 0 WHERE id = ? AND latest", (decision.id,))
+            others = [*filter(None, [getattr(decision, "to", None)]), *getattr(decision, "nodes", ())]
+            self._db.execute("UPDATE decisions SET latest = FALSE WHERE id = ? AND latest", (decision.id,))
             self._db.execute(
-                "INSERT INTO decisions (id, kind, resolved, node, time, body) VALUES (?, ?, ?, ?, ?, ?)",
+                "INSERT INTO decisions (id, kind, resolved, node, nodes, time, body) VALUES (?, ?, ?, ?, ?, ?, ?)",
                 (
                     decision.id,
                     decision.kind,
                     decision.status == "resolved",
                     getattr(decision, "node", None),
+                    "\n".join(["", *others, ""]) if others else None,
                     decision.time.timestamp(),
                     msgspec.json.encode(decision),
                 ),
@@ -55,7 +56,7 @@ class DecisionLog:
             if old and last.status == "resolved" and action not in last.actions:
                 reason = last.reason.removesuffix(old) + FINDINGS[action.result or ""]
                 body = msgspec.json.encode(replace(last, reason=reason, actions=(*last.actions, action)))
-                self._db.execute("UPDATE decisions SET body = ? WHERE id = ? AND latest = 1", (body, last.id))
+                self._db.execute("UPDATE decisions SET body = ? WHERE id = ? AND latest", (body, last.id))
                 self._db.execute("UPDATE jobs SET ending = ? WHERE id = ?", (reason, last.id))
 
     def page(
@@ -77,7 +78,7 @@ class DecisionLog:
         tests = " AND ".join(["latest", *(test for test, value in wanted.items() if value is not None)])
         query = f"SELECT seq, body FROM decisions WHERE {tests} ORDER BY seq DESC LIMIT :limit + 1"
         values = {"kind": kind, "node": node, "resolved": resolved, "before": before, "limit": limit}
-        rows = self._db.execute(query, values).fetchall()
+        rows = self._db.execute(query, values | {"line": f"\n{node}\n"})
         return Page([_decoder.decode(body) for _, body in rows[:limit]], rows[limit - 1][0] if rows[limit:] else None)
 
     def timeline(self, decision_id: str) -> list[Decision]:
@@ -86,7 +87,7 @@ class DecisionLog:
         return [_decoder.decode(body) for (body,) in rows]
 
     def still_open(self) -> list[Decision]:
-        rows = self._db.execute("SELECT body FROM decisions WHERE latest AND resolved = 0 ORDER BY seq")
+        rows = self._db.execute("SELECT body FROM decisions WHERE latest AND resolved = FALSE ORDER BY seq")
         return [_decoder.decode(body) for (body,) in rows]
 
     def all(self, on_damage: OnDamage = refuse) -> Iterator[Decision]:

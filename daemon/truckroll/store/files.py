@@ -2,18 +2,18 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
-DATABASE, KEY, LOCK, WITNESS = "truckroll.db", "caller.key", "lock", "witness.jsonl"
+DATABASE, LOCK, WATERMARK = "truckroll.db", "lock", "watermark"
+# These were kept beside the database up to format 2.
+KEY = "caller.key"
+SOURCES = ("broker", "feeds", "prometheus", "pushed-windows", "queue-log", "radius", "zabbix")  # each as NAME.json
 
 
-def source_files(folder: Path) -> Iterator[Path]:
-    """Those in which sources keep their place. The folder may hold the user's JSON too."""
-    for path in sorted(folder.glob("*.json")):
-        with suppress(FileNotFoundError, IsADirectoryError), path.open("rb") as file:
-            if file.read(16).startswith(b'{"version":'):
-                yield path
+def older_files(folder: Path) -> list[Path]:
+    names = (KEY, "witness.jsonl", *(f"{source}.json" for source in SOURCES))
+    return [folder / name for name in names if (folder / name).exists()]
 
 
 @contextmanager
@@ -29,11 +29,6 @@ def replacing(path: Path) -> Iterator[Path]:
         _sync(path.parent)
     finally:
         draft.unlink(missing_ok=True)
-
-
-def write_whole(path: Path, data: bytes) -> None:
-    with replacing(path) as draft:
-        draft.write_bytes(data)
 
 
 def _sync(path: Path) -> None:

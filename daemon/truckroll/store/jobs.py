@@ -1,6 +1,5 @@
 """A row for each dispatch, from its opening to what the crew found. The decisions have every step between."""
 
-import sqlite3
 from datetime import datetime
 from typing import Any
 
@@ -9,6 +8,7 @@ from msgspec import Struct
 from truckroll.decisions import Action, Dispatch
 from truckroll.events import utc
 from truckroll.store.periods import Timeline
+from truckroll.store.sql import Database
 
 _REPORT_SECONDS = 86_400  # a job ends by itself once its node is back, which is often before the crew has reported
 
@@ -40,7 +40,7 @@ def _job(*row: Any) -> Job:
 
 
 class JobLog(Timeline[Job]):
-    def __init__(self, db: sqlite3.Connection) -> None:
+    def __init__(self, db: Database) -> None:
         super().__init__(db, "jobs", "opened", _COLUMNS, _job, lasts=True)
 
     def follow(self, it: Dispatch) -> None:
@@ -60,6 +60,9 @@ class JobLog(Timeline[Job]):
 
     def set_finding(self, job_id: str, result: str) -> None:
         self._db.execute("UPDATE jobs SET found = ? WHERE id = ?", (result, job_id))
+
+    def ended_between(self, since: float, until: float) -> list[Job]:
+        return self._select("ended BETWEEN ? AND ? ORDER BY ended", since, until)
 
     def awaiting_report(self, report: Action) -> Job | None:
         """The job that has lately ended at the node of a report which closed none."""

@@ -1,29 +1,38 @@
-"""The engine's input, the snapshot that sums it up, and the thinner history that training reads."""
+"""All that moves the engine, the snapshot that sums it up, and the thinner history that training reads.
 
-import sqlite3
-from collections.abc import Callable, Iterator
+Rows are added and, once they are old, deleted. None is ever changed.
+"""
+
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 from typing import Any, NamedTuple, get_args, get_type_hints
 
 import msgspec
+from msgspec.structs import replace
 
-from truckroll.events import Event
+from truckroll.engine import Engine
+from truckroll.events import Event, seconds
+from truckroll.store import changes
 from truckroll.store.blobs import pack, unpack
+from truckroll.store.changes import Change
+from truckroll.store.notes import Notes
 from truckroll.store.rows import PRUNED_AT_ONCE, OnDamage, read_rows, refuse
+from truckroll.store.sql import Database
 
 _HISTORY_PRUNED_AT_ONCE = 8  # its rows are large
-_CHECKPOINTS = 4
+_SET_BACKS = "set backs"
 
 encode_events = msgspec.json.Encoder().encode_lines
 _decoder: msgspec.json.Decoder[Event] = msgspec.json.Decoder(Event)
 
 
 class Entry(NamedTuple):
-    """One call of the engine: `events` that arrived at `received`, or with no events a tick of the wall clock."""
+    """One call of the engine: `events` that arrived at `received`, a `change`, or with neither a tick of the clock."""
 
     events: list[Event]
-    received: float | None
+    received: float | None = None
+    change: Change | None = None
 
     def dated(self, label: object) -> list[Event]:
         """The events as a file must hold them: arrival times written in, and ids that keep equal ones apart."""
@@ -32,7 +41,7 @@ class Entry(NamedTuple):
         return [
             event
             if event.time is not None
-            else msgspec.structs.replace(event, time=self.received, id=f"{label}.{i}" if event.id is None else event.id)
+            else replace(event, time=self.received, id=f"{label}.{i}" if event.id is None else event.id)
             for i, event in enumerate(self.events)
         ]
 
@@ -44,83 +53,89 @@ class SavedEngine(NamedTuple):
     engine: bytes
 
 
-class Journal:
-    def __init__(self, db: sqlite3.Connection) -> None:
-        self._db = db
+class SetBack(msgspec.Struct):
+    """After this row of the history the clock was put right. It had been `fast` by so many seconds `since` then."""
 
-    def append(self, entry: Entry, engine_time: float) -> None:
-        row = (engine_time, entry.received, pack(encode_events(entry.events)))
-        self._db.execute("INSERT INTO journal (time, received, events) VALUES (?, ?, ?)", row)
+    row: int
+    since: float
+    fast: float
+
+    def correct(self, event: Event) -> Event:
+        if event.time is None or (time := seconds(event.time)) <= self.since:
+            return event
+        return replace(event, time=time - self.fast)
+
+
+class Journal:
+    def __init__(self, db: Database) -> None:
+        self._db, self._notes = db, Notes(db)
+
+    def append(self, seq: int, entry: Entry, engine: Engine) -> None:
+        body = changes.encode(entry.change) if entry.change else encode_events(entry.events)
+        row = (seq, engine.now or 0, engine.age, entry.received, pack(body))
+        self._db.execute("INSERT INTO journal (seq, time, age, received, events) VALUES (?, ?, ?, ?, ?)", row)
 
     @property
     def last(self) -> int:
-        row = self._db.execute("SELECT seq FROM sqlite_sequence WHERE name = 'journal'").fetchone()
-        return int(row[0]) if row else 0
+        [row] = self._db.execute("SELECT (SELECT max(seq) FROM journal), (SELECT seq FROM snapshot)")
+        return max(each or 0 for each in row)
 
     def entries(self, after: int = 0, on_damage: OnDamage = refuse) -> Iterator[tuple[int, Entry]]:
-        def read(seq: int, received: float | None, events: bytes) -> tuple[int, Entry]:
-            return seq, Entry(_decode(events, f"row {seq} of the journal", on_damage), received)
+        def read(seq: int, received: float | None, blob: bytes) -> tuple[int, Entry]:
+            if (body := unpack(blob)).startswith(changes.OPENING):
+                return seq, Entry([], change=changes.decode(body))
+            return seq, Entry(_decode(body, f"row {seq} of the journal", on_damage), received)
 
         return read_rows(self._db, "journal", "received, events", read, on_damage, after)
 
-    def history(self, on_damage: OnDamage = refuse, after: int = 0) -> Iterator[list[Event]]:
-        def read(seq: int, events: bytes) -> list[Event]:
-            return _decode(events, f"row {seq} of the history", on_damage)
+    def history(self, on_damage: OnDamage = refuse) -> Iterator[list[Event]]:
+        """Times that a wrong clock gave are put right as they are read, or all later events would seem late."""
+        set_backs = self._set_backs()
 
-        return read_rows(self._db, "history", "events", read, on_damage, after)
+        def read(seq: int, blob: bytes) -> list[Event]:
+            events = _decode(unpack(blob), f"row {seq} of the history", on_damage)
+            for each in set_backs:
+                events = list(map(each.correct, events)) if seq <= each.row else events
+            return events
+
+        return read_rows(self._db, "history", "events", read, on_damage)
+
+    def note_set_back(self, since: float, fast: float) -> None:
+        """The history must be up to date."""
+        [(row,)] = self._db.execute("SELECT coalesce(max(seq), 0) FROM history")
+        self._notes.put(_SET_BACKS, [*self._set_backs(), SetBack(row, since, fast)])
 
     def snapshot(self) -> SavedEngine | None:
         row = self._db.execute("SELECT seq, engine FROM snapshot").fetchone()
         return SavedEngine(*row) if row else None
 
-    def save_snapshot(self, engine: bytes, history: bytearray, engine_time: float) -> None:
+    def save_snapshot(self, saved: SavedEngine, history: bytearray, engine: Engine) -> None:
         """`history` is what training keeps of the entries since the last snapshot."""
         self._db.execute("DELETE FROM snapshot")
-        self._db.execute("INSERT INTO snapshot VALUES (?, ?)", (self.last, engine))
+        self._db.execute("INSERT INTO snapshot (seq, engine) VALUES (?, ?)", saved)
         if history:
-            self._db.execute("INSERT INTO history (time, events) VALUES (?, ?)", (engine_time, pack(history)))
+            row = (engine.now or 0, engine.age, pack(history))
+            self._db.execute("INSERT INTO history (time, age, events) VALUES (?, ?, ?)", row)
 
-    def keep_checkpoint(self, engine_time: float) -> None:
-        """A copy of the snapshot, which must be up to date."""
-        last_row = "coalesce((SELECT seq FROM sqlite_sequence WHERE name = 'history'), 0)"
-        self._db.execute(f"REPLACE INTO checkpoints SELECT ?, {last_row}, engine FROM snapshot", (engine_time,))
-        oldest_kept = "SELECT time FROM checkpoints ORDER BY time DESC LIMIT 1 OFFSET ?"
-        self._db.execute(f"DELETE FROM checkpoints WHERE time < ({oldest_kept})", (_CHECKPOINTS - 1,))
+    def prune(self, age: float) -> int:
+        """Deletes some of the entries up to that age of the engine, but none that recovery needs. Returns how many."""
+        return self._prune("journal", PRUNED_AT_ONCE, age, " AND seq <= (SELECT seq FROM snapshot)")
 
-    def last_checkpoint_time(self) -> float:
-        return float(self._db.execute("SELECT max(time) FROM checkpoints").fetchone()[0] or 0)
+    def prune_history(self, age: float) -> None:
+        if self._prune("history", _HISTORY_PRUNED_AT_ONCE, age) and (set_backs := self._set_backs()):
+            [(first,)] = self._db.execute("SELECT min(seq) FROM history")
+            self._notes.put(_SET_BACKS, [each for each in set_backs if first and first <= each.row])
 
-    def checkpoint(self, at_most: float) -> SavedEngine | None:
-        """The latest up to that engine time. Its `seq` is of the history."""
-        query = "SELECT seq, engine FROM checkpoints WHERE time <= ? ORDER BY time DESC LIMIT 1"
-        row = self._db.execute(query, (at_most,)).fetchone()
-        return SavedEngine(*row) if row else None
+    def _prune(self, table: str, most: int, age: float, also: str = "") -> int:
+        oldest = f"seq BETWEEN 0 AND (SELECT min(seq) FROM {table}) + ?"
+        query = f"DELETE FROM {table} WHERE {oldest} AND coalesce(age, time) <= ?{also}"
+        return self._db.execute(query, (most - 1, age)).rowcount
 
-    def set_back(self, now: float, correct: Callable[[Event], Event]) -> None:
-        """Corrects what was stored at an engine time after `now`. It would mislead training, and never be pruned."""
-        self._db.execute("DELETE FROM checkpoints WHERE time > ?", (now,))
-        self._db.execute("UPDATE journal SET time = ? WHERE time > ?", (now, now))
-        for (seq,) in self._db.execute("SELECT seq FROM history WHERE time > ?", (now,)).fetchall():
-            [(blob,)] = self._db.execute("SELECT events FROM history WHERE seq = ?", (seq,))
-            with suppress(ValueError, sqlite3.DatabaseError):  # an unreadable row stays, for its readers to report
-                blob = pack(encode_events(list(map(correct, _decode(blob, "", refuse)))))
-            self._db.execute("UPDATE history SET time = ?, events = ? WHERE seq = ?", (now, blob, seq))
-
-    def prune(self, before: float) -> int:
-        """Deletes some of the entries up to that engine time, but none that recovery needs. Returns how many."""
-        return self._db.execute(
-            "DELETE FROM journal WHERE seq < (SELECT min(seq) FROM journal) + ? AND time <= ?"
-            " AND seq <= (SELECT seq FROM snapshot)",
-            (PRUNED_AT_ONCE, before),
-        ).rowcount
-
-    def prune_history(self, before: float) -> None:
-        query = "DELETE FROM history WHERE seq < (SELECT min(seq) FROM history) + ? AND time <= ?"
-        self._db.execute(query, (_HISTORY_PRUNED_AT_ONCE, before))
+    def _set_backs(self) -> list[SetBack]:
+        return self._notes.get(_SET_BACKS, list[SetBack]) or []
 
 
-def _decode(blob: bytes, row: str, on_damage: OnDamage) -> list[Event]:
-    lines = unpack(blob)
+def _decode(lines: bytes, row: str, on_damage: OnDamage) -> list[Event]:
     with suppress(msgspec.ValidationError):
         return _decoder.decode_lines(lines)
     events = []

@@ -1,9 +1,9 @@
 """Numbered versions of the model, of which one is chosen, and the record of trainings."""
 
-import sqlite3
 from typing import Literal, NamedTuple
 
 from truckroll.errors import Failure
+from truckroll.store.sql import Database
 
 TrainingResult = Literal["replaced", "kept", "failed"]
 
@@ -25,14 +25,14 @@ class TrainingRun(NamedTuple):
 
 
 class ModelShelf:
-    def __init__(self, db: sqlite3.Connection) -> None:
+    def __init__(self, db: Database) -> None:
         self._db = db
 
     def add(self, model: bytes, created: float, source: str, score: float | None = None, changes: str = "") -> None:
         """Adds a version and chooses it."""
         row = (created, source, score, changes, model)
-        added = self._db.execute("INSERT INTO models (created, source, score, changes, body) VALUES (?,?,?,?,?)", row)
-        self.choose(added.lastrowid or 0)
+        self._db.execute("INSERT INTO models (created, source, score, changes, body) VALUES (?, ?, ?, ?, ?)", row)
+        self.choose(self.versions()[-1].version)
 
     def choose(self, version: int) -> None:
         self.body(version)
@@ -48,7 +48,8 @@ class ModelShelf:
         return bytes(row[0])
 
     def newest_from(self, source: str) -> bytes | None:
-        row = self._db.execute("SELECT body FROM models WHERE source = ? ORDER BY version DESC", (source,)).fetchone()
+        query = "SELECT body FROM models WHERE source = ? ORDER BY version DESC LIMIT 1"
+        row = self._db.execute(query, (source,)).fetchone()
         return bytes(row[0]) if row else None
 
     def versions(self) -> list[ModelVersion]:
@@ -63,14 +64,15 @@ class ModelShelf:
         self._db.execute("INSERT INTO trainings VALUES (?, ?, ?, ?)", run)
 
     def last_training(self) -> TrainingRun | None:
-        row = self._db.execute("SELECT * FROM trainings ORDER BY rowid DESC LIMIT 1").fetchone()
+        query = f"SELECT {', '.join(TrainingRun._fields)} FROM trainings ORDER BY rowid DESC LIMIT 1"
+        row = self._db.execute(query).fetchone()
         return TrainingRun(*row) if row else None
 
     def prune(self, keep: int) -> None:
         """The newest version from a file stays, since it is how a restart knows that the file is not new."""
         self._db.execute(
             "DELETE FROM models WHERE NOT chosen AND version <= (SELECT max(version) FROM models) - ?"
-            " AND version IS NOT (SELECT max(version) FROM models WHERE source = 'file')",
+            " AND version <> (SELECT coalesce(max(version), 0) FROM models WHERE source = 'file')",
             (keep,),
         )
         self._db.execute("DELETE FROM trainings WHERE rowid <= (SELECT max(rowid) FROM trainings) - ?", (keep,))

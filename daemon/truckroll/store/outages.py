@@ -1,6 +1,5 @@
 """The outage records."""
 
-import sqlite3
 import time
 from collections.abc import Iterable
 
@@ -11,6 +10,7 @@ from truckroll.decisions import CAUSE_FOUND, Outage
 from truckroll.events import YEAR_2200
 from truckroll.store.periods import Timeline
 from truckroll.store.rows import PRUNED_AT_ONCE
+from truckroll.store.sql import Database
 
 _COLUMNS = ("node", "far_end", "started", "ended", "subscribers", "subscriber_minutes", "cause", "found", "incident")
 _PUT = f"""INSERT INTO outages (id, {", ".join(_COLUMNS)}, body) VALUES ({", ".join("?" * 11)})
@@ -18,7 +18,7 @@ _PUT = f"""INSERT INTO outages (id, {", ".join(_COLUMNS)}, body) VALUES ({", ".j
 
 
 class OutageLog(Timeline[Outage]):
-    def __init__(self, db: sqlite3.Connection) -> None:
+    def __init__(self, db: Database) -> None:
         super().__init__(db, "outages", "started", "body", msgspec.json.Decoder(Outage).decode, lasts=True)
 
     def put(self, outages: Iterable[Outage]) -> None:

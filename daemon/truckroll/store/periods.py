@@ -1,10 +1,10 @@
 """Reads a table of records by time, the latest first."""
 
-import sqlite3
 from collections.abc import Callable, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
 from truckroll.events import YEAR_1990, YEAR_2200
+from truckroll.store.sql import Database
 
 Record = TypeVar("Record")
 Wanted = str | Sequence[str] | None  # of a column: a value, one of several, or any
@@ -23,7 +23,7 @@ class Timeline(Generic[Record]):
     """`read` makes a record of its `columns`. They are ordered by the column `time`, and then by `id`."""
 
     def __init__(
-        self, db: sqlite3.Connection, table: str, time: str, columns: str, read: Callable[..., Record], lasts: bool
+        self, db: Database, table: str, time: str, columns: str, read: Callable[..., Record], lasts: bool
     ) -> None:
         self._db, self._table, self._time, self._columns, self._read = db, table, time, columns, read
         self._lasts = lasts  # the table has a column `ended`

@@ -23,15 +23,15 @@ def encode(engine: Engine) -> bytes:
     state, arrays = engine.export()
     arrays |= {name: _named(arrays[name]) for name in arrays if name.endswith("belief")}
     nodes, model = msgspec.Raw(msgspec.json.encode(engine.topology.nodes)), msgspec.Raw(engine.model.to_json())
-    setup = snapshot.StoredSetup(nodes, engine.policy.model_dump(mode="json", include=set(Policy.model_fields)), model)
+    setup = snapshot.StoredSetup(nodes, stored_policy(engine.policy), model)
     return snapshot.write(snapshot.Snapshot(setup, msgspec.to_builtins(state, str_keys=True), arrays))
 
 
-def decode(blob: bytes) -> Engine:
-    """Raises ValueError."""
+def decode(blob: bytes, known: Topology | None = None) -> Engine:
+    """Raises ValueError. If it has the `known` node table, it shares that."""
     setup, state, arrays = snapshot.read(blob)
     arrays |= {name: _unnamed(arrays[name]) for name in arrays if name.endswith("belief")}
-    return Engine.restore(*_live(setup), msgspec.convert(state, State, str_keys=True), arrays)
+    return Engine.restore(*_live(setup, known), msgspec.convert(state, State, str_keys=True), arrays)
 
 
 def decode_setup(blob: bytes) -> tuple[Topology, Policy, Model]:
@@ -51,12 +51,17 @@ def _unnamed(stored: Records) -> Singles:
     return belief
 
 
-def _live(setup: snapshot.StoredSetup) -> tuple[Topology, Policy, Model]:
-    nodes = msgspec.json.decode(setup.nodes, type=list[Node])
-    return Topology(nodes), _policy(setup.settings), Model.from_json(bytes(setup.model))
+def _live(setup: snapshot.StoredSetup, known: Topology | None = None) -> tuple[Topology, Policy, Model]:
+    if known is None or msgspec.json.encode(known.nodes) != bytes(setup.nodes):
+        known = Topology(msgspec.json.decode(setup.nodes, type=list[Node]))
+    return known, live_policy(setup.settings), Model.from_json(bytes(setup.model))
 
 
-def _policy(settings: dict[str, Any]) -> Policy:
+def stored_policy(policy: Policy) -> dict[str, Any]:
+    return policy.model_dump(mode="json", include=set(Policy.model_fields))
+
+
+def live_policy(settings: dict[str, Any]) -> Policy:
     """The settings file takes over moments later, so a stored key that is no longer valid must not block the start."""
     try:
         return Policy.model_validate(settings)
@@ -68,4 +73,4 @@ def _policy(settings: dict[str, Any]) -> Policy:
     elif not place or settings.pop(str(place[0]), ...) is ...:
         raise ValueError("the stored settings are unreadable")
     log.warning("a stored setting is no longer valid, so recovery takes its default", key=".".join(map(str, place)))
-    return _policy(settings)
+    return live_policy(settings)

@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from html import escape
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
@@ -20,6 +21,11 @@ from truckroll.web.common import BACKEND, refuse, reply
 from truckroll.web.guard import PROBES, add_safe_headers, guard
 from truckroll.web.metrics import ServiceMetrics
 from truckroll.web.sharing import SHARED, Shared
+
+_ABSENT = (
+    '<!doctype html><html lang="en"><meta name="viewport" content="width=device-width">'
+    '<meta http-equiv="refresh" content="2"><title>truckroll</title><h1>truckroll</h1><p>Just now, {}.'
+)
 
 
 def build_app(backend: Backend) -> web.Application:
@@ -66,9 +72,12 @@ def _is_our_fault(record: logging.LogRecord) -> bool:
 
 @web.middleware
 async def _only_while_running(request: web.Request, handler: Handler) -> web.StreamResponse:
+    backend = request.app[BACKEND]
     try:
-        if not request.app[BACKEND].running and request.path not in (*PROBES, "/metrics"):
-            raise Unavailable("the daemon is starting or stopping")
+        if not backend.running and request.path == "/":
+            return web.Response(text=_ABSENT.format(escape(backend.absence())), content_type="text/html")
+        if not backend.running and request.path not in (*PROBES, "/metrics"):
+            raise Unavailable(backend.absence())
         return await handler(request)
     except Unavailable as refusal:
         return refuse(503, str(refusal), {"Retry-After": "5"})

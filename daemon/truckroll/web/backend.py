@@ -52,7 +52,7 @@ class Vitals(NamedTuple):
 
 
 class Backend(Protocol):
-    """Only `settings`, `running` and `obstacles` may be used while it is not running."""
+    """Only `settings`, `running`, `obstacles` and `absence` may be used while it is not running."""
 
     @property
     def settings(self) -> Settings: ...
@@ -77,6 +77,9 @@ class Backend(Protocol):
 
     def obstacles(self) -> list[str]:
         """Why the daemon is not ready."""
+
+    def absence(self) -> str:
+        """Why it is not running, and who is instead."""
 
     def view(self) -> View:
         """Good until the next `await`."""

@@ -29,6 +29,7 @@ class ServiceMetrics(Collector):
     def collect(self) -> Iterator[Metric]:
         yield from self._process.collect()
         yield _gauge("ready", "1 if /readyz answers 200.", not self._backend.obstacles())
+        yield _gauge("leader", "1 while it runs the engine, and 0 while it starts or stands by.", self._backend.running)
         if self._backend.running:
             view, vitals = self._backend.view(), self._backend.vitals()
             yield from chain(_events(view, vitals), _decisions(view, vitals), _daemon(view, vitals))

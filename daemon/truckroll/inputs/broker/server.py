@@ -6,7 +6,6 @@ import re
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import aclosing, asynccontextmanager, closing, suppress
 from itertools import starmap, takewhile
-from pathlib import Path
 from typing import NamedTuple, Self
 from uuid import uuid4
 
@@ -19,6 +18,7 @@ from truckroll.inputs.broker.packets import Login, Message, Packet
 from truckroll.inputs.broker.sessions import Session, Sessions, matches
 from truckroll.inputs.mqtt import TOO_LARGE, Commit
 from truckroll.inputs.mqtt_wire import encoded
+from truckroll.inputs.saved import Positions, Submit
 from truckroll.settings.daemon import Address, BrokerSettings
 
 log = structlog.get_logger()
@@ -89,10 +89,15 @@ class EmbeddedBroker:
     connections = 1
 
     def __init__(
-        self, settings: BrokerSettings, topics: Sequence[str], commit: Commit, state_dir: Path | None = None
+        self,
+        settings: BrokerSettings,
+        topics: Sequence[str],
+        commit: Commit,
+        positions: Positions | None = None,
+        submit: Submit | None = None,
     ) -> None:
         self._settings, self.topics, self._commit = settings, topics, commit
-        self._sessions = Sessions(state_dir and state_dir / "broker.json")
+        self._sessions = Sessions(positions or {}, submit)
         self._told_of_version: set[str] = set()
         self._connected: dict[str, _Connection] = {}
         self._arrivals: asyncio.Queue[tuple[asyncio.StreamReader, asyncio.StreamWriter]] = asyncio.Queue()

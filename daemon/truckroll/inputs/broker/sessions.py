@@ -4,7 +4,6 @@ import asyncio
 from collections import deque
 from functools import lru_cache
 from itertools import cycle
-from pathlib import Path
 from time import monotonic
 
 import structlog
@@ -13,7 +12,8 @@ from msgspec.structs import replace
 from paho.mqtt.client import topic_matches_sub
 
 from truckroll.inputs.broker.packets import BAD_FILTER, Message, filter_fault, published
-from truckroll.inputs.saved import Saved
+from truckroll.inputs.saved import Positions, Saved, Submit
+from truckroll.store import Unavailable
 
 log = structlog.get_logger()
 
@@ -119,10 +119,11 @@ class StoredSessions(Struct):
 
 
 class Sessions:
-    """With a `path`, durable subscribers outlast a restart. Raises Failure if that file is damaged."""
+    """With `submit`, durable subscribers outlast a restart. Raises Failure if their stored position is damaged."""
 
-    def __init__(self, path: Path | None) -> None:
-        self._saved, self._saving, self._has_changed = Saved(path, StoredSessions()), asyncio.Lock(), False
+    def __init__(self, positions: Positions, submit: Submit | None) -> None:
+        self._saved, self._submit = Saved(positions, "broker", StoredSessions()), submit
+        self._saving, self._has_changed = asyncio.Lock(), False
         self._sessions: dict[str, Session] = {}
         self._retained: dict[str, Message] = {}
         for client, stored in self._saved.state.sessions.items():
@@ -185,14 +186,16 @@ class Sessions:
     async def save(self) -> bool:
         """Whether all changes so far are on disk."""
         async with self._saving:
-            if self._has_changed:
+            if self._has_changed and self._submit:
                 self._has_changed = False
                 self._saved.state.sessions = {
                     client: _Stored(dict(session.filters), [*session.own.sent.values(), *session.own.waiting])
                     for client, session in self._sessions.items()
                     if session.is_durable and session.filters
                 }
-                if not await asyncio.to_thread(self._saved.save):
+                try:
+                    await self._saved.commit(self._submit)
+                except Unavailable:
                     self._has_changed = True
                     return False
             return True

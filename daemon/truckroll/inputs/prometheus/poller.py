@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Callable, Iterable, Sequence
-from pathlib import Path
 from zlib import crc32
 
 import aiohttp
@@ -11,10 +10,9 @@ import msgspec
 from truckroll.events import Feed
 from truckroll.inputs.parsed import Parsed
 from truckroll.inputs.payload import decode
-from truckroll.inputs.polling import Submit
 from truckroll.inputs.prometheus.figures import LONGEST_SCRAPE
 from truckroll.inputs.prometheus.reader import Reader, open_readers, read_until, trouble, want_of_results
-from truckroll.inputs.saved import Saved
+from truckroll.inputs.saved import Positions, Saved, Submit
 from truckroll.inputs.sources import Translator
 
 # In milliseconds. A step is read once its scrapes have had Prometheus's usual time limit to finish, and its events
@@ -30,7 +28,7 @@ class Position(msgspec.Struct):
     parts: dict[str, dict[str, list[str]]] = {}  # by the same digest: the devices of each place that has several
 
 
-class Positions(msgspec.Struct):
+class Servers(msgspec.Struct):
     servers: dict[str, Position] = {}
 
 
@@ -40,14 +38,14 @@ class PrometheusPoller:
         translator: Translator,
         http: aiohttp.ClientSession,
         submit: Submit,
-        state_dir: Path,
+        positions: Positions,
         step_seconds: int,
         now: Callable[[], float],
         on_answer: Callable[[str], None] = lambda _: None,
     ) -> None:
         """Raises Failure on damaged state."""
         self._submit, self._step, self._now, self._on_answer = submit, step_seconds * 1000, now, on_answer
-        self._saved = Saved(state_dir / "prometheus.json", Positions())
+        self._saved = Saved(positions, "prometheus", Servers())
         self._servers = {each.name: open_readers(each, translator, http) for each in translator.settings.prometheus}
         self._announced: dict[str, str | None] = {}
         self._began = self._readable()
@@ -75,10 +73,12 @@ class PrometheusPoller:
             start = min(max(read_to, end - _LONGEST_GAP), end) - LONGEST_SCRAPE
             reader.position = start - (start + _LEAD) % self._step  # whole steps, so the engine knows a repeat
         async for progress in read_until(readers, end, self._step, -_LEAD):
+            last = Parsed()
             for run in progress.lines:
-                await self._submit(decode(run))
-            if progress.problems:
-                await self._submit(Parsed([], progress.problems))
+                if last.events or last.problems:
+                    await self._submit(last)
+                last = decode(run)
+            last.problems += progress.problems
             for name in names:
                 position = self._saved.state.servers[name]
                 position.read_to = {
@@ -87,7 +87,7 @@ class PrometheusPoller:
                 position.parts = {}
                 for reader in self._servers[name]:  # two queries may differ only in their labels, and so share a digest
                     position.parts.setdefault(_key(reader), {}).update(reader.parts.shared)
-            self._saved.save()
+            await self._saved.commit(self._submit, last)
         for name in names:
             error = trouble(self._servers[name])
             if not error and end > self._began + LONGEST_SCRAPE:
@@ -114,11 +114,8 @@ class PrometheusPoller:
         position = self._saved.state.servers[name]
         if self._announced.get(name, position.error and "") == error:  # after a restart, a fault is told again
             return
-        position.error = error or position.error  # saved first, so that a crash leaves no notice that nobody would end
-        self._saved.save()
-        await self._submit(Parsed([Feed(name=name, error=error)]))
         position.error = self._announced[name] = error
-        self._saved.save()
+        await self._saved.commit(self._submit, Parsed([Feed(name=name, error=error)]))
 
     async def _retire(self) -> None:
         """A server that has left the settings takes its notice with it."""
@@ -126,7 +123,7 @@ class PrometheusPoller:
         for name in sorted(positions.keys() - self._servers.keys()):
             await self._announce(name, None)
             del positions[name]
-        self._saved.save()
+        await self._saved.commit(self._submit)
 
 
 def _key(reader: Reader) -> str:

@@ -11,7 +11,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from truckroll.store.files import source_files, write_whole
+from truckroll.errors import Failure
+from truckroll.store.files import KEY, SOURCES, older_files
 from truckroll.store.formats import v1, v2, v3
 from truckroll_models.fleet import Model
 
@@ -37,28 +38,37 @@ def format_of(db: sqlite3.Connection) -> int:
     return int(db.execute("PRAGMA user_version").fetchone()[0])
 
 
-def upgrade_database(db: sqlite3.Connection) -> None:
+def upgrade_database(db: sqlite3.Connection, folder: Path | None = None) -> None:
     """Also makes the tables of a new one. A step that fails changes nothing. Raises ValueError on damaged rows."""
     found = format_of(db)
     for reached, step in enumerate(STEPS[found:], found + 1):
         with db:
             db.executescript(f"BEGIN IMMEDIATE; {step.tables}")
             step.rows(db)
+            if reached == 3 and found and folder:
+                _take_in_files(db, folder)
             if reached == len(STEPS):
                 _upgrade_models(db)
             db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
             db.execute(f"PRAGMA user_version = {reached}")
+    for path in older_files(folder) if folder else ():
+        path.unlink()
 
 
-def upgrade_sources(folder: Path) -> None:
-    """Each file has its own format number, so an upgrade that was cut short goes on at the next start."""
-    for path in source_files(folder):
-        with suppress(ValueError, KeyError, TypeError):  # its source reports the damage
+def _take_in_files(db: sqlite3.Connection, folder: Path) -> None:
+    """Up to format 2, the key for callers and the sources' positions were files, each with its own format number."""
+    if (folder / KEY).exists():
+        if len(key := (folder / KEY).read_bytes()) != 32:
+            raise ValueError(f"{KEY} is not a key")
+        db.execute("REPLACE INTO notes VALUES ('caller key', ?)", (key.hex(),))
+    for path in filter(Path.exists, (folder / f"{name}.json" for name in SOURCES)):
+        try:
             saved = json.loads(path.read_bytes())
-            if steps := STEPS[saved["version"] :]:
-                for step in steps:
-                    saved["state"] = step.source(path.name, saved["state"])
-                write_whole(path, json.dumps(saved | {"version": len(STEPS)}).encode())
+            for step in STEPS[saved["version"] : 3]:
+                saved["state"] = step.source(path.name, saved["state"])
+        except (ValueError, LookupError, TypeError, AttributeError) as error:
+            raise Failure(f"{path} cannot be read ({error}); move it away to start without it") from None
+        db.execute("INSERT INTO positions VALUES (?, ?)", (path.stem, json.dumps(saved["state"]).encode()))
 
 
 def _upgrade_models(db: sqlite3.Connection) -> None:

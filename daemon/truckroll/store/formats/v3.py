@@ -1,7 +1,7 @@
 """Format 3: records of outages, jobs and actions, and an engine that keeps the seen apart from the believed.
 
-The sources' files gain the embedded broker's sessions and the parts of Prometheus figures, which start empty. The queue
-log's place is a time, like that of the other logs, with a bookmark for the offset that it used to be.
+The key for callers and the sources' positions move into the database, and the journal gains entries for changes. The
+queue log's position is a time, like that of the other logs, with a bookmark for the offset that it used to be.
 """
 
 import json
@@ -43,7 +43,17 @@ CREATE INDEX actions_by_time ON actions (time, id);
 CREATE INDEX actions_by_node ON actions (node, time);
 CREATE INDEX actions_by_incident ON actions (incident);
 CREATE INDEX actions_by_decision ON actions (decision);
-CREATE INDEX decisions_of_several ON decisions (seq) WHERE latest AND instr(body, '"nodes":');
+ALTER TABLE decisions ADD nodes TEXT;
+CREATE INDEX decisions_of_several ON decisions (seq) WHERE latest AND nodes IS NOT NULL;
+
+CREATE TABLE positions (source TEXT PRIMARY KEY, body BLOB NOT NULL);
+-- `age` is the engine's time less all leaps of the clock. Retention goes by it, or by `time` where it is null.
+ALTER TABLE journal ADD age REAL;
+ALTER TABLE history ADD age REAL;
+DROP TABLE checkpoints;
+DELETE FROM notes WHERE key IN ('unconfirmed from', 'retention reached', 'broker faults', 'receiver faults');
+UPDATE notes SET key = 'owed', value = json_object('loss_told', CAST(value AS REAL))
+    WHERE key = 'loss told' AND value > '';
 """
 
 # Earlier formats had what a crew found only as the last words of a dispatch.
@@ -56,10 +66,14 @@ _FINDINGS = {
 
 
 def upgrade_rows(db: sqlite3.Connection) -> None:
-    for table in ("snapshot", "checkpoints"):
-        for row, blob in db.execute(f"SELECT rowid, engine FROM {table}").fetchall():
-            new = snapshot.write(v3_engine.upgraded(snapshot.read(blob)))
-            db.execute(f"UPDATE {table} SET engine = ? WHERE rowid = ?", (new, row))
+    for (blob,) in db.execute("SELECT engine FROM snapshot").fetchall():
+        db.execute("UPDATE snapshot SET engine = ?", (snapshot.write(v3_engine.upgraded(snapshot.read(blob))),))
+    several = """SELECT seq, body FROM decisions WHERE latest AND (instr(body, '"nodes":') OR instr(body, '"to":'))"""
+    for seq, body in db.execute(several).fetchall():
+        with suppress(ValueError):
+            it = json.loads(body)
+            names = "\n".join(["", *filter(None, [it.get("to")]), *it.get("nodes", ()), ""])
+            db.execute("UPDATE decisions SET nodes = ? WHERE seq = ?", (names, seq))
     for time, body in db.execute("SELECT time, body FROM decisions WHERE kind = 'dispatch' ORDER BY seq"):
         with suppress(ValueError, KeyError):  # a damaged row is reported when it is read
             _add_to_jobs(db, time, json.loads(body))

@@ -1,0 +1,64 @@
+"""Waits for the lead among the daemons that share a PostgreSQL database."""
+
+import asyncio
+import socket
+from functools import partial
+from typing import TYPE_CHECKING
+
+import structlog
+
+from truckroll.service.tasks import in_thread
+from truckroll.settings.daemon import Settings
+from truckroll.store import Store, Unavailable
+from truckroll.store.database import candidate
+
+if TYPE_CHECKING:
+    from truckroll.store.leadership import Candidate
+
+log = structlog.get_logger()
+
+POLL_SECONDS, RETRY_SECONDS = 0.2, 1
+
+
+class Standby:
+    def __init__(self, settings: Settings, port: int) -> None:
+        self._settings = settings.store
+        self._name = f"{socket.gethostname()[:57]}:{port}"  # PostgreSQL keeps 63 characters
+        self._db: Candidate | None = None
+        self.leader: str | None = None
+        self.error: str | None = None  # why the database cannot be used
+        self.deposed = asyncio.Event()
+
+    async def try_to_lead(self) -> Store | None:
+        """The store, if this daemon now leads. It does until that is closed, or `deposed` is set."""
+        before = self.leader
+        try:
+            db, self.error = await in_thread(self._ask), None
+        except Unavailable as error:
+            self.failed(error)
+            return None
+        if db is None:
+            if self.leader and self.leader != before:
+                log.info("standing by", leader=self.leader)
+            return None
+        self._db, self.leader, self.deposed = None, None, asyncio.Event()
+        db.on_lost = partial(asyncio.get_running_loop().call_soon_threadsafe, self.deposed.set)
+        return Store(db)
+
+    def failed(self, error: Unavailable) -> None:
+        if str(error) != self.error:
+            log.warning("no database; trying again", database=str(self._settings), cause=str(error))
+        self.leader, self.error = None, str(error)
+        self.close()
+
+    def close(self) -> None:
+        if self._db:
+            self._db.close()
+        self._db = None
+
+    def _ask(self) -> "Candidate | None":
+        db = self._db = self._db or candidate(self._settings, self._name)
+        if db.try_to_lead():
+            return db
+        self.leader = db.leader()
+        return None

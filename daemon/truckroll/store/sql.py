@@ -1,0 +1,94 @@
+"""What the store asks of a database. Its logic is written once, in SQL that SQLite and PostgreSQL both take."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any, Literal, NamedTuple
+
+from truckroll.errors import Failure
+
+Role = Literal["owner", "guest", "reader"]  # only the daemon is the owner; a guest may write, and a reader may not
+Values = Sequence[Any] | Mapping[str, Any]  # for `?`, or for `:name`
+
+
+class Unavailable(Exception):
+    """Nothing can be committed just now. The sender should try again."""
+
+
+class DamagedState(Failure):
+    def __init__(self, place: object, cause: object) -> None:
+        self.cause = str(cause)
+        super().__init__(
+            f"the state in {place} is damaged: {cause}. It has been left as it is."
+            " Put a backup in its place with `truckroll restore`, or move it aside to start afresh."
+        )
+
+
+class Rows(list[Any]):
+    rowcount = 0  # that the statement has changed
+
+    def fetchone(self) -> Any:
+        return self[0] if self else None
+
+    def fetchall(self) -> list[Any]:
+        return self
+
+
+class Watermark(NamedTuple):
+    """How far the commits have come."""
+
+    entry: int = 0  # the journal's last
+    events: int = 0
+    time: float = 0  # the engine's
+
+
+class Database(ABC):
+    """One connection, for one thread at a time. Outside a transaction, each statement is committed by itself."""
+
+    place: str  # for messages; it holds no secret
+    is_lost = False  # for good, and with it the right to write
+    is_copy = False  # it was a backup when it was opened
+    largest_commit: float = 8 << 20  # bytes
+    watermark = Watermark()  # as the last run left it, where a database can lose commits without knowing
+    _BEGIN = "BEGIN"
+
+    @abstractmethod
+    def execute(self, statement: str, values: Values = ()) -> Rows:
+        """Raises Unavailable, or DamagedState."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    @abstractmethod
+    def size(self) -> int:
+        """Bytes on disk."""
+
+    @abstractmethod
+    def exceeds(self, limit: float) -> bool:
+        """Whether its rows take more bytes than that, or than its disk can spare."""
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """Durable once the block ends."""
+        self.execute(self._BEGIN)
+        try:
+            yield
+            self.execute("COMMIT")
+        except BaseException:
+            with suppress(Unavailable):  # the failure may have ended the transaction already
+                self.execute("ROLLBACK")
+            raise
+
+    def can_write(self) -> bool:
+        try:
+            self.execute("INSERT INTO probe VALUES (?)", (bytes(int(min(1 << 20, 2 * self.largest_commit))),))
+            self.execute("DELETE FROM probe")
+        except Unavailable:
+            return False
+        return True
+
+    def measure(self, *, open_reserve: bool = False) -> None:  # noqa: B027 - a server looks after its own disk
+        """Sets how large it may grow. `open_reserve` lends it some of what is kept free, to tidy up."""
+
+    def committed(self, reached: Watermark, *, has_decisions: bool) -> None:  # noqa: B027 - and after its own log
+        """The owner calls this after each commit, before anything in it is sent."""
