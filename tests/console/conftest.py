@@ -36,14 +36,15 @@ def browser(program):
         yield playwright.chromium.launch(executable_path=program("chromium", "chromium-browser", "google-chrome"))
 
 
-@pytest.fixture
-def visit(browser):
+def _visits(browser):
     """Opens the console. The test fails if a script does, breaks the security policy, or turns to another site."""
     contexts, faults = [], []
 
-    def open_page(daemon, place="", **options):
+    def open_page(daemon, place="", name="noc", ready=".view", **options):
         defaults = {"http_credentials": {"username": "noc", "password": TOKEN}, "timezone_id": "Asia/Tokyo"}
         contexts.append(browser.new_context(**defaults | options))
+        if name:
+            contexts[-1].add_init_script(f"localStorage.name ??= {name!r}")
         page = contexts[-1].new_page()
         page.set_default_timeout(PATIENCE_MS)
         page.on("pageerror", faults.append)
@@ -51,10 +52,14 @@ def visit(browser):
         page.on("console", lambda note: "Failed to load" in note.text or note.type != "error" or faults.append(note))
         page.on("request", lambda sent: sent.url.startswith((daemon.url, "data:")) or faults.append(sent.url))
         page.goto(f"{daemon.url}/#/{place}")
-        page.wait_for_selector(".view")
+        page.wait_for_selector(ready)
         return page
 
     yield open_page
     for context in contexts:
         context.close()
     assert not faults
+
+
+visit = pytest.fixture(_visits, name="visit")
+lasting_visit = pytest.fixture(_visits, name="lasting_visit", scope="module")

@@ -33,3 +33,24 @@ def go(page, place):
         place,
     )
     page.wait_for_selector(".view:not([data-key=left])")
+
+
+def fill_in(page, confirm, choose=None, **fields):
+    """Fills the open form's fields, by their names, and confirms it."""
+    form = page.get_by_role("dialog")
+    if choose:
+        form.get_by_label(choose).check()
+    for name, text in fields.items():
+        form.locator(f"[name={name}]").fill(text)
+    press(form, confirm)
+
+
+def act(page, action, confirm, choose=None, **fields):
+    """Also waits until the daemon has taken it."""
+    press(page, action)
+    fill_in(page, confirm, choose, **fields)
+    page.get_by_role("dialog").wait_for(state="hidden")
+
+
+def refusal(page):
+    return page.get_by_role("dialog").get_by_role("alert")

@@ -54,7 +54,7 @@ def test_nodes_are_listed_worst_first_and_found_by_any_of_their_names(isp):
     assert names(isp.read("nodes", q=".*")) == []
 
 
-def test_the_map_shows_the_worst_groups_in_the_tables_order(isp):
+def test_the_map_shows_the_worst_groups_with_their_tiles_in_the_tables_order(isp):
     worst = isp.read("map", limit=2)
     assert (worst["total"], [group["head"]["node"] for group in worst["items"]]) == (3, ["hub-1", "hub-2"])
     assert names(worst["items"][0]["leaves"]) == ["harbour", "elm", "oak", MARKUP, "flicker"]

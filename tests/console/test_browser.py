@@ -7,7 +7,7 @@ from urllib.parse import urlencode
 
 from playwright.sync_api import expect
 
-from tests.console.pages import card, go, press, region
+from tests.console.pages import act, card, go, press, region
 from tests.console.scene import BY_COST, MARKUP, NAMES, NOW, TOKEN, dark
 from tests.service.rig import http, pings
 
@@ -43,7 +43,7 @@ def test_every_action_takes_effect_and_survives_a_crash(new_isp, visit):
         press(page, "Mute")
         expect(region(page, "Holds")).to_contain_text(re.compile(f"{node}Muted.*17 Mar 08:00"))
     go(page, "node?node=spare-03")
-    press(page, "Unmute: hub-3")
+    act(page, "Unmute…: hub-3", "Unmute")
     expect(region(page, "Holds")).to_have_count(0)
 
     go(page, "maintenance")
@@ -61,8 +61,10 @@ def test_every_action_takes_effect_and_survives_a_crash(new_isp, visit):
 
     isp.kill()
     expect(page.get_by_role("alert")).to_contain_text("Lost the daemon.")
-    press(page, "Unmute: flicker")
-    expect(page.get_by_role("status")).to_contain_text("Not confirmed")
+    press(page, "Unmute…: flicker")
+    press(page, "Unmute")
+    expect(page.get_by_role("dialog")).to_contain_text("The daemon does not answer")
+    press(page, "Back")
     isp.start()
     expect(page.locator("#pulse")).to_contain_text("Live")
     expect(page.locator("#banners")).to_be_empty()
@@ -72,13 +74,15 @@ def test_every_action_takes_effect_and_survives_a_crash(new_isp, visit):
     assert isp.read("mutes")["items"] == [{"node": "flicker", "until": "2026-03-17T07:00:00Z"}]
     assert "no fault" in isp.read(f"decisions/{closed}")[-1]["reason"]
     assert isp.metric("truckroll_events_total", type="outcome") == 2
+    deeds = ["acknowledge", "close", "report", "mute", "mute", "unmute", "window", "window", "cancel"]
+    assert [(each["action"], each["by"]) for each in isp.read("audit")][::-1] == [(deed, "noc") for deed in deeds]
     go(page, "")
     expect(card(page, "harbour")).to_contain_text("Acknowledged")
 
     isp.post(pings(NOW + 60, 240, lambda node, _: dark(node, 1000), NAMES))
     assert isp.dispatch("flicker") is None
     go(page, "node?node=flicker")
-    press(page, "Unmute: flicker")
+    act(page, "Unmute…: flicker", "Unmute")
     expect(region(page, "Holds")).to_have_count(0)
     isp.post(pings(NOW + 60 * 241, 2, lambda node, _: dark(node, 1000), NAMES))
     expect(region(page, "Verdict")).to_contain_text("Why a truck was sent")

@@ -4,7 +4,7 @@ import re
 
 from playwright.sync_api import expect
 
-from tests.console.pages import figure, go, press, region
+from tests.console.pages import act, figure, go, press, region
 from tests.console.scene import streets
 
 
@@ -26,7 +26,7 @@ def test_the_overview_leads_with_the_queue_and_says_where_the_crews_are(stage, v
     expect(figure(page, "Open dispatches")).to_contain_text("1 not acknowledged, 1 scheduled")
     press(page, "Acknowledge: street-0")
     expect(region(page, "Jobs")).to_contain_text(re.compile(r"1 crew on duty, 1 out:street-0 until \d\d:\d\d"))
-    press(page, "Start now: street-1")
+    act(page, "Start now: street-1", "Start all the same")
     expect(region(page, "Taken on")).to_contain_text(re.compile(r"street-1.*Crew out until \d\d:\d\d"))
     expect(region(page, "Scheduled")).to_have_count(0)
 
@@ -44,13 +44,13 @@ def test_an_outcome_can_be_corrected_its_hold_lifted_and_a_truck_sent(stage, vis
         expect(region(page, "Verdict")).to_contain_text(f"A crew reported at 12:34: {words}.")
     go(page, "maintenance")
     expect(region(page, "Holds")).to_contain_text(re.compile(r"street-0Held after a crew's report\d\d:\d\d"))
-    press(page, "Lift: street-0")
+    act(page, "Lift…: street-0", "Lift the hold")
     expect(region(page, "Holds")).not_to_contain_text("street-0")
 
     go(page, "node?node=street-1")
     press(page, "Send a truck now…: street-1")
     press(page, "Send the truck")
-    expect(region(page, "Verdict")).to_contain_text(re.compile("Why a truck was sent.*Sent by an operator"))
+    expect(region(page, "Verdict")).to_contain_text(re.compile("Why a truck was sent.*Sent by noc"))
 
 
 def test_a_shared_cause_is_one_card_with_its_members(stage, visit):
@@ -88,6 +88,7 @@ def test_a_ring_shows_the_span_that_is_down_with_its_job_and_its_hold(stage, vis
     go(page, "maintenance")
     expect(region(page, "Holds")).to_contain_text("↔")
     region(page, "Holds").get_by_role("button", name="Lift").click()
+    press(page, "Lift the hold")
     expect(region(page, "Holds")).not_to_contain_text("↔")
 
 
@@ -109,6 +110,13 @@ def test_a_nodes_page_plots_all_that_it_reports(stage, visit):
     plot.hover(position={"x": plot.bounding_box()["width"] - 5, "y": 40})
     for words in ("Subscribers online30", "Dying gasps450", "dBm-24.5", "Mainslost", "Battery minutes"):
         expect(region(page, "Beliefs over time")).to_contain_text(words)
+
+    isp.post([{"type": "call", "time": isp.now + 30, "node": "street-0", "caller": i} for i in range(3)])
+    go(page, "node?node=street-0")
+    plotted = page.locator("time-chart").first.evaluate("chart => chart.spec.series[2].values.at(-1)")
+    assert figure(page, "Threshold").locator("strong").inner_text().strip("<>%") == str(
+        min(99, max(1, round(100 * plotted)))
+    )
 
 
 def test_a_nodes_page_says_which_source_it_distrusts(stage, visit):

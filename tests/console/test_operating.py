@@ -4,7 +4,7 @@ import re
 
 from playwright.sync_api import expect
 
-from tests.console.pages import button, go, press, region
+from tests.console.pages import act, go, press, region
 from tests.console.scene import TOKEN, streets
 from tests.service.rig import until
 
@@ -74,16 +74,12 @@ def test_the_form_refuses_a_window_that_cannot_be_meant(isp, visit):
     expect(page.get_by_role("dialog").get_by_role("alert")).to_have_text("Node is empty.")
 
 
-def test_a_double_click_lifts_one_mute_and_none_is_shortened_unawares(stage, visit):
+def test_no_mute_is_shortened_unawares(stage, visit):
     isp = stage(streets(3)).play(1)
     for i in range(3):
         isp.tell("mute", node=f"street-{i}", until=isp.now + 86_400 + i)
     page = visit(isp, "maintenance")
-    button(page, "Unmute: street-0").hover()
-    for clicks in (1, 2):
-        page.mouse.down(click_count=clicks)
-        page.mouse.up(click_count=clicks)
-        expect(region(page, "Holds")).not_to_contain_text("street-0")
+    act(page, "Unmute…: street-0", "Unmute")
 
     press(page, "Mute a node…")
     page.get_by_label("Node", exact=True).fill("STREET-1")

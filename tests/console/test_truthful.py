@@ -83,8 +83,8 @@ def test_what_nobody_has_taken_comes_first_and_an_emptied_page_is_not_shown(stag
     jobs = [each for incident in isp.read("incidents")["items"] for each in incident["decisions"]]
     costs = {each["decision"].get("node"): each.get("cost_per_hour") for each in jobs}
     waiting = sorted((f"street-{i}" for i in range(6, 21)), key=costs.get, reverse=True)
-    expect(region(page, "Now").locator("h3 a")).to_have_text(waiting[:5])
-    expect(region(page, "Now")).to_contain_text("10 more")
+    expect(region(page, "Now").locator("h3 a")).to_have_text(waiting[:8])
+    expect(region(page, "Now")).to_contain_text("7 more")
     expect(region(page, "Taken on")).to_contain_text("Taken on · 6")
 
     go(page, "incidents?open=20")

@@ -32,6 +32,11 @@ def test_the_demo_shows_its_scenes_and_leaves_nothing_behind(tmp_path):
             assert "A storm hits" in told, demo.stderr.read()
             with urllib.request.urlopen(re.search(r"Console: (\S+)", told)[1] + "/api/nodes/hub-2") as answer:
                 assert "damage_probability" in json.load(answer)
+            account = re.search(r"the account (\d+)", told)[1]
+            with urllib.request.urlopen(
+                re.search(r"Console: (\S+)", told)[1] + f"/api/subscriber?q={account}"
+            ) as answer:
+                assert json.load(answer)["earlier"][-1]["node"] == "hub-2"
         finally:
             demo.send_signal(signal.SIGINT)
         _, errors = demo.communicate()
@@ -45,6 +50,7 @@ def test_the_demo_shows_its_scenes_and_leaves_nothing_behind(tmp_path):
     assert re.search(r"Mains is back around .*: no truck was sent", told)
     assert re.search(r"Schedule a truck to birch-street for \w+ 07:00", told)
     assert "agents on the phones:" in told
+    assert "evening shift muted willow-court until 20:00 UTC (ticket T-100)" in told
     assert (demo.returncode, errors, list(tmp_path.iterdir())) == (0, "", [])
 
 

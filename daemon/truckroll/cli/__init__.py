@@ -52,10 +52,25 @@ def _print_version(wanted: bool) -> None:
         sys.exit()
 
 
+class _PlainFlags:
+    """Typer's help shows a flag as if it took a value, `<bool>`."""
+
+    def get_params(self, ctx: Any) -> list[Any]:
+        params: list[Any] = super().get_params(ctx)  # type: ignore[misc]  # it is mixed into a command
+        for param in params:
+            param.metavar = "" if getattr(param, "is_flag", False) else param.metavar
+        return params
+
+
 def build_app(names: tuple[str, ...] = COMMANDS) -> "typer.Typer":
     import typer
+    from typer.core import TyperCommand, TyperGroup
 
-    app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+    class Command(_PlainFlags, TyperCommand): ...
+
+    class Group(_PlainFlags, TyperGroup): ...
+
+    app = typer.Typer(cls=Group, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
     @app.callback()
     def truckroll(
@@ -65,9 +80,11 @@ def build_app(names: tuple[str, ...] = COMMANDS) -> "typer.Typer":
 
     for name in names:
         if isinstance(command := _command(name), typer.Typer):  # it has subcommands
-            app.add_typer(command, name=name)
+            for each in command.registered_commands:
+                each.cls = Command
+            app.add_typer(command, name=name, cls=Group)
         else:
-            app.command(name)(command)
+            app.command(name, cls=Command)(command)
     return app
 
 

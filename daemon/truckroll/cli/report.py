@@ -75,7 +75,6 @@ def _replayed(events: Path, setup: "Setup") -> Iterator[tuple["Store", "Topology
     from truckroll.engine import Engine
     from truckroll.events import seconds
     from truckroll.store import Store
-    from truckroll.store.audit import AuditLog
     from truckroll.store.journal import Entry
     from truckroll_models.fleet import Model
 
@@ -87,7 +86,7 @@ def _replayed(events: Path, setup: "Setup") -> Iterator[tuple["Store", "Topology
                 made = engine.finish() if batch is None else engine.feed(batch)
                 store.decisions.add(each for each in made if not isinstance(each, Forecast))
                 store.outages.put(engine.take_outages(and_open=batch is None))
-                AuditLog(store.db).add(engine.take_actions())
+                store.audit.add(engine.take_actions())
                 if batch and engine.now:
                     store.outages.begin(min(engine.now, seconds(batch[0].time or engine.now)))
             store.journal.append(1, Entry([]), engine)  # which says where the records end

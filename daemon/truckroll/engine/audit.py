@@ -34,10 +34,11 @@ _DEEDS = {
 
 
 class Finding(Struct):
-    """The action that made a site's last report, and the time at which that report counts."""
+    """A site's last report: its action, the time at which it counts, and the outage that it is about."""
 
     action: str
     time: float
+    outage: str | None
 
 
 class Audit(Struct):

@@ -17,6 +17,7 @@ from truckroll.engine.trace import unpacked
 from truckroll.events import utc
 from truckroll_models.arrays import Singles
 from truckroll_models.fleet import outlook
+from truckroll_models.fleet.detectors.base import PART
 from truckroll_models.fleet.explaining import Episode, own_likelihood
 from truckroll_models.fleet.signs import SIGNS
 from truckroll_models.fleet.states import BRANCH, CLEAR, CONDITION_OF, CUTS, DARK, IN_OUTAGE, OWN_DARK, among
@@ -55,6 +56,7 @@ class Cause(Struct, omit_defaults=True):
     words: str
     probability: float
     node: str | None = None  # where the trouble is, if it is above
+    to: str | None = None  # the other end, if that is a span
 
 
 class Influence(Struct):
@@ -165,6 +167,10 @@ def _why_not(engine: Engine, asked: _Question) -> str:
     if culprit and (likeliest[0].node or fleet.status["hidden"][site]):
         sent = "and a truck has been sent there" if open_dispatch(engine, culprit) else "so any truck would go there"
         return f"the trouble is above it, at {reasons.title(culprit)}, {sent}"
+    if (mains := fleet.watch.mains.memory[site])["lost_since"] and seen["depth"] < PART:
+        empty_at = float(mains["empty_at"])
+        lasts = f" until about {Wording(network, asked.now).time(empty_at)}" if empty_at > asked.now else ""
+        return f"it has lost mains, and runs on its battery{lasts}"
     if likeliest[0].kind in ("congestion", "prober"):
         return f"it is more likely {likeliest[0].words}"
     return causes.why_no_truck(Wording(network, asked.now), engine.deciders.dispatcher, site, asked.belief).why
@@ -186,7 +192,7 @@ def _causes(engine: Engine, asked: _Question) -> tuple[list[Cause], str | None]:
     ):  # trouble at the top hides any below
         name, handed = network.site_names[site], float(state[site] @ (CONDITION_OF != CLEAR))
         share = min(inherited - blind, handed)
-        found.append(Cause("upstream", f"trouble at {reasons.title(name)}", share, name.partition("\n")[0]))
+        found.append(Cause("upstream", f"trouble at {reasons.title(name)}", share, *name.split("\n")))
         inherited, culprit = inherited - share, culprit or (name if handed > 0.5 else None)
     found.append(Cause("congestion", "congestion in its region", inherited - blind))
     return sorted((each for each in found if each.probability >= _WORTH_NAMING), key=lambda c: -c.probability), culprit

@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 from msgspec import Struct, field
+from msgspec.structs import replace
 
+from truckroll.decisions import Dispatch, Outage
 from truckroll.engine import blind_spots
 from truckroll.engine.audit import Audit, Finding
 from truckroll.engine.dispatch import Dispatcher
@@ -136,26 +138,31 @@ class Deciders(Struct):
         ledger, audit, reports, records = self.ledger, self.audit, self.dispatcher.reports, self.outages.latest
         told, known = len(ledger.unsent), dict[str, Any]()
         if outcome.corrects:
-            times = {name: it.time for name, it in audit.findings.items() if it.action == outcome.corrects}
-            for name, time in times.items():
-                if name in network.site_index and name in reports and reports[name].time == time:
+            findings = {name: it for name, it in audit.findings.items() if it.action == outcome.corrects}
+            for name, it in findings.items():
+                if name in network.site_index and name in reports and reports[name].time == it.time:
                     # It counts at the time of the report that it replaces, and must find no job to close.
-                    Dispatcher(reports=reports).hear_outcome(network, ledger, network.site_index[name], outcome, time)
+                    Dispatcher(reports=reports).hear_outcome(
+                        network, ledger, network.site_index[name], outcome, it.time
+                    )
         else:
             sites = self.dispatcher.hear_outcome(network, ledger, node, outcome, moment)
-            times = {network.site_names[site]: moment for site in sites}
-        for name, time in times.items():
-            self.outages.hear_finding(name, outcome.result, time)
-        if found := [it for name, time in times.items() if (it := records.get(name)) and it.start <= utc(time)]:
-            known = {"outages": tuple(it.id for it in found), "incident": found[0].incident}
+            closed = next((each for each in ledger.unsent[told:] if isinstance(each, Dispatch)), None)
+            names = (network.site_names[site] for site in sites)
+            findings = {name: Finding("", moment, _outage_meant(records.get(name), closed, moment)) for name in names}
+        found = {
+            name: records[name] for name, it in findings.items() if name in records and records[name].id == it.outage
+        }
+        for name in found:
+            self.outages.hear_finding(name, outcome.result, findings[name].time)
+        if first := next(iter(found.values()), None):
             still_open = {each.id for each in ledger.open.values()}
-            over = (
-                each for each in found[0].decisions[::-1] if each.startswith("dispatch-") and each not in still_open
-            )
+            over = (each for each in first.decisions[::-1] if each.startswith("dispatch-") and each not in still_open)
+            known = {"outages": tuple(it.id for it in found.values()), "incident": first.incident}
             known["decision"] = next(over, None)
         action = audit.record(network, ledger, told, outcome, moment, **known)
         audit.findings = {name: it for name, it in audit.findings.items() if name in reports or name in records}
-        audit.findings |= {name: Finding(action.id, time) for name, time in times.items()}
+        audit.findings |= {name: replace(it, action=action.id) for name, it in findings.items()}
 
     def retire(self, network: LiveNetwork, nodes: np.ndarray) -> None:
         self.dispatcher.retire(network, self.ledger, nodes)
@@ -166,3 +173,10 @@ class Deciders(Struct):
             network.facts.rename(names)
             self.dispatcher.rename(self.ledger, names)
             self.outages.rename(names)
+
+
+def _outage_meant(latest: Outage | None, closed: Dispatch | None, moment: float) -> str | None:
+    """A report is not about an outage that began after it, nor one that was over before the trouble of its job."""
+    if latest is None or latest.start > utc(moment) or (closed and latest.end and latest.end < closed.since):
+        return None
+    return latest.id

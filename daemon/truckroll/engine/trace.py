@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from truckroll.engine.network import LiveNetwork
+from truckroll.engine.network import LiveNetwork, is_stale
 from truckroll_models.arrays import Floats, Indices, Records, Singles
 from truckroll_models.compiling import kernel
 from truckroll_models.fleet.detectors.counts import Counts
@@ -30,6 +30,7 @@ ROW = np.dtype(
     ]
 )
 _STEPS_A_NAT = 900
+_FADED_CALLER = 0.05  # of a fading count
 
 
 def unpacked(likelihoods: np.ndarray) -> Floats:
@@ -46,7 +47,7 @@ class Trace:
     def __init__(self, nodes: int, rows: Records | None = None) -> None:
         self._ring = np.zeros(_capacity(nodes), ROW)
         kept = self._ring[:0] if rows is None else rows[-len(self._ring) :]
-        self._written, self._places = len(kept), np.zeros(0, np.intp)
+        self._written, self._places, self._kept = len(kept), np.zeros(0, np.intp), np.zeros(0, bool)
         self._ring["plotted"][: len(kept)] = np.nan
         for name in set(kept.dtype.names or ()) & set(ROW.names or ()):
             if kept.dtype[name] == ROW[name]:
@@ -73,15 +74,21 @@ class Trace:
         fleet, least = network.fleet, min(0.01, network.policy.dispatch.threshold or 1)
         state, line, _, message = fleet.beliefs
         sites = _notable(fleet.status, fleet.seen, line, fleet.graph.is_cpe, fleet.graph.sites, least)
-        self._places = (self._written + np.arange(len(sites))) % len(self._ring)
-        if len(sites):
+        seen = fleet.seen[sites]
+        # The belief in a site that says nothing drifts up, and thousands of those would crowd out the real faults.
+        is_heard = (seen["heard_at"] > 0) & ~is_stale(seen, now)
+        shows = (fleet.seen["depth"][seen["owner"]] > 0) | (seen["no_mains_since"] > 0)
+        self._kept = is_heard | shows | (seen["rang"] + seen["callers"] > _FADED_CALLER)
+        kept = sites[self._kept]
+        self._places = (self._written + np.arange(len(kept))) % len(self._ring)
+        if len(kept):
             known = (network.name_hash, as_bytes(fleet.signs), fleet.seen, fleet.status, state, line, message)
-            _record(self._ring, self._places, now, sites, *known, _plotted(network, sites, now))
-            self._written += len(sites)
+            _record(self._ring, self._places, now, kept, *known, _plotted(network, kept, now))
+            self._written += len(kept)
         return sites
 
     def complete(self, thresholds: Floats) -> None:
-        self._ring["threshold"][self._places] = thresholds
+        self._ring["threshold"][self._places] = thresholds[self._kept]
 
 
 def _plotted(network: LiveNetwork, sites: Indices, now: float) -> Singles:

@@ -13,19 +13,22 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
-from truckroll.decisions import Decision, Dispatch
+from truckroll.decisions import Action, Decision, Dispatch
 from truckroll.engine import candidates, causes, crews, reports
 from truckroll.engine.core import Engine
+from truckroll.engine.holds import LONGEST_WINDOW_SECONDS
 from truckroll.engine.network import is_stale
 from truckroll.engine.reasons import duration
 from truckroll.engine.reports import Explanation, NodeReport
 from truckroll.engine.staffing import Outlook, outlook
 from truckroll.engine.trace import PLOTTED
+from truckroll.events import Source
 from truckroll.settings.policy import Policy
 from truckroll.topology import Topology
 from truckroll_models.fleet.detectors.base import DARK, LOSSY, PART, UNANSWERED
 
 __all__ = [
+    "LONGEST_WINDOW_SECONDS",
     "Beliefs",
     "Crews",
     "Explanation",
@@ -88,6 +91,7 @@ class Hold(Struct, frozen=True):
     node: str
     until: float
     to: str | None = None  # the other end, for a span
+    action: Action | None = None  # that laid a mute
 
 
 class Reported(Struct, frozen=True):
@@ -95,6 +99,9 @@ class Reported(Struct, frozen=True):
 
     result: str
     time: float
+    node: str
+    to: str | None  # if it was at one of the node's spans
+    action: str | None  # that a correction names
 
 
 class Window(Struct, frozen=True):
@@ -104,6 +111,8 @@ class Window(Struct, frozen=True):
     start: float
     end: float
     title: str | None
+    source: Source | None  # of maintenance
+    action: Action | None  # that made it so, if that was signed
 
 
 class Past(NamedTuple):
@@ -195,15 +204,20 @@ class View:
         costs = candidates.stakes(network, sites, fleet.beliefs.state[sites]).cost_per_hour
         chances = fleet.status["damage"][sites].tolist()
         # A call can send a truck in mid-step, before the stored belief has heard of it.
+        jobs, ledger = self._engine.deciders.dispatcher.jobs, self._engine.deciders.ledger
+        unheard = {ledger.open[subject].id for subject, job in jobs.items() if job.sent > fleet.now}
         return [
             (each.probability, each.cost_per_hour)
-            if each.job == "generator"
-            or each.nodes
-            or each.node not in network.site_index
-            or each.time.timestamp() > fleet.now
+            if each.job == "generator" or each.nodes or each.node not in network.site_index or each.id in unheard
             else (chance, chance * cost)
             for each, chance, cost in zip(dispatches, chances, costs.tolist(), strict=True)
         ]
+
+    def back_since(self, names: Sequence[str], trouble_began: float) -> float | None:
+        """If all these nodes have been seen to return since then, and are well: when the last of them did."""
+        seen = self._engine.network.fleet.seen[[self.topology.index[n] for n in names if n in self.topology.index]]
+        is_back = len(seen) > 0 and not seen["depth"].any() and seen["back_at"].min() > trouble_began
+        return float(seen["back_at"].max()) if is_back else None
 
     def report(self, node: int) -> NodeReport:
         return reports.node_report(self._engine, self.topology.names[node])
@@ -250,25 +264,44 @@ class View:
 
     def last_report(self, node: int) -> Reported | None:
         """It is kept for as long as the trouble that it was about lasts."""
-        report = self._engine.deciders.dispatcher.reports.get(self.topology.names[node])
-        return Reported(report.result, report.time) if report else None
+        reports, findings = self._engine.deciders.dispatcher.reports, self._engine.deciders.audit.findings
+        here = (site for site in reports if self.topology.names[node] in site.split("\n"))
+        if (site := max(here, key=lambda site: reports[site].time, default=None)) is None:
+            return None
+        (one, _, other), action = site.partition("\n"), findings[site].action if site in findings else None
+        return Reported(reports[site].result, reports[site].time, one, other or None, action)
+
+    def is_pinged(self, node: int) -> bool:
+        return bool(self._engine.network.fleet.watch.pings.memory["newest"][node])
 
     def holds(self) -> list[Hold]:
         """Those in force."""
-        mutes, reports = self._engine.network.facts.muted_until, self._engine.deciders.dispatcher.reports
-        holds = [Hold("mute", name, until) for name, until in mutes.items()]
-        for site, report in reports.items():
+        network, dispatcher = self._engine.network, self._engine.deciders.dispatcher
+        facts = network.facts
+        holds = [Hold("mute", name, until, None, facts.muted_by.get(name)) for name, until in facts.muted_until.items()]
+        for site, report in dispatcher.reports.items():
             node, _, to = site.partition("\n")
-            holds.append(Hold("crew", node, report.held_until, to or None))
+            # A report that found nothing to mend holds for longer while nobody rings.
+            hold = (
+                dispatcher.hold(network, network.site_index[site], self.now or 0)
+                if site in network.site_index
+                else None
+            )
+            holds.append(
+                Hold("crew", node, hold.until if hold and hold.kind == "crew" else report.held_until, to or None)
+            )
         return [hold for hold in holds if hold.until > (self.now or 0) and hold.node in self.topology.index]
 
     def windows(self) -> list[Window]:
         """Those that are not cancelled, from a day ago on."""
+        known = self._engine.network.facts.windows
         return [
-            Window(span.kind, name if kind == span.kind else None, span.node, span.start, span.end, span.title)
-            for key, version in self._engine.network.facts.windows.versions.items()
+            Window(kind, name, span.node, span.start, span.end, span.title, known.source_of(key), version.action)
+            for key, version in known.versions.items()
             if (span := version.span)
-            for kind, _, name in [key.partition("/")]
+            for kind, name in [
+                (span.kind, key.removeprefix(f"{span.kind}/") if key.startswith(f"{span.kind}/") else None)
+            ]
         ]
 
     def heard(self) -> dict[str, Heard]:
@@ -314,6 +347,18 @@ class View:
         """The nodes of each, without the one that it hangs on."""
         graph = self._engine.network.fleet.graph
         return [[member for member in ring.members if member < graph.nodes] for ring in graph.rings]
+
+    def exposed(self) -> dict[str, float]:
+        """The nodes of broken rings that are up and now hang on one span, each with the subscribers that it serves."""
+        fleet, topology, found = self._engine.network.fleet, self.topology, dict[str, float]()
+        graph, is_dark = fleet.graph, fleet.seen["depth"] == DARK
+        for ring, nodes in zip(graph.rings, self.rings(), strict=True):
+            for node in nodes if is_dark[ring.members].any() else ():
+                path = graph.tree.path_to(node)
+                if any(graph.nodes <= vertex < graph.sites for vertex in path) and not is_dark[path].any():
+                    others = [each for each in nodes if topology.parent[each] == node]
+                    found[topology.names[node]] = topology.behind[node] - topology.behind[others].sum()
+        return found
 
     def crews(self) -> Crews | None:
         """None while crews are taken to be unlimited."""

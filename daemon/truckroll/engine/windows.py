@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from truckroll.decisions import Action
 from truckroll.engine.gate import REPEAT_SECONDS
-from truckroll.events import Alert, Schedule, Window, seconds
+from truckroll.events import Alert, Schedule, Source, Window, seconds
 from truckroll.topology import Topology
 from truckroll_models.fleet.graph import Graph
 from truckroll_models.fleet.signs import Window as Work
@@ -66,6 +66,14 @@ class Windows(Struct, dict=True):
             if old := next((old for old in here if old.rpartition("@")[0] == entry), None):
                 self.versions[key], here[key] = self.versions.pop(old), here.pop(old)
         return key
+
+    def source_of(self, key: str) -> Source | None:
+        """Of maintenance that is not cancelled."""
+        version = self.versions[key]
+        if version.span is None or version.span.kind == "alert":
+            return None
+        is_listed = version.listed == version.span or key.endswith(f"@{version.span.node}")
+        return version.action.source if version.action else "calendar" if is_listed else "program"
 
     def sign(self, key: str, action: Action) -> None:
         self.versions[key] = replace(self.versions[key], action=action)

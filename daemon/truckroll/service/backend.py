@@ -78,7 +78,7 @@ class ServiceBackend:
 
     def vitals(self) -> Vitals:
         service = self._service
-        intake, link = service.intake, service.link
+        intake, link, now = service.intake, service.link, service.intake.now()
         return Vitals(
             now=service.clock.now(),
             clock_jump=service.clock.jump,
@@ -92,7 +92,12 @@ class ServiceBackend:
             feeds=intake.feeds,
             receivers=service.outbox.health(),
             refused=intake.refusals.counts,
-            unmatched=[Unmatched(each.name, each.count, each.last_seen) for each in intake.refusals.unmatched.values()],
+            unmatched=[
+                Unmatched(each.name, each.count, each.last_seen)
+                for each in intake.refusals.unmatched.values()
+                if not each.is_mended(now)
+            ],
+            refusals=intake.refusals.latest,
             decisions_made=service.announce.made,
             model=service.model,
             training_now=service.retraining.pid is not None,

@@ -30,7 +30,7 @@ class Intake:
     def __init__(self, recorder: Recorder, timekeeper: Timekeeper, caller_key: bytes) -> None:
         self._recorder, self.timekeeper, self._backlogs = recorder, timekeeper, timekeeper.backlogs
         self._pseudonyms = Pseudonyms(caller_key)
-        self._waiting: list[tuple[list[Event], Positions, asyncio.Future[Counter[str]]]] = []
+        self._waiting: list[tuple[list[Event], Positions, str, asyncio.Future[Counter[str]]]] = []
         self._is_closed = False
         self._arrived = asyncio.Event()
         self.heard = False  # since the start, an event has counted that says something of the network
@@ -47,6 +47,10 @@ class Intake:
     def has_time(self) -> bool:
         return self.timekeeper.has_time
 
+    def now(self) -> float:
+        """The engine's time, which the console shows too."""
+        return self._recorder.engine.now or self.timekeeper.now()
+
     async def submit(self, parsed: Parsed, source: str = "feed", place: Place | None = None) -> Counter[str]:
         """Returns, once committed, how many events the engine ignored for each reason. Raises Unavailable.
 
@@ -58,21 +62,21 @@ class Intake:
             async with aclosing(self._backlogs.in_turn(parsed.events, place)) as parts:
                 async for part in parts:
                     left -= len(part)
-                    ignored += await self._enqueue(part, {} if left else positions, in_turn=True)
+                    ignored += await self._enqueue(part, {} if left else positions, source, in_turn=True)
         elif parsed.events or positions:
-            ignored = await self._enqueue(parsed.events, positions, in_turn=False)
+            ignored = await self._enqueue(parsed.events, positions, source, in_turn=False)
         for problem in parsed.problems:
-            self.refusals.of_problem(problem, source, self.timekeeper.now())
+            self.refusals.of_problem(problem, source, self.now())
         return ignored
 
-    async def _enqueue(self, events: list[Event], positions: Positions, *, in_turn: bool) -> Counter[str]:
+    async def _enqueue(self, events: list[Event], positions: Positions, source: str, *, in_turn: bool) -> Counter[str]:
         backlogs = self._backlogs
         while events and backlogs.draining and not (in_turn and backlogs.open):  # noqa: ASYNC110 - it ends in a lull
             await asyncio.sleep(_RETRY_SECONDS)
         if self._is_closed:
             raise Unavailable(_CLOSED)
         committed: asyncio.Future[Counter[str]] = asyncio.get_running_loop().create_future()
-        self._waiting.append((self._prepared(events), positions, committed))
+        self._waiting.append((self._prepared(events), positions, source, committed))
         self._arrived.set()
         return await committed
 
@@ -83,7 +87,7 @@ class Intake:
             self._arrived.clear()
             self._waiting = [each for each in self._waiting if not each[-1].cancelled()]
             together, reached = list[Event](), dict[str, bytes]()
-            for events, positions, _ in self._waiting:
+            for events, positions, *_ in self._waiting:
                 together += events
                 reached |= positions
             try:
@@ -91,8 +95,10 @@ class Intake:
             except Unavailable as refusal:
                 self._refuse_all(str(refusal))
                 continue
-            for events, _, committed in self._waiting:
-                committed.set_result(Counter(filter(None, map(reasons.get, map(id, events))) if reasons else None))
+            for events, _, source, committed in self._waiting:
+                rejected = [(event, reasons[id(event)]) for event in events if id(event) in reasons] if reasons else []
+                self._list(rejected, source)
+                committed.set_result(Counter(reason for _, reason in rejected))
             self._waiting = []
 
     def close(self) -> None:
@@ -113,7 +119,7 @@ class Intake:
             events += self._without_stale(parsed.events) if retained else parsed.events
             positions |= parsed.positions or {}
             for problem in parsed.problems:
-                self.refusals.of_problem(problem, "mqtt", self.timekeeper.now())
+                self.refusals.of_problem(problem, "mqtt", self.now())
         events, left, draining = self._prepared(events), len(events), self._backlogs.draining
         async with aclosing(self._backlogs.in_turn(events, self._backlogs.broker)) as parts:
             async for part in parts:
@@ -131,12 +137,12 @@ class Intake:
     def report(self, feed: Feed) -> None:
         """Dated at the engine's own time, so that it overtakes no backlog. Raises Unavailable."""
         if self.has_time:
-            self._commit(self._prepared([feed]), {}, backdate=True)
+            self._list(self._commit(self._prepared([feed]), {}, backdate=True), "daemon")
 
     async def _insist(self, events: list[Event], positions: Positions, *, backdate: bool) -> None:
         while True:
             with suppress(Unavailable):
-                self._commit(events, positions, backdate=backdate)
+                self._list(self._commit(events, positions, backdate=backdate), "mqtt")
                 return
             await asyncio.sleep(_RETRY_SECONDS)
 
@@ -147,20 +153,22 @@ class Intake:
         began = time.perf_counter()
         rejected = self.timekeeper.record(events, positions, backdate=backdate)
         self.commit_seconds.observe(time.perf_counter() - began)
-        now = self.timekeeper.now()
-        for event, reason in rejected:
-            self.refusals.of_event(event, reason, now)
         if not self.heard:
             useless = {id(event) for event, _ in rejected}
             self.heard = any(not isinstance(event, Feed | Window) and id(event) not in useless for event in events)
         return rejected
+
+    def _list(self, rejected: Rejected, source: str) -> None:
+        now = self.now()
+        for event, reason in rejected:
+            self.refusals.of_event(event, reason, source, now)
 
     def _without_stale(self, retained: list[Event]) -> list[Event]:
         """A broker repeats retained messages at each subscription, and only an id or a time shows a repeat."""
         kept = []
         for event in retained:
             if event.id is None and event.time is None:
-                self.refusals.of_event(event, "retained", self.timekeeper.now())
+                self.refusals.of_event(event, "retained", "mqtt", self.now())
             else:
                 kept.append(event)
         return kept

@@ -1,18 +1,21 @@
 """What came in and did not count: tallied, logged within bounds, and listed by name."""
 
-from collections import Counter
+from collections import Counter, deque
+from math import inf
+from typing import NamedTuple
 
 import structlog
 from msgspec import Struct
 
-from truckroll.events import Event
+from truckroll.events import Event, utc
 from truckroll.inputs.directory import Directory, circuit, zone
-from truckroll.inputs.parsed import Problem
+from truckroll.inputs.parsed import Problem, shown
 from truckroll.logs import Throttle
 
 log = structlog.get_logger()
 
-_NAMES_KEPT = 1000
+_NAMES_KEPT, _LATEST_KEPT = 1000, 200
+_LEAST_SILENCE_SECONDS, _MOST_SILENCE_SECONDS, _MISSED_TURNS = 900, 86_400, 5
 
 
 class Unmatched(Struct):
@@ -21,28 +24,48 @@ class Unmatched(Struct):
     name: str
     count: int
     last_seen: float
+    longest_gap: float = 0
+
+    def is_mended(self, now: float) -> bool:
+        """Its sender has missed several turns. One that has shown no rhythm is given a day."""
+        silence = max(_LEAST_SILENCE_SECONDS, _MISSED_TURNS * self.longest_gap) if self.longest_gap else inf
+        return now - self.last_seen > min(silence, _MOST_SILENCE_SECONDS)
+
+
+class Refusal(NamedTuple):
+    time: float
+    source: str
+    reason: str
+    cause: str
 
 
 class Refusals:
     def __init__(self) -> None:
         self.counts: Counter[str] = Counter()  # since the start; the engine counts its own
         self.unmatched: dict[str, Unmatched] = {}  # the latest last
+        self.latest: deque[Refusal] = deque(maxlen=_LATEST_KEPT)
         self._throttle = Throttle()
 
     def of_problem(self, problem: Problem, source: str, now: float) -> None:
         self.counts[problem.reason] += 1
+        self.latest.append(Refusal(now, source, problem.reason, str(problem)))
         if problem.name is not None:
             self._list(problem.name, now)
         if self._throttle.allows(problem.reason):
             log.warning("bad event", source=source, reason=problem.reason, where=problem.where, cause=problem.message)
 
-    def of_event(self, event: Event, reason: str, now: float) -> None:
+    def of_event(self, event: Event, reason: str, source: str, now: float) -> None:
         node = getattr(event, "node", None)
         if reason in ("retained", "crashed"):
             self.counts[reason] += 1
         if reason in ("unknown_node", "too_many_nodes") and node is not None:
             self._list(node, now)
-        if reason != "duplicate" and self._throttle.allows(reason):
+        if reason == "duplicate":
+            return
+        what = f"{type(event).__name__.lower()}{f' for {shown(node)}' if node else ''}"
+        dated = utc(event.time) if isinstance(event.time, int | float) else event.time
+        self.latest.append(Refusal(now, source, reason, f"{what}, dated {dated}" if dated else what))
+        if self._throttle.allows(reason):
             log.warning("event ignored", reason=reason, type=type(event).__name__.lower(), node=node, time=event.time)
 
     def forget_matched(self, directory: Directory) -> None:
@@ -53,7 +76,8 @@ class Refusals:
                 del self.unmatched[name]
 
     def _list(self, name: str, now: float) -> None:
-        earlier = self.unmatched.pop(name, None)
-        self.unmatched[name] = Unmatched(name, earlier.count + 1 if earlier else 1, now)
+        earlier = self.unmatched.pop(name, None) or Unmatched(name, 0, now)
+        gap = now - earlier.last_seen  # those of one burst show no rhythm
+        self.unmatched[name] = Unmatched(name, earlier.count + 1, now, max(earlier.longest_gap, gap * (gap >= 1)))
         if len(self.unmatched) > _NAMES_KEPT:
             del self.unmatched[next(iter(self.unmatched))]

@@ -3,6 +3,9 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from itertools import count
+
+from msgspec.structs import replace
 
 from truckroll.decisions import Decision, Dispatch
 from truckroll.events import Acknowledge, Event, Outcome
@@ -23,6 +26,8 @@ class Trip:
     opened: datetime
     start: datetime
     called_out: bool
+    crew: str
+    ticket: str
     mended: TrueDamage | SpanCut | None = None
 
 
@@ -54,7 +59,7 @@ class FieldTeam:
         for trip in [trip for trip in self.out if now - trip.start >= timedelta(minutes=self._crews.job_minutes)]:
             self.out.remove(trip)
             self.done.append(trip)
-            reports.append(_finish(trip, simulation, now, minute))
+            reports.append(replace(_finish(trip, simulation, now, minute), by=trip.crew, ticket=trip.ticket))
         if minute % 10 == 0:
             reports += self._mend_by_hand(simulation, now, minute)
         if reports:
@@ -78,8 +83,10 @@ class FieldTeam:
             all_busy = len(self.out) - woken >= on_duty
             if not all_busy or (woken < self._crews.on_call and (job.urgency == "now" or not on_duty)):
                 self._taken.add(job.id)
-                self.out.append(Trip(job, opened, now, called_out=all_busy))
-                yield Acknowledge(time=now, decision=job.id, by="a simulated crew")
+                free = next(name for n in count(1) if (name := f"crew {n}") not in {trip.crew for trip in self.out})
+                ticket, note = f"T-{101 + len(self.out + self.done)}", "woken for it" if all_busy else None
+                self.out.append(Trip(job, opened, now, all_busy, free, ticket))
+                yield Acknowledge(time=now, decision=job.id, by=free, note=note, ticket=ticket)
 
 
 def _finish(trip: Trip, simulation: Simulation, now: datetime, minute: int) -> Outcome:

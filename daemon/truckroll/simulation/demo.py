@@ -10,6 +10,7 @@ from pathlib import Path
 import msgspec
 from rich.console import Console
 
+from truckroll.decisions import Dispatch
 from truckroll.errors import Failure
 from truckroll.service import Service
 from truckroll.service.clock import Clock
@@ -18,7 +19,15 @@ from truckroll.simulation import live
 from truckroll.simulation.crews import FieldTeam
 from truckroll.simulation.narrator import Narrator
 from truckroll.simulation.recording import Publication
-from truckroll.simulation.script import AGENTS, CREWS, FIRST_HOUR, demo_minutes, demo_network
+from truckroll.simulation.script import (
+    AGENTS,
+    CREWS,
+    FIRST_HOUR,
+    demo_accounts,
+    demo_minutes,
+    demo_network,
+    noc_actions,
+)
 
 _ANY_PORT = "127.0.0.1:0"
 
@@ -70,6 +79,9 @@ class Demo:
         """On the usual ports, or on free ones if those are taken."""
         (nodes := self._folder / "nodes.csv").write_text(self._network.node_table())
         common = {"nodes": nodes, "state_dir": self._folder / "state", "staffing": {"agents": AGENTS}, "crews": CREWS}
+        rows = "".join(f"{account},{node}\n" for account, node in demo_accounts(self._network))
+        (accounts := self._folder / "subscribers.csv").write_text(f"account,node\n{rows}")
+        common["calls"] = {"subscribers": accounts}
         clock = Clock(wall=lambda: self._now, steady=lambda: self._now)
 
         async def start(http: HttpSettings, broker: BrokerSettings) -> Service:
@@ -90,12 +102,14 @@ class Demo:
 
     def _introduce(self, service: Service) -> None:
         topology = self._network.topology
+        account = next(account for account, node in demo_accounts(self._network) if node == "elm-road")
         self._console.print(f"\nConsole: {service.http_url}", style="bold")
         self._console.print(
             f"Broker:  mqtt://{service.broker_address}, topics truckroll/#\n\n"
             f"A simulated ISP with {len(topology)} nodes, {topology.subscribers.sum():,.0f} subscribers and {AGENTS} "
             f"agents on the phones, at {self._speed:g} times real time. Ctrl-C stops it.\n"
             "Three crews work from 07:00 to 19:00, and one is on call. They do what the daemon says.\n"
+            f"Log and Reports show who did what. Search for the account {account} to answer as the call centre would.\n"
             "The `network` lines tell what really happens. The daemon sees only what monitors and callers report.\n"
         )
 
@@ -106,7 +120,8 @@ class Demo:
         sent = 0
         for simulation, recording, minute in demo_minutes(self._network, self._first.replace(hour=0)):
             began = clock()
-            reports = team.work(simulation, recording, minute)
+            jobs = (each for each in service.engine.open_decisions() if isinstance(each, Dispatch))
+            reports = [*noc_actions(recording, minute, jobs), *team.work(simulation, recording, minute)]
             messages = [Publication(0, "crews", msgspec.json.encode(report).decode() + "\n") for report in reports]
             messages += recording.messages(minute)
             self._now = recording.time(minute, 59).timestamp()

@@ -8,6 +8,7 @@ from rich.console import Console
 from rich.text import Text
 
 from truckroll.decisions import Decision, Dispatch, Staffing
+from truckroll.outputs.wording import carries_an_action, deed
 from truckroll.simulation.crews import FieldTeam
 from truckroll.simulation.recording import Recording
 
@@ -57,7 +58,10 @@ class Narrator:
 
     def tell_decisions(self, decisions: Iterable[Decision]) -> None:
         for decision in decisions:
-            if decision.status == "resolved":
+            if carries_an_action(decision):
+                if decision.status == "open":
+                    self._say(decision.time, "operator", deed(decision.actions[0]), "blue")
+            elif decision.status == "resolved":
                 self._urgencies.pop(decision.id, None)
                 self._say(decision.time, "resolved", f"{decision.kind}: {decision.reason}", "green")
             elif isinstance(decision, Dispatch):

@@ -1,6 +1,6 @@
 """The demo's ISP: one scripted evening and night, and then days of bad luck drawn at random."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from datetime import datetime, timedelta
 from itertools import count, product
@@ -8,6 +8,8 @@ from itertools import count, product
 import numpy as np
 from msgspec import structs
 
+from truckroll.decisions import Dispatch
+from truckroll.events import Event, Mute, Note
 from truckroll.settings.policy import CrewPolicy
 from truckroll.simulation.access import AccessSimulation
 from truckroll.simulation.crews import UNTIL_MENDED
@@ -23,6 +25,7 @@ CREWS = CrewPolicy.model_validate(
 )
 FIRST_HOUR = 17
 _SEED = 1
+_FIRST_ACCOUNT = 100_001
 _DAYS = 5  # are drawn at a time, so that memory stays bounded
 _TREES = ("elm", "oak", "ash", "birch", "cedar", "hazel", "larch", "lime", "maple", "pine", "rowan", "willow")
 _WAYS = ("street", "road", "lane", "park", "hill", "court")
@@ -53,6 +56,22 @@ def demo_network() -> SimulatedNetwork:
     assert drawn.equipment
     drawn.equipment.counted[topology.below(topology.index["hub-4"])] = False  # there, only callers tell of a branch
     return replace(drawn, topology=topology)
+
+
+def demo_accounts(network: SimulatedNetwork) -> list[tuple[int, str]]:
+    """The subscriber table: an account for each subscriber, and its node."""
+    nodes = [node.name for node in network.topology.nodes for _ in range(node.subscribers or 0)]
+    return list(enumerate(nodes, _FIRST_ACCOUNT))
+
+
+def noc_actions(recording: Recording, minute: int, jobs: Iterable[Dispatch]) -> Iterator[Event]:
+    """What the evening's operator does, each day."""
+    now, by = recording.time(minute), "evening shift"
+    if minute % DAY == _at(17, 50) and (job := max(jobs, key=lambda job: job.subscribers, default=None)):
+        yield Note(time=now, incident=job.incident, node=job.node, by=by, note="the call centre has been told")
+    if minute % DAY == _at(18, 0):
+        until, note = now + timedelta(hours=2), "the landlord is rewiring"
+        yield Mute(time=now, node="willow-court", until=until, by=by, note=note, ticket="T-100")
 
 
 def demo_minutes(network: SimulatedNetwork, midnight: datetime) -> Iterator[tuple[Simulation, Recording, int]]:

@@ -75,12 +75,13 @@ class Report(Struct):
 def compile_report(store: Store, topology: Topology, since: float, until: float) -> Report:
     first, last = store.outages.on_record()
     period = Period(since := max(since, min(first, until)), max(since, min(until, last)))
-    asked, log = Period(since, max(since, until)), JobLog(store.db)
+    asked, log = Period(since, max(since, until)), store.jobs
     outages, jobs = store.outages.latest(asked), {job.id: job for job in log.latest(asked)}
     rows = sorted((_row(it, period, jobs, log) for it in outages), key=lambda row: -row.subscriber_minutes)
     minutes, lost = (period.until - since) / 60, sum(row.subscriber_minutes for row in rows)
     trucks = [job for job in jobs.values() if job.job == "repair" and job.opened.timestamp() >= since]
-    repeated = _tallies((f"{it.node} to {it.to}" if it.to else it.node, it) for it in rows if it.cause != "maintenance")
+    trucks = [job for job in trucks if not (job.ending or "").startswith("merged")]  # it shares another's truck
+    repeated = _tallies((f"{it.node} ↔ {it.to}" if it.to else it.node, it) for it in rows if it.cause != "maintenance")
     return Report(
         since=utc(since),
         until=utc(period.until),

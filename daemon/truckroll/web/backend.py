@@ -1,7 +1,7 @@
 """All that the web asks of the daemon. The service provides it, so imports point one way."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, Protocol, TypeVar
 
 from prometheus_client import Metric
@@ -44,6 +44,7 @@ class Vitals(NamedTuple):
     receivers: list[Health]
     refused: Counter[str]  # before the engine saw them, by reason
     unmatched: list[Unmatched]  # the latest last
+    refusals: Sequence[tuple[float, str, str, str]]  # the time, source, reason and cause of each; the latest last
     decisions_made: Counter[tuple[str, str]]  # by kind and status
     model: ModelVersion
     training_now: bool

@@ -16,8 +16,7 @@ from truckroll.events import YEAR_1990, YEAR_2200, Name, Text
 from truckroll.inputs.parsed import shown
 from truckroll.outputs.spreadsheet import as_csv
 from truckroll.store import Store
-from truckroll.store.audit import AuditLog
-from truckroll.store.jobs import Job, JobLog
+from truckroll.store.jobs import Job
 from truckroll.store.periods import Period, Timeline, Wanted
 from truckroll.store.report import Row, compile_report
 from truckroll.web.common import BACKEND, Asked, download, placed, read_query, refusal, reply_page
@@ -100,7 +99,7 @@ async def get_audit(request: web.Request) -> web.Response:
     query = read_query(request, _OfAudit)
     where = {name: getattr(query, name) or None for name in ("node", "incident", "action", "ticket", "decision")}
     period, where["author"] = query.period(request), query.by
-    page = await request.app[BACKEND].read(lambda it: _page(_walk(AuditLog(it.db), period, **where), query.limit))
+    page = await request.app[BACKEND].read(lambda it: _page(_walk(it.audit, period, **where), query.limit))
     return reply_page(request, *page)
 
 
@@ -121,8 +120,8 @@ async def get_log(request: web.Request) -> web.Response:
     def read(store: Store) -> bytes:
         logs: dict[str, Timeline[Any]] = {
             "outage": store.outages,
-            "job": JobLog(store.db),
-            "action": AuditLog(store.db),
+            "job": store.jobs,
+            "action": store.audit,
         }
         kinds = (
             _walk(log, period, incident=query.incident) for kind, log in logs.items() if query.kind in (None, kind)

@@ -173,7 +173,9 @@ class Calls(Struct, dict=True):
         usual = np.maximum(usual, np.minimum(ordinary, usual * self._doubt(audience, usual_rate) - margin))
         share = tracker.reported_share(state)
         unreported = max(0.0, min(ordinary[0], rows[0, USUAL]) - share * rows[0, USUAL]) if share < 1 else 0
-        return Expected(rows[:, MEAN], rows[:, VARIANCE], usual, _cause(rows[0], worst), float(unreported))
+        return Expected(
+            rows[:, MEAN], rows[:, VARIANCE], usual, _cause(rows[0], worst, network, bool(covers)), float(unreported)
+        )
 
     def _under(self, audience: Audience) -> tuple[Floats, _Level]:
         """The tracker's state and the level. Both start afresh with a new model, whose rates they correct."""
@@ -232,7 +234,7 @@ class Calls(Struct, dict=True):
             tracker.rebase(state, old * rhythm, level.calls_an_hour(audience.subscribers) * rhythm)
 
 
-def _cause(row: Floats, worst: str | None) -> str:
+def _cause(row: Floats, worst: str | None, network: LiveNetwork, has_windows: bool) -> str:
     above, explained = row[MEAN] - row[USUAL], row[FROM_FAULTS] + row[CALLBACKS]
     if above < row[USUAL] / 4:
         return ""
@@ -240,4 +242,8 @@ def _cause(row: Floats, worst: str | None) -> str:
         return "no known fault explains them"
     if row[CALLBACKS] > row[FROM_FAULTS]:
         return "people are ringing about the night's outages"
-    return f"the fault that brings most is at {worst}" if worst else "faults in the network bring them"
+    if worst:
+        return f"the fault that brings most is at {worst}"
+    if network.fleet.seen["depth"].any():
+        return "faults in the network bring them"
+    return "announced weather or maintenance may bring them" if has_windows else ""

@@ -62,6 +62,7 @@ class _Finding(_AtNode, kw_only=True):
     result: Result
     decision: Name | None = None  # the dispatch that is meant
     corrects: Name | None = None  # or the earlier report, as an action's id
+    was: Result | None = None  # or the result that the dispatch has, which this corrects
     closes: bool = True  # False: the form saw no open dispatch
 
 
@@ -154,23 +155,27 @@ def _acknowledge(request: web.Request, asked: _Signing) -> list[Signed]:
 def _report_outcome(request: web.Request, asked: _Finding) -> list[Signed]:
     """It counts also if the dispatch has resolved by itself, since the crew's finding is a label for training."""
     audit, name = request.app[BACKEND].audit, _node_named(request, asked.node)
-    event, jobs = Outcome(node=name, result=asked.result, corrects=asked.corrects), _jobs_at(request, name)
-    if asked.corrects:
-        if (first := audit.get(asked.corrects)) is None or first.result is None:
-            raise refusal(web.HTTPNotFound, f"there is no report {shown(asked.corrects)}")
-        later = audit.last(node=first.node, corrects=first.id)
-    else:
-        later = audit.last(decision=asked.decision, action=("close", "report", "correct")) if asked.decision else None
-    if later:
-        raise _Done(event) if _is_repeat(asked, later) and later.result == asked.result else _changed(request, later)
+    event, jobs = Outcome(node=name, result=asked.result), _jobs_at(request, name)
+    last = audit.last(decision=asked.decision, action=("close", "report", "correct")) if asked.decision else None
+    if asked.corrects or asked.was:
+        if (first := audit.get(asked.corrects) or last) is None or first.result is None:
+            raise refusal(web.HTTPNotFound, "there is no such report on record")
+        last = audit.last(node=first.node, corrects=first.id) or (
+            first if asked.was not in (None, first.result) else None
+        )
+        event.corrects = first.id
+    if last:
+        raise _Done(event) if _is_repeat(asked, last) and last.result == asked.result else _changed(request, last)
+    if event.corrects:
+        return [event]
     closable = [job for job in jobs if job.job == "generator" or asked.result != "generator_placed"]
     if any(job.id == asked.decision and job not in closable for job in jobs):
         raise refusal(web.HTTPConflict, "that dispatch is for a repair, which a generator does not close")
-    if closable and not (asked.corrects or asked.closes):
+    if closable and not asked.closes:
         raise refusal(
             web.HTTPConflict, f"a dispatch has opened meanwhile, which this would close: {closable[0].reason}"
         )
-    if closable and not asked.corrects and asked.decision not in (None, closable[0].id):
+    if closable and asked.decision not in (None, closable[0].id):
         job = next((job for job in jobs if job.id == asked.decision), None)
         if not (other_name := job and _name_of(request, job)):
             raise refusal(

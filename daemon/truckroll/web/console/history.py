@@ -20,7 +20,7 @@ class Course(Struct):
 
 
 class History(Struct):
-    """A place in a column is the step that ends at `time`. Quiet steps are not kept: their beliefs read as 0."""
+    """A place in a column is the step that ends at `time`. Quiet steps read as 0, or as the usual count."""
 
     time: list[float]
     damage: Column
@@ -41,6 +41,7 @@ def node_history(view: View, log: DecisionLog, node: int, hours: float) -> Histo
     shown = (kept.time > start) & (kept.time <= end)
     places = np.searchsorted(time, kept.time[shown])
     when_quiet = {"damage": 0, "outage": 0, "threshold": view.policy.dispatch.threshold or np.nan}
+    when_quiet |= {name: reading.usual for name, reading in view.readings(node).items() if name == "online"}
 
     def column(name: str) -> Column:
         filled = np.where(time >= kept.known_since, when_quiet.get(name, np.nan), np.nan)

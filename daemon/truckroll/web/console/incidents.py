@@ -7,11 +7,13 @@ from itertools import groupby
 
 from msgspec import Struct
 
-from truckroll.decisions import Decision, Dispatch, Notice, Staffing, incident_of, names_in
+from truckroll.decisions import Action, Decision, Dispatch, Notice, Staffing, incident_of, names_in
 from truckroll.engine.view import View
 from truckroll.events import utc
-from truckroll.store.decisions import DecisionLog
+from truckroll.web.backend import Backend
 from truckroll.web.console.asking import Page, Paging
+
+_NOTES_SHOWN = 5
 
 
 class Standing(Struct, omit_defaults=True):
@@ -24,6 +26,8 @@ class Standing(Struct, omit_defaults=True):
     reason_time: datetime | None = None  # an acknowledgement moves the decision's time, and leaves its words
     latest_time: datetime | None = None  # the same for a dispatch's `latest`
     crew_until: datetime | None = None  # when the crew that has the job should be free
+    back_since: datetime | None = None  # its nodes are back, and it ends if that lasts
+    actions: list[Action] = []  # the latest on it, and notes on its incident; the earliest first
 
     @property
     def incident(self) -> str:
@@ -39,6 +43,7 @@ class Incident(Struct):
 
 class CrewOut(Struct):
     node: str
+    to: str | None
     until: datetime
 
 
@@ -52,8 +57,9 @@ class Jobs(Struct):
 
 
 class Ranking:
-    def __init__(self, view: View, log: DecisionLog) -> None:
-        self._log, self._crews, standings = log, view.crews(), _standings(view)
+    def __init__(self, view: View, backend: Backend) -> None:
+        self._backend, self._crews, standings = backend, view.crews(), _standings(view)
+        self._view = view
         self._sizes = Counter(each.incident for each in standings)
         self._costs = dict.fromkeys(self._sizes, 0.0)
         for each in standings:
@@ -61,9 +67,9 @@ class Ranking:
         self._ranked = sorted(standings, key=self._place)
         self.cost_per_hour = round(sum(self._costs.values()), 2)
 
-    def incidents(self, paging: Paging) -> Page[Incident]:
+    def incidents(self, paging: Paging, only: str | None = None) -> Page[Incident]:
         """It counts decisions, since one incident can hold thousands."""
-        page = self._page(self._ranked, paging)
+        page = self._page([each for each in self._ranked if only in (None, each.incident)], paging)
         runs = groupby(page.items, lambda each: each.incident)
         return Page(
             page.total, [Incident(name, round(self._costs[name], 2), self._sizes[name], [*run]) for name, run in runs]
@@ -82,7 +88,11 @@ class Ranking:
             scheduled=self._page([each for each, _ in later], paging),
             on_duty=crews.on_duty if crews else None,
             on_call=crews.on_call if crews else 0,
-            out=[CrewOut(job.node, utc(crews.out[job.id])) for _, job in dispatches if crews and job.id in crews.out],
+            out=[
+                CrewOut(job.node, job.to, utc(crews.out[job.id]))
+                for _, job in dispatches
+                if crews and job.id in crews.out
+            ],
         )
 
     def staffing(self) -> Standing | None:
@@ -111,10 +121,16 @@ class Ranking:
     def _page(self, standings: list[Standing], paging: Paging) -> Page[Standing]:
         page = paging.of(standings)
         for each in page.items:
-            timeline = self._log.timeline(each.decision.id) or [each.decision]
+            timeline = self._backend.decisions.timeline(each.decision.id) or [each.decision]
             each.opened, each.reason_time = timeline[0].time, _unchanged_since(timeline, lambda told: told.reason)
             if isinstance(each.decision, Dispatch) and each.decision.latest:
                 each.latest_time = _unchanged_since(timeline, lambda told: getattr(told, "latest", None))
+            if isinstance(job := each.decision, Dispatch) and job.job != "generator" and not job.to:
+                back = self._view.back_since(job.nodes or [job.node], each.opened.timestamp())
+                each.back_since = utc(back) if back else None
+            notes = self._backend.audit.latest(limit=_NOTES_SHOWN, incident=each.incident, action="note")
+            own = self._backend.audit.latest(limit=_NOTES_SHOWN, decision=each.decision.id)
+            each.actions = sorted({*each.decision.actions, *notes, *own}, key=lambda action: action.id)
             if self._crews and each.decision.id in self._crews.out:
                 each.crew_until = utc(self._crews.out[each.decision.id])
         return page

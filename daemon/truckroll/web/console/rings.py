@@ -11,16 +11,19 @@ from truckroll.web.sharing import Shared
 class Ring(Struct):
     nodes: list[str]  # it ends where it began, unless the backup leads to another tree
     down: list[int]  # span `i` is from `nodes[i]` to `nodes[i + 1]`
+    exposed: list[str]  # those that are up, and now hang on one span
+    exposed_subscribers: int
 
 
 def rings(view: View, shared: Shared, through: str | None = None) -> list[Ring]:
     """The broken ones first."""
     down = {pair for span in view.spans() if span.down for pair in ((span.node, span.to), (span.to, span.node))}
-    found = [
-        Ring(nodes, [i for i, span in enumerate(pairwise(nodes)) if span in down])
-        for nodes in shared.each_table(view, _loops)
-        if through is None or through in nodes
-    ]
+    found, exposed = [], view.exposed()
+    for nodes in shared.each_table(view, _loops):
+        if through is None or through in nodes:
+            hanging = {name: exposed[name] for name in nodes if name in exposed}
+            broken = [i for i, span in enumerate(pairwise(nodes)) if span in down]
+            found.append(Ring(nodes, broken, list(hanging), round(sum(hanging.values()))))
     return sorted(found, key=lambda ring: -len(ring.down))
 
 

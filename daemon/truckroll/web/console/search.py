@@ -8,6 +8,7 @@ from truckroll.engine.view import View
 from truckroll.topology import Node
 
 _ACCENTS = re.compile("[\u0300-\u036f]")
+_PREFIX_LENGTH = re.compile(r"^(\d+(?:\.\d+){3}|[\da-f]*:[\da-f]*:[\da-f:.]*)/\d+$", re.IGNORECASE)
 # Unicode does not take these for a letter with an accent, but people without the key do.
 _PLAIN_LETTERS = str.maketrans({"ø": "o", "ł": "l", "đ": "d", "\u0131": "i", "æ": "ae", "œ": "oe"})
 
@@ -21,7 +22,7 @@ def _fold(text: str) -> str:
 def _cells(node: Node) -> Iterator[tuple[str, str]]:
     """Each column and its text. An inventory adds a prefix length to an address, and nobody types that."""
     yield "node", node.name
-    yield from (("host", host.partition("/")[0]) for host in node.hosts)
+    yield from (("host", _PREFIX_LENGTH.sub(r"\1", host)) for host in node.hosts)
     yield from (("circuit", circuit) for circuit in node.circuits)
     yield from node.details
 

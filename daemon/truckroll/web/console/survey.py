@@ -63,14 +63,17 @@ class Survey:
     def counts(self) -> dict[str, int]:
         return {name: int(np.count_nonzero(self._state == state)) for state, name in enumerate(_STATE_NAMES)}
 
-    def without_a_truck(self) -> Nodes:
-        """Those with trouble of their own, the most at stake first. A shared cause's notice lists its members."""
-        waiting = self._beliefs.own_trouble & (self._state < _SCHEDULED)
+    def without_a_truck(self) -> tuple[Nodes, int]:
+        """Those with trouble of their own, the most at stake first, and how many more a shared cause's notice lists."""
+        waiting = self._beliefs.own_trouble & (self._state < _SCHEDULED) & (self._state > State.HEALTHY)
+        in_all = np.count_nonzero(waiting)
         for notice in self._view.open_decisions():
             if isinstance(notice, Notice) and notice.topic in _SHARED_CAUSES:
                 waiting[self._numbers(notice.nodes)] = False
         own = np.flatnonzero(waiting)
-        return own[np.argsort(-self._beliefs.damage[own] * self._topology.behind[own], kind="stable")]
+        return own[np.argsort(-self._beliefs.damage[own] * self._topology.behind[own], kind="stable")], int(
+            in_all
+        ) - len(own)
 
     def children(self, parent: int, paging: Paging) -> Page[NodeRow]:
         """For -1, the nodes with no parent."""
@@ -88,14 +91,15 @@ class Survey:
         return page
 
     def map(self, top: int, paging: Paging) -> Page[Group]:
-        """The worst groups get on the page, and their worst leaves into them. There, all keep the table's order."""
+        """The groups by their worst state, each with its worst leaves. Equals keep the table's order."""
         topology, troubled = self._topology, self._troubled
         worst = np.full(len(topology) + 1, -1.0)  # by head; the last place stands for no head
         worst[topology.parent[topology.is_leaf]] = 0
         np.maximum.at(worst, np.where(topology.is_leaf[troubled], topology.parent[troubled], troubled), self._severity)
         scope = slice(0, None) if top < 0 else topology.below(top)
         heads = scope.start + np.flatnonzero(worst[scope] >= 0)
-        chosen = np.sort(heads[np.argsort(-worst[heads], kind="stable")][paging.span]).tolist()
+        page = np.sort(heads[np.argsort(-worst[heads], kind="stable")][paging.span])
+        chosen = page[np.argsort(-worst[page].astype(int), kind="stable")].tolist()
         tiles = slice(TILES_A_GROUP if len(heads) > 1 else TILES_ALONE)
         return Page(len(heads), [self.group(head if head < len(topology) else -1, tiles) for head in chosen])
 

@@ -9,7 +9,7 @@ import numpy as np
 from aiohttp import web
 from msgspec import Meta
 
-from truckroll.engine.view import View
+from truckroll.engine.view import LONGEST_WINDOW_SECONDS, View
 from truckroll.events import Name, utc
 from truckroll.web.backend import Backend
 from truckroll.web.common import BACKEND, Asked, read_query
@@ -17,10 +17,12 @@ from truckroll.web.console import health
 from truckroll.web.console.asking import Page, Paging, find_node
 from truckroll.web.console.history import node_history
 from truckroll.web.console.incidents import Ranking
+from truckroll.web.console.outages import node_outages
 from truckroll.web.console.rings import rings
 from truckroll.web.console.staffing import staffing_plan
 from truckroll.web.console.survey import TILES_ALONE, Survey
 from truckroll.web.console.windows import coming_windows, holds_in_force
+from truckroll.web.reach import Reaches
 from truckroll.web.sharing import SHARED, Shared
 
 Query = TypeVar("Query")
@@ -51,6 +53,14 @@ class _OfRings(Paging, kw_only=True):
     node: Name | None = None
 
 
+class _OfIncident(Paging, kw_only=True):
+    incident: Name | None = None
+
+
+class _OfOutages(Paging, kw_only=True):
+    node: Name
+
+
 class _OfNodes(_OfBranch, kw_only=True):
     q: Annotated[str, Meta(max_length=256)] = ""
 
@@ -79,10 +89,10 @@ def _summary(backend: Backend, shared: Shared, _: Asked) -> dict[str, Any]:
     decisions = view.open_decisions()
     survey, ranking, kinds = (
         Survey(view, shared),
-        Ranking(view, backend.decisions),
+        Ranking(view, backend),
         Counter(each.kind for each in decisions),
     )
-    jobs = ranking.jobs(_FIRST_FEW)
+    jobs = ranking.jobs(Paging(limit=10))
     outlook, watching = shared.each_step(view, View.outlook), _waiting(view, survey, _FIRST_FEW)
     return {
         "time": utc(backend.now()),
@@ -102,12 +112,14 @@ def _summary(backend: Backend, shared: Shared, _: Asked) -> dict[str, Any]:
         "incidents": ranking.incidents(Paging(limit=6)),
         "jobs": jobs,
         "staffing": ranking.staffing(),
-        "notices": ranking.notices(_FIRST_FEW, without={row["node"] for row in watching.items}),
+        "notices": ranking.notices(_FIRST_FEW, without={row["node"] for row in watching["items"]}),
         "watching": watching,
         "calls": outlook,
         "agents": outlook and staffing_plan(view, outlook),
         "spans_down": [span for span in view.spans() if span.down][:100],
         "hold_hours": view.policy.dispatch.hold_hours,
+        "longest_window_hours": LONGEST_WINDOW_SECONDS // 3600,
+        "has_subscribers": backend.settings.calls.subscribers is not None,
         "feeds": health.feeds(backend.settings, view, vitals),
         "receivers": health.receivers(vitals),
         "unmatched": _unmatched(backend, shared, _FIRST_FEW),
@@ -117,9 +129,9 @@ def _summary(backend: Backend, shared: Shared, _: Asked) -> dict[str, Any]:
     }
 
 
-@_view("/api/incidents", Paging)
-def _incidents(backend: Backend, _: Shared, paging: Paging) -> object:
-    return Ranking(backend.view(), backend.decisions).incidents(paging)
+@_view("/api/incidents", _OfIncident)
+def _incidents(backend: Backend, _: Shared, query: _OfIncident) -> object:
+    return Ranking(backend.view(), backend).incidents(query, query.incident)
 
 
 @_view("/api/watching", Paging)
@@ -128,13 +140,13 @@ def _watching(backend: Backend, shared: Shared, paging: Paging) -> object:
     return _waiting(view, Survey(view, shared), paging)
 
 
-def _waiting(view: View, survey: Survey, paging: Paging) -> Page[dict[str, Any]]:
-    nodes = survey.without_a_truck()
+def _waiting(view: View, survey: Survey, paging: Paging) -> dict[str, Any]:
+    nodes, together = survey.without_a_truck()
     items = [
         msgspec.to_builtins(row) | view.waiting(view.topology.index[row.node])._asdict()
         for row in survey.rows(nodes[paging.span])
     ]
-    return Page(len(nodes), items)
+    return {"total": len(nodes), "items": items, "together": together}
 
 
 @_view("/api/nodes", _OfNodes)
@@ -177,12 +189,13 @@ def _explanation(backend: Backend, shared: Shared, query: _OfNode) -> object:
         **msgspec.structs.asdict(view.explain(node)),
         "path": path[:-1],
         "muted_by": next((name for name in reversed(path) if name in muted), None),
-        "holds": holds_in_force(holds, now, Paging()).items,
+        "holds": holds_in_force(view, holds, now, Paging()).items,
         "maintenance": coming_windows(
             (each for each in view.windows() if each.node in path), "schedule", now, _FIRST_FEW
         ),
-        "open": Ranking(view, backend.decisions).about(listed.name, Paging()).items,
-        "reported": (report := view.last_report(node)) and {"result": report.result, "time": utc(report.time)},
+        "open": Ranking(view, backend).about(listed.name, Paging()).items,
+        "reported": (report := view.last_report(node)) and msgspec.structs.asdict(report) | {"time": utc(report.time)},
+        "pinged": view.is_pinged(node),
         "readings": view.readings(node),
         "distrusted": view.distrusted(node),
         "threshold_is_fixed": view.policy.dispatch.threshold is not None,
@@ -199,6 +212,14 @@ def _history(backend: Backend, shared: Shared, query: _OfPast) -> object:
     return node_history(view, backend.decisions, find_node(view, shared, query.node), query.hours)
 
 
+@_view("/api/past", _OfOutages)
+def _past(backend: Backend, shared: Shared, query: _OfOutages) -> object:
+    view = backend.view()
+    node = find_node(view, shared, query.node)
+    reach = shared.each_table(view, Reaches).of(view.topology.names[node])
+    return node_outages(backend, reach, float(view.topology.behind[node]), query)
+
+
 @_view("/api/maintenance", Paging)
 def _maintenance(backend: Backend, _: Shared, paging: Paging) -> object:
     return coming_windows(backend.view().windows(), "schedule", backend.now(), paging)
@@ -211,12 +232,14 @@ def _alerts(backend: Backend, _: Shared, paging: Paging) -> object:
 
 @_view("/api/holds", Paging)
 def _holds(backend: Backend, _: Shared, paging: Paging) -> object:
-    return holds_in_force(backend.view().holds(), backend.now(), paging)
+    return holds_in_force(view := backend.view(), view.holds(), backend.now(), paging)
 
 
 @_view("/api/mutes", Paging)
 def _mutes(backend: Backend, _: Shared, paging: Paging) -> object:
-    page = holds_in_force((hold for hold in backend.view().holds() if hold.kind == "mute"), backend.now(), paging)
+    page = holds_in_force(
+        view := backend.view(), (hold for hold in view.holds() if hold.kind == "mute"), backend.now(), paging
+    )
     return Page(page.total, [{"node": mute["node"], "until": mute["until"]} for mute in page.items])
 
 
@@ -224,6 +247,12 @@ def _mutes(backend: Backend, _: Shared, paging: Paging) -> object:
 def _unmatched(backend: Backend, _: Shared, paging: Paging) -> object:
     page = paging.of(backend.vitals().unmatched[::-1])
     return Page(page.total, [{"name": u.name, "count": u.times, "last_seen": utc(u.last_seen)} for u in page.items])
+
+
+@_view("/api/refusals", Paging)
+def _refusals(backend: Backend, _: Shared, paging: Paging) -> object:
+    latest = reversed(backend.vitals().refusals)
+    return paging.of([{"time": utc(it[0]), "source": it[1], "reason": it[2], "cause": it[3]} for it in latest])
 
 
 def _top(view: View, shared: Shared, query: _OfBranch) -> int:

@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec.structs import asdict
 
-from truckroll.engine.view import Hold, Window
+from truckroll.engine.view import LONGEST_WINDOW_SECONDS, Hold, View, Window
 from truckroll.events import utc
 from truckroll.web.console.asking import Page, Paging
 
@@ -13,10 +13,25 @@ from truckroll.web.console.asking import Page, Paging
 def coming_windows(windows: Iterable[Window], kind: str, now: float, paging: Paging) -> Page[dict[str, Any]]:
     """Those that have yet to end, the earliest first."""
     page = paging.of(sorted((each for each in windows if each.kind == kind and each.end > now), key=lambda w: w.start))
-    return Page(page.total, [asdict(each) | {"start": utc(each.start), "end": utc(each.end)} for each in page.items])
+    return Page(page.total, [_window(each, now) for each in page.items])
 
 
-def holds_in_force(holds: Iterable[Hold], now: float, paging: Paging) -> Page[dict[str, Any]]:
-    """The first to end first."""
+def _window(it: Window, now: float) -> dict[str, Any]:
+    too_long = it.kind == "schedule" and it.end - it.start > LONGEST_WINDOW_SECONDS
+    return asdict(it) | {"start": utc(it.start), "end": utc(it.end), "in_force": it.start <= now, "too_long": too_long}
+
+
+def holds_in_force(view: View, holds: Iterable[Hold], now: float, paging: Paging) -> Page[dict[str, Any]]:
+    """The first to end first. `under` is a mute above, which would hold the node without this one."""
     page = paging.of(sorted((each for each in holds if each.until > now), key=lambda hold: (hold.until, hold.node)))
-    return Page(page.total, [asdict(each) | {"until": utc(each.until)} for each in page.items])
+    topology, mutes = view.topology, {hold.node: hold for hold in view.holds() if hold.kind == "mute"}
+
+    def shown(hold: Hold) -> dict[str, Any]:
+        above = (mutes.get(topology.names[node]) for node in topology.lineage(topology.index[hold.node])[:-1])
+        under = max(filter(None, above), key=lambda mute: mute.until, default=None)
+        return asdict(hold) | {
+            "until": utc(hold.until),
+            "under": under and {"node": under.node, "until": utc(under.until)},
+        }
+
+    return Page(page.total, list(map(shown, page.items)))

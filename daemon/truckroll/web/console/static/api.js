@@ -29,13 +29,15 @@ async function request(path, query, options, patience) {
   } catch {
     throw new Refusal(response?.ok ? 0 : (response?.status ?? 0), "the daemon does not answer");
   }
-  if (!response.ok) throw new Refusal(response.status, body.error);
+  const wantsSignIn = response.headers.get("WWW-Authenticate")?.startsWith("Bearer");
+  if (!response.ok) throw Object.assign(new Refusal(response.status, body.error), { wantsSignIn });
   return body;
 }
 
-/** With `shared`, an answer that was just made for another console will do. */
-export function get(path, query = {}, shared = false) {
-  return request(path, query, { headers: shared ? { "Cache-Control": "max-age=2" } : {} }, PATIENCE_MS);
+/** An answer that was made for another console, up to `seconds` ago, will do. */
+export function get(path, query = {}, seconds = 0) {
+  const headers = seconds ? { "Cache-Control": `max-age=${seconds}` } : {};
+  return request(path, query, { headers }, path === "report" ? ACTION_PATIENCE_MS * 4 : PATIENCE_MS);
 }
 
 export function post(path, body = {}) {

@@ -5,12 +5,15 @@ import { Refusal, get } from "./api.js";
 import { redrawCharts } from "./chart.js";
 import { h, show } from "./dom.js";
 import { address, icon, more } from "./parts.js";
+import { badge, meet, showSignIn } from "./people.js";
 import { incidents } from "./views/incidents.js";
+import { log } from "./views/log.js";
 import { maintenance } from "./views/maintenance.js";
 import { moveAmongTiles } from "./views/map.js";
 import { network } from "./views/network.js";
 import { node } from "./views/node.js";
 import { overview } from "./views/overview.js";
+import { reports } from "./views/reports.js";
 import { system } from "./views/system.js";
 import { clock, daemon, duration, sentence, when, zoneName } from "./words.js";
 
@@ -18,11 +21,10 @@ const REFRESH_MS = 2000;
 const TYPING_MS = 150;
 const TOAST_MS = 6000;
 // A view takes the route and a way to ask the daemon, and resolves to a function from the summary to elements.
-const VIEWS = { "": overview, incidents, network, node, maintenance, system };
+const VIEWS = { "": overview, incidents, network, node, maintenance, log, reports, system };
 
-const [main, banners, pulse, toast, search] = ["main", "#banners", "#pulse", "#toast", "#search input"].map(
-  (selector) => document.querySelector(selector),
-);
+const PARTS = ["main", "#banners", "#pulse", "#me", "#toast", "#search input"];
+const [main, banners, pulse, who, toast, search] = PARTS.map((selector) => document.querySelector(selector));
 const timers = {};
 let latestRound = 0;
 let heardAt;
@@ -45,12 +47,13 @@ function currentRoute() {
 async function refresh(shared = false) {
   clearTimeout(timers.refresh);
   const [round, route] = [++latestRound, currentRoute()];
-  const ask = (path, query) => get(path, query, shared);
+  const ask = (path, query, seconds = REFRESH_MS / 1000) => get(path, query, shared ? seconds : 0);
   try {
+    await meet();
     const [summary, draw] = await Promise.all([ask("summary"), VIEWS[route.view](route, ask).catch(explainRefusal)]);
     if (round === latestRound) showLive(route, summary, draw);
   } catch (error) {
-    if (round === latestRound) showLost(error);
+    if (round === latestRound) (error.wantsSignIn ? showSignedOut : showLost)(error);
     if (!(error instanceof Refusal)) throw error;
   } finally {
     if (round === latestRound) later("refresh", () => refresh(true), document.hidden ? 10 * REFRESH_MS : REFRESH_MS);
@@ -68,23 +71,35 @@ function explainRefusal(error) {
 }
 
 function showLive(route, summary, draw) {
-  Object.assign(daemon, { now: Date.parse(summary.time), zone: summary.timezone, holdHours: summary.hold_hours });
+  const { timezone: zone, hold_hours: holdHours, longest_window_hours: longestWindowHours } = summary;
+  Object.assign(daemon, { now: Date.parse(summary.time), zone, holdHours, longestWindowHours, summary });
+  show(who, badge());
   heardAt = Date.now();
-  document.body.classList.remove("lost");
+  document.body.classList.remove("lost", "signed-out");
   document.title = `${summary.unacknowledged ? `(${summary.unacknowledged}) ` : ""}${titleOf(route)} · truckroll`;
   show(pulse, h("i.dot"), "Live", h("time", clock(daemon.now), " ", h("small", zoneName())));
   show(
     banners,
     summary.warnings.map((warning) => h("p.banner", icon("warning"), warning)),
   );
-  const place = JSON.stringify([route.view, route.query.node, route.query.under]);
+  const place = JSON.stringify([route.view, route.query.node, route.query.under, route.query.incident]);
   show(main, h("div.view", { "data-key": place }, draw(summary)));
   if (arriving) scrollTo(0, scrolledTo.get(entry) ?? (place === placeShown ? scrollY : 0));
   [placeShown, arriving] = [place, false];
 }
 
 function titleOf({ view, query }) {
+  if (view === "log") return query.incident ? "Incident" : "Log";
   return query.node ?? (query.q ? `Search for ${query.q}` : (query.under ?? sentence(view || "overview")));
+}
+
+function showSignedOut() {
+  document.body.classList.remove("lost");
+  document.body.classList.add("signed-out");
+  document.title = "Sign in · truckroll";
+  document.querySelector("dialog").close();
+  show(banners);
+  showSignIn(main, refresh);
 }
 
 function showLost(error) {
@@ -110,7 +125,7 @@ function follow() {
   for (const link of document.querySelectorAll(".bar nav a")) {
     link.ariaCurrent = link.hash === address(view === "node" ? "network" : view) ? "page" : null;
   }
-  if (document.activeElement !== search) search.value = query.q ?? "";
+  if (document.activeElement !== search) search.value = (view === "network" && query.q) || "";
   refresh();
 }
 
@@ -130,7 +145,7 @@ function switchTheme() {
 function find() {
   clearTimeout(timers.typing);
   const target = address("network", { q: search.value.trim() });
-  if (currentRoute().query.q) location.replace(target);
+  if (currentRoute().view === "network" && currentRoute().query.q) location.replace(target);
   else location.hash = target;
 }
 
@@ -149,8 +164,16 @@ document.addEventListener("click", async (event) => {
   refresh();
 });
 
+main.addEventListener("submit", (event) => {
+  const { view } = event.target.dataset;
+  if (!view) return;
+  event.preventDefault();
+  const { hours, ...typed } = Object.fromEntries([...new FormData(event.target)].map(([key, text]) => [key, text.trim()]));
+  location.hash = address(view, typed.since ? typed : { hours, ...typed });
+});
+
 document.addEventListener("keydown", (event) => {
-  if (event.key === "/" && !event.target.closest("input, dialog")) {
+  if (event.key === "/" && !event.target.closest("input, select, dialog")) {
     event.preventDefault();
     search.focus();
     search.select();
@@ -166,7 +189,8 @@ search.form.addEventListener("submit", async (event) => {
   main.focus();
   const [wanted, searching] = [search.value.trim(), location.hash];
   const { items } = await get("nodes", { q: wanted, limit: 2 }).catch(() => ({ items: [] }));
-  const meant = items.length === 1 || (items[0]?.exact && !items[1].exact);
+  const isSubscriber = daemon.summary?.has_subscribers && (await get("subscriber", { q: wanted }).catch(() => false));
+  const meant = !isSubscriber && (items.length === 1 || (items[0]?.exact && !items[1].exact));
   const movedOn = location.hash !== searching || search.value.trim() !== wanted;
   if (wanted && meant && !movedOn) location.hash = address("node", { node: items[0].node });
 });

@@ -10,7 +10,7 @@ const TICKS = [1, 2, 5, 10, 15, 30, 60, 120, 180, 240, 360, 720].map((minutes) =
 
 /**
  * spec.time     Unix seconds
- * spec.series   [{label, values, colour, shape: "line" | "area" | "bars", dashed, dotted, format}]
+ * spec.series   [{label, values, colour, shape: "line" | "area" | "bars", dashed, dotted, thinnest, format}]
  * spec.spans    [{label, start, end, colour, opacity}], shaded behind the series
  * spec.range    [low, high], values between which are shaded
  * spec.axis     {format, top, least, around}: from 0 to `top`, or to the values and at least `least`; or `around` them
@@ -92,7 +92,7 @@ class TimeChart extends HTMLElement {
     this.#plot = new uPlot(options, this.#data(), this);
   }
 
-  #series({ label, colour, shape, dashed, dotted, format = this.spec.axis.format }) {
+  #series({ label, colour, shape, dashed, dotted, thinnest = 1.5, format = this.spec.axis.format }) {
     return {
       label,
       class: dashed ? "dashed" : shape,
@@ -102,7 +102,7 @@ class TimeChart extends HTMLElement {
       dash: dashed ? [6 * devicePixelRatio, 4 * devicePixelRatio] : undefined,
       points: { show: Boolean(dotted), size: 3, fill: this.#colour(colour) },
       value: (_, value) => (value === null || value === undefined ? "" : format(value)),
-      ...(shape === "bars" && { paths: uPlot.paths.bars({ size: [0.8, 24, 1.5] }) }),
+      ...(shape === "bars" && { paths: uPlot.paths.bars({ size: [0.8, 24, thinnest] }) }),
     };
   }
 

@@ -2,6 +2,7 @@
 
 import { get } from "./api.js";
 import { h, show } from "./dom.js";
+import { keepName, needsName, typedName } from "./people.js";
 import { daemon, local, sentence } from "./words.js";
 
 export const field = (label, input) => h("label.field", h("span", label), input);
@@ -31,6 +32,21 @@ export function nodeField(node, readonly = false) {
     if (typed === input.value) show(names, found.items.map(option));
   });
   return [field("Node", input), names];
+}
+
+export function nameField() {
+  const attributes = { name: "by", value: typedName(), pattern: ".*\\S.*", maxlength: 256, autocomplete: "name" };
+  return field("Your name", h("input", { ...attributes, required: true }));
+}
+
+/** A form for an action. `submit` is given its author, note and ticket, and then the other fields. */
+export function askSigned(title, hint, fields, confirm, submit) {
+  const text = (label, name) => field(label, h("input", { name, maxlength: 1024, autocomplete: "off" }));
+  const signing = [h("div.signing", text("Note (optional)", "note"), text("Ticket", "ticket")), needsName() && nameField()];
+  return ask(title, hint, [fields, signing], confirm, ({ by, note, ticket, ...rest }) => {
+    if (by) keepName(by);
+    return submit({ by: typedName(), note: note.trim(), ticket: ticket.trim() }, rest);
+  });
 }
 
 /** It stays open, with the cause, for as long as `submit` throws. */

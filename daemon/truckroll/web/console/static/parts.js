@@ -2,7 +2,7 @@
 
 import { queryString } from "./api.js";
 import { h } from "./dom.js";
-import { number, percent, when } from "./words.js";
+import { number, percent, site, when } from "./words.js";
 
 const CIRCLE = "M12 3a9 9 0 1 0 0 18 9 9 0 0 0 0-18z";
 const ICONS = {
@@ -24,6 +24,7 @@ const ICONS = {
   phone: "M4 14v-2a8 8 0 0 1 16 0v2M4 14h3v5H4zM17 14h3v5h-3zM20 19c0 2-3 3-7 3",
   info: `${CIRCLE}M12 11v5.5M12 7.5v.01`,
   warning: "M12 3.5L2.5 20h19zM12 10v4.5M12 17.3v.01",
+  person: "M12 4a4 4 0 1 0 0 8 4 4 0 0 0 0-8zM4.5 20.5a7.5 6 0 0 1 15 0",
   next: "M9 6l6 6-6 6",
 };
 
@@ -53,6 +54,7 @@ export const icon = (name) =>
   h("svg.icon", { viewBox: "0 0 24 24", "aria-hidden": "true" }, h("path", { d: ICONS[name] }));
 export const address = (view, query = {}) => `#/${view}${queryString(query)}`;
 export const nodeLink = (node) => h("a.name", { href: address("node", { node }) }, node);
+export const place = ({ node, to }) => (to ? h("span", nodeLink(node), " ↔ ", nodeLink(to)) : nodeLink(node));
 export const chip = (tone, [shape, label]) => h("span.chip", { class: tone }, icon(shape), label);
 export const chips = (row) => [
   chip(row.state, STATES[row.state]),
@@ -64,7 +66,7 @@ export const more = (href, label) => h("a.more", { href }, label, icon("next"));
 
 /** `about` reaches the function of that name in actions.js. */
 export function button(action, label, about = {}, style = "") {
-  const named = about.node && !label.endsWith(` ${about.node}`) ? `${label}: ${about.node}` : null;
+  const named = about.node && !label.endsWith(` ${about.node}`) ? `${label}: ${site(about)}` : null;
   const attributes = { type: "button", class: style, "aria-label": named, "data-about": JSON.stringify(about) };
   return h("button", { ...attributes, "data-action": action, "data-key": action }, label);
 }

@@ -1,6 +1,6 @@
 // Numbers and times as people read them. Times are in the daemon's zone, as they are in its reasons.
 
-export const daemon = { now: Date.now(), zone: "UTC", holdHours: 0 };
+export const daemon = { now: Date.now(), zone: "UTC", holdHours: 0, longestWindowHours: Infinity, summary: null };
 
 const formats = new Map();
 
@@ -26,6 +26,13 @@ export function local(time) {
   return `${year}-${month}-${day}T${hour}:${minute}`;
 }
 
+/** The reverse of `local`, or NaN. The zone's offset is tried twice, since it may change in between. */
+export function instant(typed) {
+  const onTheWall = Date.parse(`${typed.slice(0, 16)}Z`);
+  const nearer = (guess) => guess + onTheWall - Date.parse(`${local(guess)}Z`);
+  return Number.isNaN(onTheWall) ? NaN : nearer(nearer(onTheWall));
+}
+
 export const clock = (time) => local(time).slice(11);
 export const zoneName = () => parts(daemon.now).timeZoneName;
 
@@ -49,6 +56,13 @@ export const number = (value) => Math.round(value).toLocaleString("en-US");
 export const count = (value, noun) => `${number(value)} ${noun}${Math.round(value) === 1 ? "" : "s"}`;
 /** A name such as hub-1 keeps its case. */
 export const sentence = (text) => text.replace(/^[a-z](?=[a-z']*([ ,:;]|$))/, (first) => first.toUpperCase());
+
+export const site = ({ node, to }) => (to ? `${node} ↔ ${to}` : node);
+
+/** Rounded down, so that only a time with no outage shows as 100%. */
+export function uptime(share) {
+  return share === null ? "–" : share === 1 ? "100%" : `${(Math.floor(1e5 * share) / 1e3).toFixed(3)}%`;
+}
 
 /** A belief is never shown as certain. */
 export function percent(probability) {

@@ -35,6 +35,7 @@ function plot({ recent, next, hours }) {
         values: [...past.map((half) => half.calls), ...ahead.map(() => null)],
         colour: "faint",
         shape: "bars",
+        thinnest: 12, // the running half hour can be close to the first forecast
       },
       { label: "Forecast", values: forecast((period) => period.expected_calls), colour: "accent", shape: "line" },
       { label: limit, values: forecast((period) => period.limit), colour: "warn", shape: "line", dashed: true },

@@ -1,8 +1,9 @@
 // An open decision as a card, and the nodes that wait for one.
 
 import { h } from "../dom.js";
-import { button, chip, chips, gauge, icon, moment, nodeLink, nothing } from "../parts.js";
-import { age, count, daemon, number, sentence } from "../words.js";
+import { address, button, chip, chips, gauge, icon, moment, more, nodeLink, nothing, place } from "../parts.js";
+import { age, clock, count, daemon, number, sentence, when } from "../words.js";
+import { deeds, incidentLink } from "./records.js";
 
 export const KINDS = { dispatch: ["truck", "Dispatch"], staffing: ["phone", "Staffing"], notice: ["info", "Notice"] };
 const GENERATOR = ["plug", "Generator"];
@@ -19,53 +20,81 @@ const TOPICS = {
   counts: "Subscriber counts in doubt",
   no_calls: "No calls",
   feed: "A feed has failed",
+  staffing_ahead: "Agents needed later",
 };
+const CREWS = { on_call: "Wake the crew on call", none: "No crew is free in time" };
 const MEMBERS_UNFOLDED = 12;
 
 export const kindChip = (decision) =>
   chip(decision.kind, decision.job === "generator" ? GENERATOR : KINDS[decision.kind]);
 
 export function subject(decision) {
-  if (decision.to) return h("span", nodeLink(decision.node), " ↔ ", nodeLink(decision.to));
-  if (decision.kind === "dispatch" || (decision.node && !decision.nodes)) return nodeLink(decision.node);
+  if (decision.kind === "dispatch" || (decision.node && !decision.nodes)) return place(decision);
   if (decision.kind === "staffing")
     return h("b", decision.status === "resolved" ? "Call centre" : `${count(decision.agents, "agent")} needed`);
   return h("b", TOPICS[decision.topic] ?? sentence(decision.topic.replaceAll("_", " ")));
 }
 
-export function decisionActions(decision) {
-  const about = { decision: decision.id, node: decision.node };
+export function decisionActions({ decision, actions = [] }, isBrief = false) {
+  const { id, kind, node, to, acknowledged, incident = id } = decision;
+  const [about, dispatch] = [{ decision: id, node, to }, kind === "dispatch"];
   const later = decision.urgency === "scheduled"; // to acknowledge it says that a crew has set out
+  const taker = actions.findLast((action) => action.action === "acknowledge")?.by;
+  const style = dispatch && !later ? "primary" : "";
+  const mayMerge = dispatch && decision.job !== "generator" && daemon.summary.open.dispatch > 1;
   return h(
     "div.actions",
-    decision.acknowledged
-      ? h("span.taken", icon("check"), "Acknowledged")
-      : button(
-          "acknowledge",
-          later ? "Start now" : "Acknowledge",
-          about,
-          decision.kind === "dispatch" && !later ? "primary" : "",
-        ),
-    decision.kind === "dispatch" && button("outcome", "Close…", { ...about, job: decision.job ?? "repair" }),
+    acknowledged
+      ? h("span.taken", icon("check"), taker ? `Acknowledged by ${taker}` : "Acknowledged")
+      : button("acknowledge", later ? "Start now" : "Acknowledge", { ...about, later }, style),
+    dispatch && button("outcome", "Close…", { ...about, job: decision.job ?? "repair" }),
+    !isBrief && mayMerge && button("merge", "Merge…", about),
+    !isBrief && button("note", "Note…", { incident, node, to, decision: acknowledged || later ? undefined : id }),
   );
 }
 
-/** When a crew will start on the job, or should be done with it. */
-export function crewTime({ decision, crew_until }) {
+/** Which crew the job needs, when one will start on it, or when it should be done. */
+export function crewTime({ decision, crew_until, back_since }) {
+  const { urgency, start, crew, reminders, acknowledged } = decision;
+  if (back_since) return h("span.due.back", "Seen back since ", moment(back_since), "; the job ends if that lasts");
   if (crew_until) return h("span.due", "Crew out until ", moment(crew_until));
-  return (
-    decision.urgency === "scheduled" &&
-    h("span.due", decision.start ? ["Starts ", moment(decision.start)] : "Waits for a crew")
-  );
+  if (urgency === "scheduled") return h("span.due", start ? ["Starts ", moment(start)] : "Waits for a crew");
+  const words = [CREWS[crew], reminders && `${count(reminders, "reminder")} sent`].filter(Boolean).join(" · ");
+  if (acknowledged) return null;
+  return words ? h("span.due.urgent", words) : crew && h("span.due", "A crew on duty is free");
 }
 
 export const batteryTime = ({ deadline }) => deadline && h("p.due", "The battery lasts until ", moment(deadline));
 
+function forecast({ expected_calls, low, high, roster, limit, usual_calls }, time) {
+  const against = roster ? `and a roster of ${number(roster)} can take ${number(limit)}` : `against a usual ${number(usual_calls)}`;
+  return `${count(expected_calls, "call")} expected ${time} (${number(low)} to ${number(high)}), ${against}`;
+}
+
+/** These stand beside the chart and the hours, so they go by the same forecast, and not by that of when they were said. */
+function staffingWords({ decision, reason_time }) {
+  const { calls, agents } = daemon.summary;
+  if (decision.kind === "staffing") {
+    const fewer = calls.next.agents < decision.agents;
+    return [
+      h("p.said", forecast(calls.next, "in the next 30 min"), calls.cause && `; ${calls.cause}`),
+      h("small", `Asked for at ${when(reason_time)}${fewer ? `. ${number(calls.next.agents)} would do now, if the calm lasts.` : "."}`),
+    ];
+  }
+  const first = agents.hours.findIndex((hour) => hour.short);
+  if (first < 0) return h("p.said", "The roster now covers the coming hours.");
+  const { start, agents: needed } = agents.hours[first];
+  return h("p.said", `${count(needed, "agent")}: ${forecast(calls.hours[first], `in the hour from ${clock(start)}`)}`);
+}
+
 /** Words age, so each has its time in front. */
-export function wording({ decision, reason_time, latest_time }) {
+export function wording(standing) {
+  const { decision, reason_time, latest_time, actions } = standing;
+  const isStaffing = (decision.kind === "staffing" || decision.topic === "staffing_ahead") && daemon.summary.calls;
   return [
-    h("p.said", moment(reason_time), " · ", decision.reason),
+    isStaffing ? staffingWords(standing) : h("p.said", moment(reason_time), " · ", decision.reason),
     decision.latest && h("p.said", moment(latest_time), " · ", decision.latest),
+    deeds(actions),
   ];
 }
 
@@ -96,7 +125,7 @@ export function card(standing) {
       "data-key": decision.id,
     },
     h("h3", kindChip(decision), subject(decision), h("small", "since ", moment(since), ` · ${age(since)}`)),
-    dispatch ? h("p.cost", h("strong", number(cost_per_hour)), h("small", "cost per hour")) : decisionActions(decision),
+    dispatch ? h("p.cost", h("strong", number(cost_per_hour)), h("small", "cost per hour")) : decisionActions(standing),
     h(
       "div.reason",
       wording(standing),
@@ -106,16 +135,18 @@ export function card(standing) {
       waits && h("p.due", "The wait ends by ", moment(decision.until)),
       details.length > 0 && h("small", details.join(" · ")),
       decision.nodes && members(decision),
+      decision.incident && h("small", incidentLink(decision, "The incident's log")),
     ),
-    dispatch && h("footer", h("span.chance", chance), decisionActions(decision)),
+    dispatch && h("footer", h("span.chance", chance), decisionActions(standing)),
   );
 }
 
 /** In place of an empty list. It is green only if nothing is wrong, and nothing could be wrong unseen. */
 export function noneOpen({ states, watching, open, feeds, warnings, spans_down }, heading) {
+  const waiting = watching.total + watching.together;
   const failing = feeds.filter((feed) => feed.state === "failing").length;
   const doubts = [
-    watching.total > 0 && `${count(watching.total, "node")} in trouble with no truck`,
+    waiting > 0 && `${count(waiting, "node")} in trouble with no truck`,
     states.stale + states.last_seen_dark > 0 && `${count(states.stale + states.last_seen_dark, "node")} out of sight`,
     spans_down.length > 0 && `${count(spans_down.length, "span")} down`,
     open.notice > 0 && `${count(open.notice, "notice")} open`,
@@ -129,8 +160,10 @@ export function noneOpen({ states, watching, open, feeds, warnings, spans_down }
     : h("p.calm", icon("check"), h("b", heading), "No truck is needed.");
 }
 
-export function watchList({ items }) {
-  if (!items.length) return nothing("No other node has trouble of its own.");
+export function watchList({ items, together }) {
+  const shared = together > 0 && h("p.nothing", `${count(together, "node")} failed together, and wait under `, more(address("incidents"), "a shared notice"));
+  const spans = daemon.summary.spans_down.length;
+  if (!items.length) return shared || nothing(`No other node has trouble of its own${spans ? `, beside ${count(spans, "span")} down` : ""}.`);
   const line = (row) =>
     h(
       "li",
@@ -139,5 +172,5 @@ export function watchList({ items }) {
       gauge(row.damage_probability, row.threshold),
       h("p", `${sentence(row.why)}.`),
     );
-  return h("ul.watching", items.map(line));
+  return [h("ul.watching", items.map(line)), shared];
 }

@@ -1,9 +1,10 @@
 // Open decisions by incident, the troubles that have no truck, and what has been resolved.
 
 import { h } from "../dom.js";
-import { chip, moment, nothing, paged, panel, table } from "../parts.js";
+import { address, chip, moment, more, nothing, paged, panel, table } from "../parts.js";
 import { count, number } from "../words.js";
 import { KINDS, card, noneOpen, subject, watchList } from "./decisions.js";
+import { deeds, incidentLink } from "./records.js";
 
 function incident({ incident, open_decisions, cost_per_hour, decisions }) {
   const cost = cost_per_hour ? `, costing ${number(cost_per_hour)} per hour` : "";
@@ -18,7 +19,8 @@ function incident({ incident, open_decisions, cost_per_hour, decisions }) {
 
 export async function incidents(route, ask) {
   const resolved = async ({ offset, limit }) => {
-    const all = await ask("decisions", { status: "resolved", limit: 100 });
+    const latest = await ask("decisions", { status: "resolved", limit: 100 });
+    const all = latest.filter((decision) => decision.topic !== "action");
     return { total: all.length, items: all.slice(offset, offset + limit) };
   };
   const [open, watching, closed] = await Promise.all([
@@ -27,10 +29,10 @@ export async function incidents(route, ask) {
     paged(route, "resolved", 10, resolved),
   ]);
   const columns = [
-    ["Time", (decision) => moment(decision.time), "tight"],
+    ["Time", (decision) => incidentLink(decision, moment(decision.time)) ?? moment(decision.time), "tight"],
     ["Kind", (decision) => chip("flag", KINDS[decision.kind]), "tight roomy"],
     ["About", subject, "wide"],
-    ["How it ended", (decision) => decision.reason],
+    ["How it ended", (decision) => [decision.reason, deeds(decision.actions?.slice(-1))]],
   ];
   return (summary) =>
     h(
@@ -46,7 +48,7 @@ export async function incidents(route, ask) {
         panel("No truck yet", h("span", "most at stake first"), watchList(watching), watching.pager),
         panel(
           "Lately resolved",
-          null,
+          more(address("log"), "Log"),
           closed.total ? table(columns, closed.items, (each) => each.id) : nothing("Nothing has been resolved yet."),
           closed.pager,
         ),

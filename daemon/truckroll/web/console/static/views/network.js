@@ -2,9 +2,10 @@
 
 import { h } from "../dom.js";
 import { address, chips, gauge, icon, more, nodeLink, nothing, paged, panel, table, trail } from "../parts.js";
-import { count, number } from "../words.js";
+import { count, number, sentence } from "../words.js";
 import { map } from "./map.js";
 import { ringPanel } from "./rings.js";
+import { subscriberCard } from "./subscriber.js";
 
 const BRANCH_ROWS = 15;
 const TILES_A_PAGE = 600; // as many as the daemon gives
@@ -25,7 +26,7 @@ export function nodeTable(rows, name = (row) => [nodeLink(row.node), h("small.un
     ["State", ofNode((row) => h("span.chips", chips(row)))],
     ["Damage", ofNode((row) => gauge(row.damage_probability)), "roomy"],
     ["Subscribers", ofNode((row) => number(row.subscribers)), "number roomy"],
-    rows.some((row) => row.below) && ["Below", branch, "number"],
+    rows.some((row) => row.below) && ["Below", branch, "number roomy"],
   ];
   return table(columns.filter(Boolean), rows, (row) => row.node ?? `rest of ${row.parent}`);
 }
@@ -56,16 +57,21 @@ function twig(row, route, flipped) {
 
 async function search(route, ask) {
   const { total, items, pager } = await paged(route, "from", 25, (page) => ask("nodes", { q: route.query.q, ...page }));
+  const subscriber = await ask("subscriber", { q: route.query.q }).catch(
+    (refusal) => refusal.status === 409 && { error: `${sentence(refusal.message)}.` },
+  );
   const name = (row) => [
     nodeLink(row.node),
     row.parent && h("small", ` under ${row.parent}`),
     h("small.under", row.matched?.join(" · ") ?? row.host),
   ];
-  const found = () =>
-    total ? nodeTable(items, name) : nothing("No node has that in its name, hosts, circuits or details.");
-  return () => [
+  const none = (table) => `No node has that in its name, hosts, circuits or details${table ? ", and no subscriber as account or phone number" : ""}.`;
+  const found = (table) => (total ? nodeTable(items, name) : nothing(none(table)));
+  return ({ has_subscribers }) => [
     trail([], "Search"),
-    panel("Search", h("span", `${count(total, "node")} for “${route.query.q}”`), found(), pager),
+    subscriber && subscriberCard(subscriber),
+    (total > 0 || !subscriber) &&
+      panel("Search", h("span", `${count(total, "node")} for “${route.query.q}”`), found(has_subscribers), pager),
   ];
 }
 
@@ -84,6 +90,7 @@ export async function network(route, ask) {
       : paged(route, "groups", 24, (page) => ask("map", { under, ...page })),
     paged(route, "rings", 5, (page) => ask("rings", { node: under, ...page })),
   ]);
+  const isBroken = rings.items.some((ring) => ring.down.length > 0);
   const rows = await unfold(nodes.items, 0, flipped, ask);
   return () => [
     under && trail(nodes.path.slice(0, -1), under),
@@ -97,8 +104,9 @@ export async function network(route, ask) {
       ),
       h(
         "div.stack",
-        panel("Map", groups.pager && h("span", "the worst are on the first page"), map(groups, oneGroup), groups.pager),
-        ringPanel(rings),
+        isBroken && ringPanel(rings),
+        panel("Map", h("span", "worst first"), map(groups, oneGroup), groups.pager),
+        !isBroken && ringPanel(rings),
       ),
     ),
   ];

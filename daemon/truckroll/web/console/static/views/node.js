@@ -11,17 +11,19 @@ import {
   icon,
   moment,
   more,
-  nodeLink,
   nothing,
+  paged,
   panel,
+  place,
   table,
   trail,
 } from "../parts.js";
-import { RESULTS, age, count, daemon, number, percent, sentence } from "../words.js";
+import { RESULTS, age, count, daemon, number, percent, sentence, site, uptime } from "../words.js";
 import { KINDS, batteryTime, card, crewTime, decisionActions, wording } from "./decisions.js";
 import { holdTable, windowTable } from "./maintenance.js";
 import { nodeTable } from "./network.js";
 import { HOURS, plots } from "./plots.js";
+import { cause, deeds, findingButton, incidentLink, jobWords, outageWords } from "./records.js";
 import { ringPanel } from "./rings.js";
 
 const CHILDREN_SHOWN = 8;
@@ -40,7 +42,7 @@ function lastReadings(readings) {
   return Object.keys(readings).length > 0 && h("p.readings", Object.entries(readings).map(line));
 }
 
-function heading(about) {
+function heading(about, standing) {
   const { node, subscribers, below, plant, hosts, circuits, details, dispatch, muted_by } = about;
   const facts = [
     count(subscribers, "subscriber"),
@@ -56,7 +58,7 @@ function heading(about) {
     h(
       "div.actions",
       !dispatch && button("send", "Send a truck now…", { node }),
-      !dispatch && button("outcome", "Report an outcome…", { node }),
+      !standing && button("outcome", "Report an outcome…", { node }),
       button("maintenance", "Maintenance…", { node }),
       muted_by !== node && button("mute", "Mute…", { node }),
       button("retire", "Retire…", { node, below }),
@@ -71,6 +73,7 @@ function whySent(standing) {
     h(
       "h2",
       `Why a ${decision.job === "generator" ? "generator" : "truck"} ${decision.urgency === "scheduled" ? "is scheduled" : "was sent"}`,
+      decision.to && ` to the span ${site(decision)}`,
     ),
     wording(standing),
     decision.job === "generator" ? batteryTime(decision) : h("small", odds),
@@ -80,33 +83,36 @@ function whySent(standing) {
 
 function whyNot({ verdict, reported }, { decisions }) {
   const last = decisions.find(({ opened }) => opened.kind === "dispatch")?.latest;
-  const ended = last && daemon.now - Date.parse(last.time) < RECENT_MS && last;
+  const ended = last?.status === "resolved" && daemon.now - Date.parse(last.time) < RECENT_MS && last;
   const why = verdict.slice(verdict.indexOf(":") + 2);
   return [
     h("h2", ended || reported ? "Why no further truck is going" : "Why no truck has been sent"),
     h("p", sentence(why)),
     reported
-      ? h("small", "A crew reported at ", moment(reported.time), `: ${RESULTS[reported.result][0].toLowerCase()}.`)
-      : ended && h("small", "Its dispatch ended at ", moment(ended.time), `: ${ended.reason}.`),
+      ? h("small", `A crew${reported.to ? ` at ${site(reported)}` : ""} reported at `, moment(reported.time), `: ${RESULTS[reported.result][0].toLowerCase()}.`)
+      : ended && h("small", `${ended.to ? `The dispatch to ${site(ended)}` : "Its dispatch"} ended at `, moment(ended.time), `: ${ended.reason}.`),
   ];
 }
 
 function verdict(about, history, standing) {
   const doubt = ([source, why]) =>
     h("small.doubt", icon("warning"), `Not trusting its ${SOURCES[source] ?? `${source}s`}: ${why}.`);
-  const correctable = !standing && about.reported;
+  const { node, to, action: corrects } = (!standing && about.reported) || {};
+  const ownTrouble = standing?.decision.to && !about.dispatch && about.state !== "healthy";
   return h(
     "section.verdict",
     { class: standing ? "sent" : "", "aria-label": "Verdict" },
     icon(standing ? "truck" : "info"),
-    h("div", standing ? whySent(standing) : whyNot(about, history), Object.entries(about.distrusted).map(doubt)),
-    standing && decisionActions(standing.decision),
-    correctable && button("outcome", "Correct the outcome…", { node: about.node, correcting: true }),
+    h("div", standing ? whySent(standing) : whyNot(about, history), ownTrouble && h("small", `${about.node} itself: ${about.verdict}`), Object.entries(about.distrusted).map(doubt)),
+    standing && decisionActions(standing),
+    corrects && button("outcome", "Correct the outcome…", { node, to, corrects }),
   );
 }
 
-function figures(about) {
-  const due = about.damage_probability >= about.threshold;
+/** The threshold is the one that the last step went by, which also knows of the node's company. */
+function figures(about, history) {
+  const threshold = history.threshold.at(-1) ?? about.threshold;
+  const due = about.damage_probability >= threshold;
   return h(
     "div.figures",
     figure(
@@ -117,7 +123,7 @@ function figures(about) {
     ),
     figure(
       "Threshold",
-      percent(about.threshold),
+      percent(threshold),
       about.threshold_is_fixed ? "fixed in the settings" : "above it, waiting costs more than a truck",
     ),
     figure("Chance of an outage", percent(about.outage_probability), "passing, or from above"),
@@ -130,9 +136,9 @@ function figures(about) {
 }
 
 function causePanel({ causes, since }) {
-  const words = (cause) => (cause.node ? ["Trouble at ", nodeLink(cause.node)] : sentence(cause.words));
+  const words = (cause) => (cause.node ? ["Trouble at ", place(cause)] : sentence(cause.words));
   const line = (cause) =>
-    h("li", { "data-key": cause.node ?? cause.kind }, h("span", words(cause)), gauge(cause.probability));
+    h("li", { "data-key": site(cause) ?? cause.kind }, h("span", words(cause)), gauge(cause.probability));
   return panel(
     "Most probable cause",
     since && h("span", "since ", moment(since), ` · ${age(since)}`),
@@ -181,42 +187,70 @@ function pastPanel({ decisions }) {
       ),
       h("p", opened.reason),
       latest.status === "resolved" && h("p", `Ended: ${latest.reason}`),
+      deeds(latest.actions),
+    );
+  const told = decisions.filter(({ opened }) => opened.topic !== "action");
+  return told.length > 0 && panel("Decisions", null, h("ul.past", told.map(line)));
+}
+
+function outagePanel(node, { total, items, pager, uptime: periods }) {
+  const days = (length) => (length < 2 ? count(Math.max(1, 24 * length), "hour") : count(length, "day"));
+  const period = ({ days: length, outages, availability }) =>
+    h("li", h("strong", uptime(availability)), h("small", `last ${days(length)} · ${count(outages, "outage")}`));
+  const parts = { own: "", above: "From above, at ", span: "It kept its service while this span was down: " };
+  const line = ({ outage, part, others, jobs }) =>
+    h(
+      "li",
+      { "data-key": outage.id },
+      h("div", h("b", moment(outage.start)), h("span", outageWords(outage))),
+      incidentLink(outage),
+      h(
+        "p",
+        part !== "own" && [parts[part], place(outage), ". "],
+        others > 0 && `Together with ${count(others, "other")}. `,
+        `${cause(outage)}.`,
+      ),
+      jobs.map((job) => [h("p.beside", jobWords(job)), h("div", findingButton(job))]),
     );
   return panel(
-    "Decisions",
-    null,
-    decisions.length ? h("ul.past", decisions.map(line)) : nothing("None about this node."),
+    "Outages",
+    more(address("log", { node, hours: 168 }), "Log"),
+    h("ul.uptime", { "aria-label": "Availability" }, periods.map(period)),
+    total ? h("ul.past", items.map(line)) : nothing("None is on record."),
+    pager,
   );
 }
 
 export async function node(route, ask) {
   const [name, hours] = [route.query.node, HOURS.find((span) => span === Number(route.query.hours)) ?? 3];
-  const [about, history, children, rings] = await Promise.all([
+  const [about, history, children, rings, outages] = await Promise.all([
     ask("explanation", { node: name }),
     ask("history", { node: name, hours }),
     ask("nodes", { under: name, limit: CHILDREN_SHOWN }),
     ask("rings", { node: name, limit: 5 }),
+    paged(route, "outages", 8, (page) => ask("past", { node: name, ...page })),
   ]);
   const all = more(address("network", { under: name }), `All ${number(children.total)}`);
   const sent =
     about.open.find(({ decision }) => decision.id === about.dispatch?.id) ??
-    about.open.find(({ decision }) => decision.job === "generator");
+    about.open.find(({ decision }) => decision.job === "generator") ??
+    about.open.find(({ decision }) => decision.kind === "dispatch");
   const others = about.open.filter((standing) => standing !== sent);
   return () => [
     trail(about.path, about.node),
-    heading(about),
+    heading(about, sent),
     verdict(about, history, sent),
-    figures(about),
+    figures(about, history),
     h(
       "div.columns.lopsided",
-      plots(route, about, history, hours),
+      h("div.stack", plots(route, about, history, hours), outagePanel(about.node, outages)),
       h(
         "div.stack",
         about.holds.length > 0 && panel("Holds", null, holdTable(about.holds)),
         others.length > 0 && panel("Also open", null, others.map(card)),
+        ringPanel(rings),
         causePanel(about),
         evidencePanel(about),
-        ringPanel(rings),
         about.maintenance.total > 0 && panel("Maintenance", null, windowTable(about.maintenance)),
         pastPanel(history),
       ),

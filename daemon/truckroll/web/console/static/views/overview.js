@@ -117,8 +117,8 @@ export async function overview(_, ask) {
         ),
         h(
           "div.stack",
-          panel("Network", more(address("network"), whole), map(groups)),
           ringPanel({ total: broken.length, items: broken }),
+          panel("Network", more(address("network"), whole), map(groups)),
           healthPanel(summary),
         ),
       ),

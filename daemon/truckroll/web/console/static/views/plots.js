@@ -14,7 +14,7 @@ const bars = (label, values, colour) => ({ label, values, colour, shape: "bars" 
 const line = (label, values, colour) => ({ label, values, colour, shape: "line", dotted: true });
 
 /** Each is [description, axis, series]. Those with no readings at all are left out. */
-function strips({ time, damage, outage, loss, callers, readings }, latest) {
+function strips({ time, damage, outage, loss, callers, readings }, { readings: latest, pinged }) {
   const { online, unpowered, dbm, mains, battery_minutes } = readings;
   const withoutMains = mains?.map((on) => (on === null ? null : 1 - on));
   // A line goes on between two polls (undefined), but not across steps of which nothing was kept (null).
@@ -44,7 +44,7 @@ function strips({ time, damage, outage, loss, callers, readings }, latest) {
   ];
   const heard = ({ values }) => values?.some(Number.isFinite);
   return [
-    ["Packets lost", shares, [bars("Packets lost", loss, "loss")]],
+    ...(pinged ? [["Packets lost", shares, [bars("Packets lost", loss, "loss")]]] : []),
     ...optional
       .map(([name, axis, series]) => [name, axis, series.filter(heard)])
       .filter(([, , series]) => series.length),
@@ -100,12 +100,13 @@ export function plots(route, about, history, hours) {
     }),
     h(
       "div.strips",
-      strips(history, about.readings).map(([name, axis, series]) => chart(name, { ...common, axis, series })),
+      strips(history, about).map(([name, axis, series]) => chart(name, { ...common, axis, series })),
     ),
     h(
       "p.hint",
       gap && ["There is no record before ", moment(1000 * gap.end), ". "],
-      `Readings are kept only while something is going on. This node usually loses ${(100 * about.usual_loss).toFixed(1)}%.`,
+      `Readings are kept only while something is going on${history.readings.online ? ", and otherwise the count is drawn at its usual" : ""}.`,
+      about.pinged && ` This node usually loses ${(100 * about.usual_loss).toFixed(1)}%.`,
     ),
   );
 }

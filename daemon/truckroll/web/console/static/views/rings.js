@@ -4,7 +4,9 @@ import { h } from "../dom.js";
 import { chip, icon, nodeLink, panel } from "../parts.js";
 import { count } from "../words.js";
 
-function ring({ nodes, down }) {
+const some = (names) => names.slice(0, 6).join(", ") + (names.length > 6 ? ` and ${names.length - 6} more` : "");
+
+function ring({ nodes, down, exposed, exposed_subscribers }) {
   const span = (i) => {
     const words = `${nodes[i]} to ${nodes[i + 1]}${down.includes(i) ? ": down" : ""}`;
     const attributes = { role: "img", "aria-label": words, title: words };
@@ -18,6 +20,8 @@ function ring({ nodes, down }) {
       nodes.map((name, i) => h("span", i > 0 && span(i - 1), nodeLink(name))),
     ),
     down.length ? chip("dark", ["cross", `${count(down.length, "span")} down`]) : h("small", "no span known down"),
+    exposed.length > 0 &&
+      h("p.caution", `${count(exposed_subscribers, "subscriber")} now hang on one span, at ${some(exposed)}.`),
   );
 }
 

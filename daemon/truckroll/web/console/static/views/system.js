@@ -45,18 +45,24 @@ function unmatchedPanel(page) {
   return panel("Names that matched no node", null, body, page.pager);
 }
 
-function rejectedPanel({ events, rejected }) {
+function rejectedPanel({ events, rejected }, latest) {
   const counts = Object.entries(rejected).sort(([, a], [, b]) => b - a);
   const columns = [
     ["Reason", ([reason]) => sentence(reason.replaceAll("_", " "))],
     ["Events", ([, times]) => number(times), "number"],
   ];
+  const each = [
+    ["Latest", (it) => moment(it.time), "tight"],
+    ["From", (it) => it.source, "tight"],
+    ["Cause", (it) => [h("b", sentence(it.reason.replaceAll("_", " "))), `: ${it.cause}`]],
+  ];
   const body = counts.length ? table(columns, counts, ([reason]) => reason) : nothing("None.");
-  return panel("Events that did not count", h("span", `${number(events)} did`), body);
+  return panel("Events that did not count", h("span", `${number(events)} did`), body, latest.total > 0 && table(each, latest.items, () => ""), latest.pager);
 }
 
 export async function system(route, ask) {
   const unmatched = await paged(route, "from", 15, (page) => ask("unmatched", page));
+  const latest = await paged(route, "refused", 10, (page) => ask("refusals", page));
   return (summary) =>
     h(
       "div.columns",
@@ -66,6 +72,6 @@ export async function system(route, ask) {
         panel("Receivers", null, healthList(summary.receivers)),
         modelPanel(summary.model),
       ),
-      h("div.stack", unmatchedPanel(unmatched), rejectedPanel(summary)),
+      h("div.stack", unmatchedPanel(unmatched), rejectedPanel(summary, latest)),
     );
 }
