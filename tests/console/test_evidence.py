@@ -43,7 +43,7 @@ def test_an_outcome_can_be_corrected_its_hold_lifted_and_a_truck_sent(stage, vis
         press(page, confirm)
         expect(region(page, "Verdict")).to_contain_text(f"A crew reported at 12:34: {words}.")
     go(page, "maintenance")
-    expect(region(page, "Holds")).to_contain_text(re.compile(r"street-0Held after a crew's report\d\d:\d\d"))
+    expect(region(page, "Holds")).to_contain_text("street-0Held after a crew's report17 Mar 12:34")
     act(page, "Lift…: street-0", "Lift the hold")
     expect(region(page, "Holds")).not_to_contain_text("street-0")
 
