@@ -69,8 +69,8 @@ def shared_nodes():
     def probe(module):
         return f'job="checks",instance="uneven",module="{module}"'
 
-    def routerboard(name, minutes):
-        labels = f'job="mktxp",instance="exporter:49090",pop="behind",routerboard_name="{name}"'
+    def behind_an_exporter(pop, label, name, minutes):
+        labels = f'job="{label}",instance="exporter:49090",pop="{pop}",{label}="{name}"'
         return {f"sessions{{{labels}}}": [(60 * minute + 9, 50) for minute in minutes]}
 
     def port(number, value):
@@ -84,8 +84,11 @@ def shared_nodes():
         | target(bng("d", "uneven"), 60, 30, sessions=lambda _: 98, light=lambda _: -24)
         | target(bng("e", "retired"), 60, 10, ends=1200, sessions=lambda _: 200)
         | target(bng("f", "retired"), 60, 30, sessions=lambda _: 98)
-        | routerboard("one", range(120))
-        | routerboard("other", [*range(20), *range(60, 120)])
+        | behind_an_exporter("behind", "routerboard_name", "one", range(120))
+        | behind_an_exporter("behind", "routerboard_name", "other", [*range(20), *range(60, 120)])
+        | behind_an_exporter("relayed", "agent_host", "one", range(120))
+        | behind_an_exporter("relayed", "agent_host", "other", [*range(20), *range(60, 120)])
+        | {'pop:sessions:sum{pop="uneven"}': [(60 * minute + 9, 98) for minute in range(120)]}
         | port(1, lambda _: 50)
         | port(2, lambda minute: -1 if 20 <= minute < 60 else 50)
         | target(ups("slow"), 120, 10, mains=lambda minute: int(not 20 <= minute < 60))

@@ -10,7 +10,7 @@ from tests.deploy.support import fetch, until
 from tests.monitoring.support import events_of, query, settings
 from truckroll.inputs.prometheus.promql import split_total
 
-NODES = "node\nfailing\nuneven\nretired\nbehind\nspoilt\n"
+NODES = "node\nfailing\nuneven\nretired\nbehind\nrelayed\nspoilt\n"
 
 
 @pytest.fixture(params=["past", "victoria"])
@@ -37,6 +37,7 @@ def test_a_count_needs_all_its_parts(run):
         "uneven": dict.fromkeys(range(1, 120, 2), 298),
         "retired": dict.fromkeys(range(20), 298) | dict.fromkeys(range(31, 120), 98),
         "behind": dict.fromkeys(but_the_gap, 100),
+        "relayed": dict.fromkeys(but_the_gap, 100),
         "spoilt": dict.fromkeys(but_the_gap, 100),
     }
     assert """for 'failing' is missing: {"instance":"a","job":"bng"}""" in run.said
@@ -51,8 +52,23 @@ def test_so_does_a_sum_in_the_query(run):
     assert "no label `instance`" not in run.said
 
 
-def test_a_sum_that_cannot_be_split_is_told_of(run):
-    counts = run("presence", "online", online='1 * sum by (pop) (sessions{instance="d"})', node="pop")
+@pytest.mark.parametrize(
+    "form",
+    [
+        "sum by (pop) ({a}) + sum by (pop) ({b})",
+        'label_replace((((sum({a}) or vector(0)) + 2 * (sum({b}) / 4 + sum({b}) / 4))), "pop", "failing", "", "")',
+    ],
+)
+def test_so_do_sums_that_are_added_up(run, form):
+    online = form.format_map({name: f'last_over_time(sessions{{instance="{name}"}}[$step])' for name in "ab"})
+    counts = run("presence", "online", online=online, node="pop")
+    assert counts == {"failing": {minute: 298 if minute < 90 else 208 for minute in (*range(20), *range(60, 120))}}
+    assert "no label `instance`" not in run.said
+
+
+@pytest.mark.parametrize("online", ['abs(sum by (pop) (sessions{instance="d"}))', "pop:sessions:sum"])
+def test_a_sum_that_cannot_be_split_is_told_of(run, online):
+    counts = run("presence", "online", online=online, node="pop")
     assert counts == {"uneven": dict.fromkeys(range(120), 98)}
     assert run.said.count("no label `instance`") == 1
 
@@ -104,10 +120,14 @@ def test_victoriametrics_gives_the_latest_results_as_they_are(victoria, truckrol
         ("COUNT (a == 1) BY (pop, job) # (all)", "COUNT by (pop, job, instance) (a == 1)"),
         ('sum without (instance, pool) (max(a{b=")#"}))', 'sum without (pool) (max(a{b=")#"}))'),
         ("sum by (pop) (a) - sum by (pop) (b)", None),
-        ("sum(a) / 2", None),
+        ("round(sum(a)) / 2", "round(sum by (job, instance) (a)) / 2"),
+        ("sum(a) + 2", None),
+        ("2 / sum(a)", None),
+        ("sum(a) / sum(b) * 100", None),
+        ("round(sum(a), 10)", None),
         ("max by (pop) (a)", None),
         ("sum_over_time(a[5m])", None),
     ],
 )
-def test_only_an_outermost_total_is_split(promql, split):
-    assert split_total(promql, ["job", "instance"]) == (split or promql)
+def test_a_total_is_split_only_if_its_parts_add_up_to_it(promql, split):
+    assert split_total(promql, ["job", "instance"]) == split

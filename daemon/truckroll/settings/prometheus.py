@@ -37,7 +37,8 @@ class Query(Section):
     to: Labels | None = None
     target: str | None = None
     prober: Labels = ("job", "instance", "source", "prober")
-    device: Labels = ("target", "routerboard_name")  # tell apart the devices behind one exporter
+    # These tell apart the devices behind one exporter: mktxp, Telegraf, gNMIc, or a Pushgateway or federated server.
+    device: Labels = ("target", "routerboard_name", "agent_host", "source", "exported_instance")
     count: int | None = Field(None, ge=1, le=10_000)  # the probes behind a `loss`
 
     up: PromQL | None = None

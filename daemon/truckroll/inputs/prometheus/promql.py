@@ -1,8 +1,8 @@
 """The little that is known here of PromQL's text."""
 
 import re
-from collections.abc import Sequence
-from itertools import accumulate
+from collections.abc import Iterator, Sequence
+from itertools import accumulate, pairwise
 
 FAILING = "count by (job, instance) (up == 0)"
 
@@ -10,11 +10,27 @@ _SELECTOR = re.compile(r"""([a-zA-Z_:][\w:]*)?\s*(\{("(\\.|[^"\\])*"|'(\\.|[^'\\
 _STRING_OR_COMMENT = re.compile(r""""(\\.|[^"\\])*"|'(\\.|[^'\\])*'|`[^`]*`|#.*""")
 _GROUPING = r"(?:(by|without)\s*\(([\w\s,]*)\)\s*)?"
 _TOTAL = re.compile(rf"\s*(sum|count)\s*{_GROUPING}\((.*?)\)\s*{_GROUPING}", re.DOTALL | re.IGNORECASE)
+# What can be done to each device's count in place of their total.
+_WRAPPERS = [
+    re.compile(rf"\s*{pattern}\s*", re.DOTALL | re.IGNORECASE)
+    for pattern in (
+        r"(?:round\s*)?\((.*)\)",
+        r"label_(?:replace|join)\s*\((.*?)(?:,\s*~+\s*)+\)",
+        r"(.*)\bor\s+(?:on\s*\(\s*\)\s*)?vector\s*\(\s*0\s*\)",
+        r"(.*)[*/]\s*[\d.]+",
+        r"[\d.]+\s*\*(.*)",
+    )
+]
 
 
 def is_selector(promql: str) -> bool:
     """Whether it only picks series, whose samples can then be had with their true times."""
     return _SELECTOR.fullmatch(promql) is not None
+
+
+def is_recording_rule(selector: str) -> bool:
+    """By convention, only a rule's name has a colon."""
+    return re.match(r"\w*:", selector) is not None
 
 
 def only_if_scraped(promql: str, seconds: float) -> str:
@@ -29,13 +45,30 @@ def only_if_scraped(promql: str, seconds: float) -> str:
     )
 
 
-def split_total(promql: str, labels: Sequence[str]) -> str:
-    """Has an outermost `sum` or `count` keep the labels. Its results then add up to what it gave before."""
+def split_total(promql: str, labels: Sequence[str]) -> str | None:
+    """Makes the query's `sum`s and `count`s keep the labels, so that each device has a result of its own.
+
+    These results add up to what the query gave before. Returns None if there is no such form of it.
+    """
     code = _STRING_OR_COMMENT.sub(lambda text: "~ "[text[0].startswith("#")] * len(text[0]), promql)
-    total = _TOTAL.fullmatch(code)
-    if not total or -1 in accumulate((each == "(") - (each == ")") for each in total[4]):  # as in sum(a) - sum(b)
-        return promql
-    word, named = (total[2] or total[5] or "by").lower(), re.findall(r"\w+", total[3] or total[6] or "")
-    others = [label for label in named if label not in labels]
-    grouping = ", ".join([*others, *labels] if word == "by" else others)
-    return f"{total[1]} {word} ({grouping}) ({promql[total.start(4) : total.end(4)]})"
+    if pluses := [at for at, depth in enumerate(_depths(code)) if code[at] == "+" and not depth]:
+        terms = [split_total(promql[start + 1 : end], labels) for start, end in pairwise([-1, *pluses, len(code)])]
+        # `+` would match no two devices. `or` keeps all results, provided that a label tells the terms apart.
+        labelled = (f'label_replace({term}\n, "term", "{i}.$1", "term", "(.*)")' for i, term in enumerate(terms))
+        return f"({' or '.join(labelled)})" if all(terms) else None
+    if (total := _TOTAL.fullmatch(code)) and -1 not in _depths(total[4]):  # and not sum(a) - sum(b)
+        word, named = (total[2] or total[5] or "by").lower(), re.findall(r"\w+", total[3] or total[6] or "")
+        others = [label for label in named if label not in labels]
+        grouping = ", ".join([*others, *labels] if word == "by" else others)
+        return f"{total[1]} {word} ({grouping}) ({promql[total.start(4) : total.end(4)]})"
+    for wrapper in _WRAPPERS:
+        if (found := wrapper.fullmatch(code)) and -1 not in _depths(found[1]):
+            start, end = found.span(1)
+            inner = split_total(promql[start:end], labels)
+            return inner and promql[:start] + inner + promql[end:]
+    return None
+
+
+def _depths(code: str) -> Iterator[int]:
+    """How many brackets are open after each character."""
+    return accumulate((each == "(") - (each == ")") for each in code)

@@ -49,10 +49,12 @@ class Reader:
         self._heard: dict[Place, int] = {}  # the time of each place's last sample
         self._identity = Memo(lambda series: msgspec.json.encode(labels_of(series), order="sorted"))
         self._complained: set[str] = set()
-        self._figures = query.figures
-        if query.type == "presence":
-            self._figures = {name: promql.split_total(text, self.parts.labels) for name, text in query.figures.items()}
+        self._figures, self._may_hide_devices = query.figures, False
         self._are_stored = all(map(promql.is_selector, self._figures.values()))
+        if query.online:
+            split = {name: promql.split_total(text, self.parts.labels) for name, text in query.figures.items()}
+            self._figures = {name: split[name] or text for name, text in query.figures.items()}
+            self._may_hide_devices = promql.is_recording_rule(query.online) if self._are_stored else not split["online"]
 
     @property
     def title(self) -> str:
@@ -104,7 +106,7 @@ class Reader:
         self._spoil(columns[first], fetched["unless"], rows, page)
         if kind != "ping":
             self.parts.join(rows, list(columns.values()), fetched["failing"], page)
-        if kind == "presence" and not self._are_stored and any(b'"instance"' not in each for each in wanted.labels):
+        if self._may_hide_devices and any(b'"instance"' not in each for each in wanted.labels):
             self._complain("instance", Problem("invalid", "", _NO_DEVICE))
         events = figures.as_events(kind, columns, places, self.query.count or self._probes)
         self._remember(events, page)
