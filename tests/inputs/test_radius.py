@@ -88,6 +88,26 @@ STORIES = {
         [start(0), start(2, "v6"), update(300), stop(400, "v6", lasted=398), stop(500)],
         [(0, UP), (500, FAULT)],
     ),
+    "only the first of two to end has the true cause": (
+        [start(0), start(2, "v6"), update(300), stop(500), stop(501, "v6", lasted=499, cause="NAS-Request")],
+        [(0, UP), (501, FAULT)],
+    ),
+    "and the other is ended on purpose later": (
+        [start(0), start(2, "v6"), update(300), stop(400), stop(500, "v6", lasted=498, cause="User-Request")],
+        [(0, UP), (500, NO_FAULT)],
+    ),
+    "only the last has it, and the NAS sends no updates": (
+        [start(0), start(2, "v6"), stop(500, "v6", lasted=498, cause="NAS-Request"), stop(501), stop(503, lasted=501)],
+        [(0, UP), (500, NO_FAULT), (501, FAULT)],
+    ),
+    "a service with no known mark ends long before the line": (
+        [start(0), start(100, "night"), stop(160, "night", lasted=60, cause="Admin-Reset"), stop(5000)],
+        [(0, UP), (100, UP), (160, NO_FAULT), (5000, FAULT)],
+    ),
+    "a session outlives an Accounting-On": (
+        [start(0), restart(500), stop(5000)],
+        [(0, UP), (500, NO_FAULT), (5000, FAULT)],
+    ),
     "packets are repeated": ([start(0), start(3), stop(9), start(10), stop(12, lasted=9)], [(0, UP), (9, FAULT)]),
     "an update comes after its Stop": (
         [start(0), stop(500), update(900, lasted=300, delay=600)],

@@ -19,10 +19,11 @@ from truckroll.inputs.radius import detail
 from truckroll.inputs.radius.detail import Record
 from truckroll.inputs.radius.naming import node_of, port_name, subscriber_of
 from truckroll.inputs.radius.nases import Nas, Nases
-from truckroll.inputs.radius.sessions import RESENT_WITHIN, Login, Roll, Subscriber
+from truckroll.inputs.radius.sessions import NOTICED_WITHIN, RESENT_WITHIN, Login, Roll, Subscriber
 from truckroll.settings.sources import TERMINATE_CAUSES, RadiusSettings
 
 _SHUTDOWN_SECONDS = 120  # before a restart, in which a NAS's Stops are part of it
+_TEARDOWN_SECONDS = 5  # in which a NAS ends all the sessions of one line
 _PATIENCE = 2.5  # intervals: two interim updates in a row have to go missing
 _SHORTEST_INTERVAL = 30
 _GAPS_NEEDED = 3
@@ -96,6 +97,8 @@ class Accounting:
         user, station, node = subscriber_of(record, self._table)
         subscriber = self._roll.subscriber(user, station, nas, record.session)
         session = subscriber.login_of(record, nas)
+        if session and _outlived_its_successor(record, session):
+            return session
         if session and _is_repeat(record, session):
             return None
         if session is None and record.status == "stop" and record.began == record.time:
@@ -143,18 +146,23 @@ class Accounting:
         subscriber, nas, told = session.subscriber, session.nas, session.subscriber.told
         began = next((time for time in (session.began, record.began) if time is not None), -inf)
         is_news = session.heard > -inf or told is None or told.up or began > _when(told)
-        session.ended = record.time
+        session.ended, session.is_superseded = record.time, False
+        # IPv4 and IPv6 can be two sessions, and the NAS may give the true cause for only one of them.
+        if record.cause in self._fault_causes:
+            subscriber.line_lost = record.time
         session.close()
         subscriber.replaced_before = max(subscriber.replaced_before, began)
         for other in subscriber.logins:
             if other.ended is None and other.heard < began:
-                other.ended = began
+                other.ended, other.is_superseded = began, True
                 other.close()
         # A later session counts even if its updates have gone missing, since this Stop says nothing of it.
         is_replaced = any(other.ended is None and (other.began or -inf) > began for other in subscriber.logins)
         if subscriber.is_online or is_replaced or not is_news:
             return
-        is_fault = record.cause in self._fault_causes and max(began, session.heard) >= nas.restarted
+        # Some NASes send Accounting-On at a change of their settings, and keep their sessions.
+        outlived_restart = max(began, session.heard, record.time - NOTICED_WITHIN) >= nas.restarted
+        is_fault = abs(record.time - subscriber.line_lost) <= _TEARDOWN_SECONDS and outlived_restart
         if is_fault or told is None or told.up:
             self._place(session, record)
             self._tell(subscriber, record.time, up=False, is_fault=is_fault)
@@ -226,6 +234,14 @@ def _when(event: Event) -> float:
 def _listed(nases: list[Nas]) -> str:
     names = sorted(nas.names.best_first()[0] for nas in nases)
     return ", ".join(shown(name, 40) for name in names[:5]) + ", ..." * (len(names) > 5)
+
+
+def _outlived_its_successor(record: Record, session: Login) -> bool:
+    """Whether this Stop shows that the session ran beside the later one, as a service's parent or IPv4 beside IPv6."""
+    told = session.subscriber.told
+    if record.status != "stop" or not session.is_superseded or told is None or told.up:
+        return False
+    return abs(record.time - _when(told)) <= _TEARDOWN_SECONDS or record.time > (session.ended or 0) + NOTICED_WITHIN
 
 
 def _is_repeat(record: Record, session: Login) -> bool:

@@ -11,7 +11,7 @@ from truckroll.inputs.radius.detail import Record
 from truckroll.inputs.radius.nases import Nas
 
 RESENT_WITHIN = 60  # seconds for which a NAS may repeat a packet with no word of the delay
-_NOTICED_WITHIN = 900  # seconds in which a NAS finds that a replaced router has gone
+NOTICED_WITHIN = 900  # seconds in which a NAS finds that a replaced router has gone
 _LOGINS_KEPT = 8  # of one subscriber
 
 
@@ -28,6 +28,7 @@ class Login(Struct, eq=False):
     updated: float | None = None
     interval: float = 0
     ended: float | None = None
+    is_superseded: bool = False  # it has had no Stop, and is taken to have ended when a later session began
 
     def close(self) -> None:
         self.nas.live.pop(self, None)
@@ -37,6 +38,7 @@ class Subscriber(Struct, eq=False):
     name: str
     logins: list[Login] = []  # the oldest first
     replaced_before: float = -inf  # a session that was last heard of before a later one began has lost its Stop
+    line_lost: float = -inf  # when a Stop last had a cause that fits a dead line
     node: str | None = None
     told: Session | None = None
 
@@ -128,7 +130,7 @@ def _are_several(logins: list[Login], heard: Login, time: float) -> bool:
         lead = _began(second, time) - _began(first, time)
         if first.station != second.station and lead >= 0 and heard in (first, second):
             last = time if first is heard else first.heard if first.ended is None else first.ended
-            if last - _began(second, time) > _NOTICED_WITHIN or (lead < RESENT_WITHIN and first.ended is None):
+            if last - _began(second, time) > NOTICED_WITHIN or (lead < RESENT_WITHIN and first.ended is None):
                 return True
     return False
 
