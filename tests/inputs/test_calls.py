@@ -233,6 +233,8 @@ def test_a_crews_job_list_gives_outcomes_only(export, text, columns):
         ("Date,node,Time,Created at\n2026-03-16,oak,12:00,2026-03-20 09:00\n", {"time": "Time"}),
         ("Logged,node,Date,Time\n2026-03-16 12:00,oak,2026-03-20,0:45\n", {"time": "Logged"}),
         ("node,Closed date,Closed time,Result\noak,2026-03-16 12:00,0:45,power\n", {}),
+        ("Date,Time,Start time,node\n2026-03-16,0:45,12:00,oak\n", {}),
+        ("Created date,Call time,Created time,node\n2026-03-16,00:03:12,12:00,oak\n", {}),
         ("node,Resolved time,Closed,Result\noak,26:10,2026-03-16 12:00,power\n", {}),
     ],
 )
@@ -244,6 +246,13 @@ def test_the_time_spent_is_not_taken_for_the_time_of_day(export, text, columns):
 def test_a_length_of_time_beside_a_bare_date_is_refused(export):
     with pytest.raises(BadSetup, match="line 3: 26:30 shows that the column 'Time' holds lengths of time"):
         export("Date,node,Time\n2026-03-16,oak,0:45\n2026-03-17,oak,26:30\n")
+
+
+def test_a_column_of_short_times_is_read_only_if_the_user_says_that_they_are_of_the_night(export):
+    text = "Date,node,Time\n" + "".join(f"2026-03-16,oak,{clock}\n" for clock in ("0:00", "1:00", "6:00"))
+    with pytest.raises(BadSetup, match="most of the column 'Time' is under 4:00"):
+        export(text)
+    assert [event.time for event in export(text, columns={"time": "Time"}).events] == [at(0), at(1), at(6)]
 
 
 @pytest.mark.parametrize("row", ["4155550123,1.77367E+09", "4.15556E+09,1773669900.1"])

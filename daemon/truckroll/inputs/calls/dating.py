@@ -20,9 +20,10 @@ TITLES = {
         *("resolution date", "date closed", "closed date", "close date", "resolved", "closed"),
     ),
 }
+_AMBIGUOUS = ("time", "call time")  # as often the time spent
 # Where a date and its time of day are in two columns.
 _HALVES = {
-    "time": (("date", "call date", "day", "created date"), ("time", "call time", "start time", "created time")),
+    "time": (("date", "call date", "day", "created date"), ("time of day", "start time", "created time", *_AMBIGUOUS)),
     "closed": (("closed date", "close date", "date closed"), ("closed time", "close time", "time closed")),
 }
 _SAMPLE = 50  # cells that show what a column holds
@@ -31,6 +32,8 @@ _SERIAL_DAY = re.compile(r"[3-6]\d{4}[.,]\d+")
 _SERIAL_DATE = re.compile(r"([3-6]\d{4})([.,]0+)?")
 _DAY_ZERO = date(1899, 12, 30)
 _OVER_A_DAY = re.compile(r"(2[5-9]|[3-9]\d|[1-9]\d\d+):\d\d(:\d\d)?")
+_UNDER_FOUR_HOURS = re.compile(r"0?[0-3]:\d\d(:\d\d)?")
+_FEWEST_TO_JUDGE = 3  # rows; the latest ticket or two may well be from the night
 
 
 def choose_columns(sheet: Sheet, column: str, named: str | None) -> None:
@@ -49,11 +52,22 @@ def choose_columns(sheet: Sheet, column: str, named: str | None) -> None:
         sheet.position[column] = whole
     elif days and clocks:
         sheet.position[f"{column} day"], sheet.position[column] = days[0], clocks[0]
-        for line, (cell,) in sheet.rows(column):
-            if _OVER_A_DAY.fullmatch(cell):
-                title = sheet.titles[clocks[0]]
-                cause = f"{cell} shows that the column {title!r} holds lengths of time, and not times of day"
-                raise sheet.error(line, f"{cause}; export the dates with their times")
+        _refuse_durations(sheet, clocks[0], is_named=clocks[0] in _positions(sheet, [named or ""]))
+
+
+def _refuse_durations(sheet: Sheet, position: int, *, is_named: bool) -> None:
+    title = sheet.titles[position]
+    cells = [(line, cell) for line, (cell,) in sheet.rows_at(position) if not is_blank(cell)]
+    for line, cell in cells:
+        if _OVER_A_DAY.fullmatch(cell):
+            cause = f"{cell} shows that the column {title!r} holds lengths of time, and not times of day"
+            raise sheet.error(line, f"{cause}; export the dates with their times")
+    if is_named or position not in _positions(sheet, _AMBIGUOUS) or len(cells) < _FEWEST_TO_JUDGE:
+        return
+    if sum(bool(_UNDER_FOUR_HOURS.fullmatch(cell)) for _, cell in cells) > len(cells) / 2:
+        cause = f"most of the column {title!r} is under 4:00, so it seems to hold lengths of time"
+        remedy = f"export the dates with their times, or if they are times of day set time = {title!r}"
+        raise sheet.error(sheet.header_line, f"{cause}; {remedy} under [calls.columns]")
 
 
 def joined(day: str, clock: str) -> str:
