@@ -1,5 +1,6 @@
 import pytest
 
+from tests.engine.timeline import Day
 from truckroll.errors import BadSetup
 from truckroll.inputs.tables import read_nodes
 from truckroll.settings.sources import ColumnSettings
@@ -188,3 +189,9 @@ def test_shares_and_waits_that_would_be_misread_bring_a_warning(read, warnings):
     title, spaced = warnings
     assert "'Max wait' is not read, and looks like `max_wait_minutes`" in title
     assert "line 3: in `shares`, 'Cable 12' is two names; if it is one, write 'Cable-12'" in spaced
+
+
+def test_a_spans_job_outlasts_a_half_written_table_whose_rows_come_back_in_another_order():
+    ring = [Node("core"), Node("a", "core", 200), Node("b", "core", 200, backup="a")]
+    day = Day(nodes=ring, dispatch={"threshold": 0.01}).link("a", "b", 20).table(300, ring[:2]).table(303, ring[::-1])
+    assert [job.id for job in day.play(340).open_at(340)] == [job.id for job in day.jobs(by=300)] != []

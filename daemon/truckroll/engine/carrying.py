@@ -66,7 +66,8 @@ def renames(old: Topology, new: Topology) -> dict[str, str]:
 
 def turned_spans(old: LiveNetwork, new: LiveNetwork) -> dict[str, str]:
     """A span's ends are named in the table's order, so they may change places."""
-    turned = {name: "\n".join(name.split("\n")[::-1]) for name in old.site_names[len(old.topology) :]}
+    spans = [*old.site_names[len(old.topology) :], *old.facts.retired]
+    turned = {name: "\n".join(name.split("\n")[::-1]) for name in spans}
     return {name: other for name, other in turned.items() if other in new.site_index and name not in new.site_index}
 
 
@@ -80,7 +81,7 @@ def carry_over(old: LiveNetwork, new: LiveNetwork, renamed: Mapping[str, str], n
             for name in was
         ]
     retired, arrays = new.facts.retired, _by_vertex(old)
-    sources = ((list(retired), old.retired), (was, arrays))
+    sources = (([renamed.get(name, name) for name in retired], old.retired), (was, arrays))
     places = [np.array([index.get(name, -1) for name in names], np.int32) for names, _ in sources]
     for (_, source), now_at in zip(sources, places, strict=True):
         if len(now_at):
