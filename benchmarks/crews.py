@@ -17,7 +17,7 @@ from itertools import product
 from benchmarks.decisions import EVERY_CLIMATE, print_table, ratio
 from benchmarks.threshold_rules import SUBSCRIBER_HOUR, TRUCK
 from truckroll.engine import Engine
-from truckroll.inputs.payload import decode
+from truckroll.inputs.native.payload import decode
 from truckroll.settings.policy import CrewPolicy, Policy
 from truckroll.simulation.crews import UNTIL_MENDED, FieldTeam
 from truckroll.simulation.facts import DAY

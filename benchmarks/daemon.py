@@ -33,8 +33,8 @@ from benchmarks.load import (
     write_nodes,
 )
 from tests.service.rig import CONFIG, START, TOPIC, Daemon, Hook, Mosquitto, until
-from truckroll.inputs.payload import decode
-from truckroll.inputs.tables import read_nodes
+from truckroll.inputs.native.payload import decode
+from truckroll.inputs.tables.nodes import read_nodes
 from truckroll.settings.policy import Policy
 from truckroll.store import visit
 from truckroll.store.blobs import pack

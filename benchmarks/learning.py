@@ -10,7 +10,7 @@ import numpy as np
 
 from benchmarks.decisions import print_table
 from truckroll.engine import Engine
-from truckroll.inputs.payload import decode
+from truckroll.inputs.native.payload import decode
 from truckroll.learning.changes import weather_factor
 from truckroll.learning.training import History
 from truckroll.settings.policy import Policy

@@ -19,9 +19,9 @@ import typer
 from truckroll.events import Event
 from truckroll.inputs.calls.records import read_export
 from truckroll.inputs.formats import Format
-from truckroll.inputs.payload import read_events
-from truckroll.inputs.sources import Translator
-from truckroll.inputs.tables import read_nodes
+from truckroll.inputs.native.payload import read_events
+from truckroll.inputs.tables.nodes import read_nodes
+from truckroll.inputs.translator import Translator
 from truckroll.settings.sources import SourceSettings
 
 START = datetime(2026, 3, 16, tzinfo=UTC)

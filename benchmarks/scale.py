@@ -16,7 +16,7 @@ from benchmarks.load import LOADS, batches, command_cpu, cpu_seconds, peak_megab
 from tests.service.rig import START, Daemon, pings
 from truckroll.engine import Engine
 from truckroll.events import Call, Ping, Schedule
-from truckroll.inputs.tables import read_nodes
+from truckroll.inputs.tables.nodes import read_nodes
 from truckroll.service.warmup import warm_up
 from truckroll.settings.policy import Policy
 from truckroll.topology import Topology

@@ -29,7 +29,7 @@ from tests.service.postgres import Cable, Postgres, find_postgres
 from tests.service.rig import Daemon, Hook, Mosquitto, http, metric, until
 from truckroll.engine import Engine
 from truckroll.events import Event
-from truckroll.inputs.tables import read_nodes
+from truckroll.inputs.tables.nodes import read_nodes
 from truckroll.settings.policy import Policy
 from truckroll_models.fleet import Model
 

@@ -4,9 +4,9 @@ from contextlib import asynccontextmanager
 import pytest
 
 from tests.inputs.samples import ACCESS, NOW
-from truckroll.inputs import following
-from truckroll.inputs.feeds import run_feeds
-from truckroll.inputs.sources import Translator
+from truckroll.inputs.logs import follower
+from truckroll.inputs.runner import run_feeds
+from truckroll.inputs.translator import Translator
 from truckroll.settings.sources import SourceSettings
 from truckroll.topology import Node, Topology
 
@@ -47,7 +47,7 @@ def positions():
 @pytest.fixture
 def follow(translator_with, positions, monkeypatch):
     """Yields a function that waits for so many events."""
-    monkeypatch.setattr(following, "_SCAN_SECONDS", 0.01)
+    monkeypatch.setattr(follower, "_SCAN_SECONDS", 0.01)
 
     @asynccontextmanager
     async def run(now=lambda: NOW, **settings):

@@ -5,8 +5,8 @@ from email.message import EmailMessage
 import pytest
 
 from tests.inputs.samples import at, calendar, entry, notice, reasons, spans
-from truckroll.inputs.bulletins import Noticeboard
-from truckroll.inputs.parsed import Parsed
+from truckroll.inputs.common.parsed import Parsed
+from truckroll.inputs.windows.bulletins import Noticeboard
 from truckroll.topology import Node
 
 WORK = ("hub-1", at(1, 17), at(5, 17))

@@ -5,7 +5,7 @@ from tests.inputs.samples import NOW, at, reasons
 from truckroll.errors import BadSetup
 from truckroll.events import Call
 from truckroll.inputs.calls.records import read_export
-from truckroll.inputs.calls.subscribers import canonical
+from truckroll.inputs.tables.subscribers import canonical
 from truckroll.topology import Node
 
 TABLE = (

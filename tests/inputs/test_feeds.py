@@ -9,10 +9,11 @@ from pydantic import ValidationError
 
 from tests.inputs.samples import NOW, at, calendar, cap, collection, entry, feature, info, notice, reasons, spans
 from truckroll.events import Feed
-from truckroll.inputs import fetching
-from truckroll.inputs.feeds import run_feeds
-from truckroll.inputs.parsed import Parsed
-from truckroll.inputs.polling import FeedStates, Poller, session
+from truckroll.inputs.common.http import session
+from truckroll.inputs.common.parsed import Parsed
+from truckroll.inputs.feeds import fetcher
+from truckroll.inputs.feeds.poller import FeedStates, Poller
+from truckroll.inputs.runner import run_feeds
 from truckroll.settings.sources import SourceSettings
 
 WIND = ("north", at(12), at(18))
@@ -111,7 +112,7 @@ async def test_a_failure_never_quotes_the_address(poll, site):
 
 
 async def test_a_feed_past_the_limit_is_refused(poll, monkeypatch):
-    monkeypatch.setattr(fetching, "MAX_FEED_BYTES", 100)
+    monkeypatch.setattr(fetcher, "MAX_FEED_BYTES", 100)
     assert "the limit" in (await poll(collection(feature("a")))).events[0].error
 
 

@@ -16,10 +16,10 @@ from tests.inputs.samples import NOW
 from tests.inputs.test_radius import FAULT, UP, append, start, stop, story
 from truckroll.errors import Failure
 from truckroll.events import Feed
-from truckroll.inputs import following
 from truckroll.inputs.calls.queue_log import QueueLog
 from truckroll.inputs.files import read_history
-from truckroll.inputs.folder import Folder
+from truckroll.inputs.logs import follower
+from truckroll.inputs.logs.folder import Folder
 from truckroll.store.formats.v3 import upgrade_source
 
 PACKERS = {".gz": gzip.compress, ".bz2": bz2.compress, ".xz": lzma.compress}
@@ -152,8 +152,8 @@ def test_a_file_is_whole_while_it_is_being_packed_and_damage_is_named(log):
 
 async def test_a_stall_does_not_put_off_the_next_look(calls, log, monkeypatch):
     stalled = [0]
-    monkeypatch.setattr(following, "monotonic", lambda: time.monotonic() + stalled[0])
-    monkeypatch.setattr(following, "_LONGEST_PAUSE", 10_000)
+    monkeypatch.setattr(follower, "monotonic", lambda: time.monotonic() + stalled[0])
+    monkeypatch.setattr(follower, "_LONGEST_PAUSE", 10_000)
     scan = Folder.scan
 
     def held_up(folder, *times):

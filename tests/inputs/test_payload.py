@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from tests.inputs.samples import reasons
 from truckroll.events import Call, Event, Outcome, Ping, Power, Schedule, seconds
-from truckroll.inputs import payload
-from truckroll.inputs.payload import MAX_MESSAGE_BYTES, MAX_NESTING, MAX_PROBLEMS, decode, read_events
+from truckroll.inputs.native import payload
+from truckroll.inputs.native.payload import MAX_MESSAGE_BYTES, MAX_NESTING, MAX_PROBLEMS, decode, read_events
 
 TIME = datetime(2026, 3, 16, 10, 0, 5, tzinfo=UTC)
 PING = {"type": "ping", "time": "2026-03-16T10:00:05Z", "node": "elm", "sent": 10, "lost": 3}

@@ -9,9 +9,9 @@ import pytest
 from tests.inputs.samples import ACCESS, NOW, reasons
 from truckroll.engine import Engine
 from truckroll.events import Feed, Ping, seconds
-from truckroll.inputs import folder
 from truckroll.inputs.files import read_history
 from truckroll.inputs.formats import Format
+from truckroll.inputs.logs import folder
 from truckroll.settings.policy import Policy
 from truckroll.topology import Node, Topology
 from truckroll_models.fleet import Model

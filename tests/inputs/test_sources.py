@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from tests.inputs.samples import NOW, calendar, cap, collection, entry, feature, info, notice
 from truckroll.events import Event
-from truckroll.inputs.parsed import MAX_RECORDS
-from truckroll.inputs.sources import Translator
+from truckroll.inputs.common.parsed import MAX_RECORDS
+from truckroll.inputs.translator import Translator
 from truckroll.settings.sources import SourceSettings
 from truckroll.topology import Node, Topology
 

@@ -2,7 +2,7 @@ import pytest
 
 from tests.engine.timeline import Day
 from truckroll.errors import BadSetup
-from truckroll.inputs.tables import read_nodes
+from truckroll.inputs.tables.nodes import read_nodes
 from truckroll.settings.sources import ColumnSettings
 from truckroll.topology import Node
 

@@ -5,7 +5,7 @@ import pytest
 
 from tests.inputs.samples import at, cap, collection, feature, info, parameter, reasons, spans
 from truckroll.errors import BadSetup, Failure
-from truckroll.inputs.sources import pushed_windows
+from truckroll.inputs.translator import pushed_windows
 from truckroll.topology import Node
 
 WIND = ("north", at(12), at(18))

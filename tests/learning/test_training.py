@@ -9,7 +9,7 @@ import pytest
 
 from tests.engine.timeline import Timeline, isp
 from truckroll.events import Call, Ping
-from truckroll.inputs.payload import decode
+from truckroll.inputs.native.payload import decode
 from truckroll.learning import watched_nodes
 from truckroll.learning.changes import weather_factor
 from truckroll.learning.sample import SAMPLE_NODES

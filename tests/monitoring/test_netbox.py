@@ -9,7 +9,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 import pytest
 
-from truckroll.inputs.tables import read_nodes
+from truckroll.inputs.tables.nodes import read_nodes
 
 TOKEN = "nbt_key.secret"
 

@@ -12,12 +12,12 @@ from tests.service.embedded import Embedded, Time, eventually
 from truckroll.backoff import Backoff
 from truckroll.errors import Failure
 from truckroll.events import Feed, Ping, Presence
-from truckroll.inputs.parsed import Unreadable
-from truckroll.inputs.polling import session
+from truckroll.inputs.common.http import session
+from truckroll.inputs.common.parsed import Unreadable
 from truckroll.inputs.prometheus import api
 from truckroll.inputs.prometheus import past as history
 from truckroll.inputs.prometheus.poller import PrometheusPoller
-from truckroll.inputs.sources import Translator
+from truckroll.inputs.translator import Translator
 from truckroll.settings.sources import SourceSettings
 from truckroll.topology import Node, Topology
 

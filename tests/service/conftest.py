@@ -15,7 +15,7 @@ def stack():
 
 @pytest.fixture
 def mosquitto(program, tmp_path, stack, monkeypatch):
-    monkeypatch.setattr("truckroll.inputs.mqtt._RECONNECT", Backoff(first=0.1, longest=0.3))
+    monkeypatch.setattr("truckroll.inputs.mqtt.link._RECONNECT", Backoff(first=0.1, longest=0.3))
     return stack.enter_context(Mosquitto(program("mosquitto"), tmp_path)).start()
 
 

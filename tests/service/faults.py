@@ -17,7 +17,7 @@ from tests.service.kills import stormy_history
 from tests.service.rig import Daemon, Hook, publish, until
 from truckroll.engine import Engine
 from truckroll.events import Event
-from truckroll.inputs.tables import read_nodes
+from truckroll.inputs.tables.nodes import read_nodes
 from truckroll.settings.policy import Policy
 from truckroll_models.fleet import Model
 

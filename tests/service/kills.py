@@ -14,7 +14,7 @@ import msgspec
 from tests.service.rig import NODES, START, Daemon, Hook, pings, publish, until
 from truckroll.engine import Engine
 from truckroll.events import Event
-from truckroll.inputs.tables import read_nodes
+from truckroll.inputs.tables.nodes import read_nodes
 from truckroll.settings.policy import Policy
 from truckroll_models.fleet import Model
 

@@ -6,7 +6,7 @@ import pytest
 
 from tests.service.embedded import Time, eventually
 from tests.service.rig import START, TOPIC, Mosquitto, lines, pings, publish
-from truckroll.inputs.payload import MAX_MESSAGE_BYTES
+from truckroll.inputs.native.payload import MAX_MESSAGE_BYTES
 
 
 async def send(*arguments, **options):

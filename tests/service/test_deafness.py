@@ -40,7 +40,7 @@ async def test_a_lost_session_is_told_and_a_kept_one_is_not(embedded, mosquitto,
             assert running.service.link.faults() == {}
             await running.stop()
     told = await notice(running, "it was lost, with any events")
-    monkeypatch.setattr("truckroll.inputs.mqtt.LOSS_TOLD_SECONDS", 0)
+    monkeypatch.setattr("truckroll.inputs.mqtt.link.LOSS_TOLD_SECONDS", 0)
     await resolution(running, told)
 
 
@@ -64,7 +64,7 @@ async def test_two_daemons_with_one_client_id_both_say_so(embedded, mosquitto, t
     ]
     told, _ = [await notice(each, "client id 'truckroll'") for each in (first, second)]
     await second.stop()
-    monkeypatch.setattr("truckroll.inputs.mqtt.RIVAL_SECONDS", 0)
+    monkeypatch.setattr("truckroll.inputs.mqtt.link.RIVAL_SECONDS", 0)
     await resolution(first, told)
 
 

@@ -14,9 +14,9 @@ from tests.service.embedded import eventually
 from tests.service.rig import START, TOPIC, lines, outage, pings, until
 from truckroll.errors import Failure
 from truckroll.events import Ping
-from truckroll.inputs.broker import sessions
-from truckroll.inputs.mqtt import TOO_LARGE
-from truckroll.inputs.payload import MAX_MESSAGE_BYTES
+from truckroll.inputs.mqtt.broker import sessions
+from truckroll.inputs.mqtt.link import TOO_LARGE
+from truckroll.inputs.native.payload import MAX_MESSAGE_BYTES
 from truckroll.inputs.ping.publisher import Publisher
 from truckroll.settings.daemon import MqttSettings
 

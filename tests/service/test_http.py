@@ -8,7 +8,7 @@ import pytest
 from tests.service.embedded import Time
 from tests.service.rig import START, lines, outage, pings
 from truckroll.errors import Failure
-from truckroll.inputs.payload import MAX_MESSAGE_BYTES
+from truckroll.inputs.native.payload import MAX_MESSAGE_BYTES
 
 TOKEN = "sixteen-or-more-characters"
 CALL = lines([{"type": "call", "node": "harbour"}])

@@ -13,9 +13,10 @@ from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 
 from tests.service.rig import TOPIC, publish
-from truckroll.inputs import mqtt_client, mqtt_wire
-from truckroll.inputs.broker.packets import Message, published, read
-from truckroll.inputs.mqtt_client import BrokerError, Login, connected
+from truckroll.inputs.mqtt import client as mqtt_client
+from truckroll.inputs.mqtt import wire as mqtt_wire
+from truckroll.inputs.mqtt.broker.packets import Message, published, read
+from truckroll.inputs.mqtt.client import BrokerError, Login, connected
 
 LIMIT = 20_000
 PING = b"\xd0\x00"

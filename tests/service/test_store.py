@@ -14,8 +14,8 @@ from tests.service.rig import CONFIG, START, TOPIC, lines, outage, pings, publis
 from truckroll.engine import Engine
 from truckroll.errors import Failure
 from truckroll.events import Call, Ping
-from truckroll.inputs.payload import decode
-from truckroll.inputs.tables import read_nodes
+from truckroll.inputs.native.payload import decode
+from truckroll.inputs.tables.nodes import read_nodes
 from truckroll.outputs.outbox import Outbox
 from truckroll.service.recorder import Recorder, Running, recover
 from truckroll.settings.daemon import Settings

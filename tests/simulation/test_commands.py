@@ -12,8 +12,8 @@ import aiomqtt
 import pytest
 
 from truckroll.errors import Failure
-from truckroll.inputs.broker import EmbeddedBroker
-from truckroll.inputs.payload import decode
+from truckroll.inputs.mqtt.broker import EmbeddedBroker
+from truckroll.inputs.native.payload import decode
 from truckroll.settings.daemon import BrokerSettings
 from truckroll.simulation import live
 from truckroll.simulation.recording import Publication

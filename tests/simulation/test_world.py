@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from truckroll.events import Link, Ping, seconds
-from truckroll.inputs.payload import decode
+from truckroll.inputs.native.payload import decode
 from truckroll.simulation.facts import PROBES
 from truckroll.simulation.files import START, write_files
 from truckroll.simulation.network import ACCESS_CLIMATES, CLIMATES, Climate, build_network

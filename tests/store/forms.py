@@ -16,7 +16,7 @@ from truckroll.decisions import Decision, Outage
 from truckroll.engine.state import State
 from truckroll.engine.trace import PLOTTED
 from truckroll.events import Event
-from truckroll.inputs.saved import Saved
+from truckroll.inputs.common.positions import Saved
 from truckroll.service.resuming import Owed
 from truckroll.settings.policy import Policy
 from truckroll.store import formats

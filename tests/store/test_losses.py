@@ -17,7 +17,7 @@ from tests.service.rig import CONFIG, START, outage, pings, until
 from tests.service.test_store import new_engine, recovered
 from truckroll.errors import Failure
 from truckroll.events import Call
-from truckroll.inputs.tables import read_nodes
+from truckroll.inputs.tables.nodes import read_nodes
 from truckroll.store import DamagedState, Store, blobs, snapshot
 from truckroll.store.backup import back_up
 from truckroll.store.formats import snapshot as stored

@@ -16,7 +16,7 @@ import typer
 from truckroll.errors import BadSetup, Failure
 
 if TYPE_CHECKING:
-    from truckroll.inputs.parsed import Parsed
+    from truckroll.inputs.common.parsed import Parsed
 
 _LISTED = 50
 _DAY = ["%Y-%m-%d"]
@@ -45,8 +45,8 @@ def command(
 
     from truckroll.events import Call
     from truckroll.inputs.files import read_history
-    from truckroll.inputs.sources import DAY, Translator
-    from truckroll.inputs.tables import read_nodes
+    from truckroll.inputs.tables.nodes import read_nodes
+    from truckroll.inputs.translator import DAY, Translator
     from truckroll.settings.daemon import load_settings
     from truckroll.settings.policy import Policy
     from truckroll.topology import Topology

@@ -55,7 +55,7 @@ class EventFile:
         self.skipped: Counter[str] = Counter()
 
     def __iter__(self) -> Iterator[list["Event"]]:
-        from truckroll.inputs.payload import read_events
+        from truckroll.inputs.native.payload import read_events
 
         try:
             opened = nullcontext(sys.stdin.buffer) if str(self._path) == "-" else self._path.open("rb")

@@ -14,7 +14,7 @@ from truckroll.errors import BadSetup, Failure
 
 if TYPE_CHECKING:
     from truckroll.inputs.netbox.records import Inventory
-    from truckroll.inputs.sources import Translator
+    from truckroll.inputs.translator import Translator
 
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 _LISTED = 20
@@ -32,8 +32,8 @@ def prometheus(
     """Print the past of the configured queries as events, for `train` and `compare`."""
     import asyncio
 
-    from truckroll.inputs.sources import Translator
-    from truckroll.inputs.tables import read_nodes
+    from truckroll.inputs.tables.nodes import read_nodes
+    from truckroll.inputs.translator import Translator
     from truckroll.settings.daemon import load_settings
     from truckroll.topology import Topology
 
@@ -52,7 +52,7 @@ def prometheus(
 def _moment(option: str, text: str, timezone: str, now: float) -> float:
     from zoneinfo import ZoneInfo
 
-    from truckroll.inputs.times import read_time
+    from truckroll.inputs.common.times import read_time
 
     if age := re.fullmatch(r"-?(\d{1,4}(?:\.\d+)?) ?([smhdw])", text := text.strip()):
         return max(now - float(age[1]) * _UNITS[age[2]], 0)
@@ -120,9 +120,9 @@ def netbox(
 async def _fetch_inventory(address: str, token: str) -> "Inventory":
     from yarl import URL
 
+    from truckroll.inputs.common.http import session
+    from truckroll.inputs.common.parsed import Unreadable
     from truckroll.inputs.netbox.api import NetBox
-    from truckroll.inputs.parsed import Unreadable
-    from truckroll.inputs.polling import session
 
     try:
         url = URL(address)

@@ -65,7 +65,7 @@ def command(
 
 async def _publish(settings: "MqttSettings", kind: str, payload: bytes) -> None:
 
-    from truckroll.inputs.mqtt import publisher
+    from truckroll.inputs.mqtt.link import publisher
 
     async with publisher(settings) as client:
         await client.deliver(f"{settings.decisions_topic}/{kind}", payload)

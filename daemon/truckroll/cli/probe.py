@@ -34,7 +34,7 @@ def command(
 
     from truckroll.inputs.ping.prober import Prober
     from truckroll.inputs.ping.publisher import Publisher
-    from truckroll.inputs.tables import read_nodes
+    from truckroll.inputs.tables.nodes import read_nodes
     from truckroll.settings.daemon import load_settings
 
     settings = load_settings(config)

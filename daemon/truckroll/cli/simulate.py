@@ -132,7 +132,7 @@ def _publish(
 ) -> None:
     import asyncio
 
-    from truckroll.inputs.mqtt import login_of
+    from truckroll.inputs.mqtt.link import login_of
     from truckroll.simulation import live
     from truckroll.simulation.facts import DAY
 

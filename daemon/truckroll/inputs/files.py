@@ -9,15 +9,15 @@ from typing import BinaryIO
 
 from truckroll.errors import Failure
 from truckroll.events import Event, Schedule, seconds, utc
-from truckroll.inputs.bulletins import Bulletin, Noticeboard
 from truckroll.inputs.calls.records import read_export
-from truckroll.inputs.compressed import opened
-from truckroll.inputs.folder import blocks
+from truckroll.inputs.common.parsed import Parsed, Unreadable
 from truckroll.inputs.formats import SNIFFED_BYTES, Format, sniff, trimmed
-from truckroll.inputs.merging import LogReader, in_order_of_arrival
-from truckroll.inputs.parsed import Parsed, Unreadable
-from truckroll.inputs.payload import read_events
-from truckroll.inputs.sources import LINE_FORMATS, LOG_FORMATS, WINDOW_FORMATS, Translator
+from truckroll.inputs.logs.compressed import opened
+from truckroll.inputs.logs.folder import blocks
+from truckroll.inputs.logs.merging import LogReader, in_order_of_arrival
+from truckroll.inputs.native.payload import read_events
+from truckroll.inputs.translator import LINE_FORMATS, LOG_FORMATS, WINDOW_FORMATS, Translator
+from truckroll.inputs.windows.bulletins import Bulletin, Noticeboard
 
 Observer = Callable[[Path, Parsed], None]
 

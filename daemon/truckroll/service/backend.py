@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, TypeVar
 
 from truckroll.engine.view import View
-from truckroll.inputs.parsed import Parsed
+from truckroll.inputs.common.parsed import Parsed
 from truckroll.settings.daemon import Settings
 from truckroll.store import Store, visit
 from truckroll.store.audit import AuditLog

@@ -15,9 +15,9 @@ import structlog
 from truckroll.engine import Engine
 from truckroll.errors import BadSetup, Failure
 from truckroll.events import Window
-from truckroll.inputs.feeds import Backlog, run_feeds
-from truckroll.inputs.parsed import Parsed
-from truckroll.inputs.sources import pushed_windows
+from truckroll.inputs.common.parsed import Parsed
+from truckroll.inputs.runner import Backlog, run_feeds
+from truckroll.inputs.translator import pushed_windows
 from truckroll.outputs.channels import open_channels
 from truckroll.outputs.outbox import Outbox
 from truckroll.service import shards, upkeep

@@ -10,9 +10,9 @@ from itertools import groupby
 from prometheus_client import Histogram
 
 from truckroll.events import Call, Event, Feed, Session, Window
-from truckroll.inputs.mqtt import TOO_LARGE, Message
-from truckroll.inputs.parsed import Parsed
-from truckroll.inputs.saved import Positions
+from truckroll.inputs.common.parsed import Parsed
+from truckroll.inputs.common.positions import Positions
+from truckroll.inputs.mqtt.link import TOO_LARGE, Message
 from truckroll.service.backlogs import Place
 from truckroll.service.pseudonyms import Pseudonyms
 from truckroll.service.recorder import Recorder, Rejected

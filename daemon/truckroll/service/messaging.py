@@ -8,8 +8,8 @@ from contextlib import AsyncExitStack, suppress
 import structlog
 
 from truckroll.events import Feed
-from truckroll.inputs.broker import EmbeddedBroker
-from truckroll.inputs.mqtt import Message, MqttLink
+from truckroll.inputs.mqtt.broker import EmbeddedBroker
+from truckroll.inputs.mqtt.link import Message, MqttLink
 from truckroll.service import shards
 from truckroll.service.faults import Faults
 from truckroll.service.intake import Intake

@@ -8,8 +8,8 @@ import structlog
 from msgspec import Struct
 
 from truckroll.events import Event, utc
-from truckroll.inputs.directory import Directory, circuit, zone
-from truckroll.inputs.parsed import Problem, shown
+from truckroll.inputs.common.directory import Directory, circuit, zone
+from truckroll.inputs.common.parsed import Problem, shown
 from truckroll.logs import Throttle
 
 log = structlog.get_logger()

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 from truckroll.errors import BadSetup
-from truckroll.inputs.sources import Translator
-from truckroll.inputs.tables import Warn, log_warning, read_nodes
+from truckroll.inputs.tables.nodes import Warn, log_warning, read_nodes
+from truckroll.inputs.translator import Translator
 from truckroll.outputs.channels import open_channels
 from truckroll.settings.daemon import Settings
 from truckroll.topology import Topology

@@ -7,10 +7,10 @@ from datetime import datetime, timedelta
 from itertools import count
 
 from truckroll.errors import Failure
-from truckroll.inputs import mqtt_client
-from truckroll.inputs.mqtt_client import VERSIONS, BrokerError, Login
-from truckroll.inputs.mqtt_client import Client as Client
-from truckroll.inputs.mqtt_wire import V311
+from truckroll.inputs.mqtt import client as mqtt_client
+from truckroll.inputs.mqtt.client import VERSIONS, BrokerError, Login
+from truckroll.inputs.mqtt.client import Client as Client
+from truckroll.inputs.mqtt.wire import V311
 from truckroll.simulation.facts import DAY
 from truckroll.simulation.network import Climate, SimulatedNetwork
 from truckroll.simulation.recording import Publication, Recording

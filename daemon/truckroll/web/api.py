@@ -7,9 +7,9 @@ import msgspec
 from aiohttp import web
 
 from truckroll.events import Event, Schedule, Signed
-from truckroll.inputs.mqtt import TOO_LARGE
-from truckroll.inputs.parsed import Parsed, shown
-from truckroll.inputs.payload import MAX_MESSAGE_BYTES
+from truckroll.inputs.common.parsed import Parsed, shown
+from truckroll.inputs.mqtt.link import TOO_LARGE
+from truckroll.inputs.native.payload import MAX_MESSAGE_BYTES
 from truckroll.web.common import BACKEND, Asked, read_query, refuse, reply, reply_page
 from truckroll.web.people import author
 

@@ -12,7 +12,7 @@ from aiohttp.typedefs import Handler
 from prometheus_client import generate_latest
 
 from truckroll.errors import Failure
-from truckroll.inputs.payload import MAX_MESSAGE_BYTES
+from truckroll.inputs.native.payload import MAX_MESSAGE_BYTES
 from truckroll.settings.daemon import Address
 from truckroll.store import Unavailable
 from truckroll.web import api, console, people, records, subscribers

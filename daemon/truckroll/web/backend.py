@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol, TypeVar
 from prometheus_client import Metric
 
 from truckroll.engine.view import View
-from truckroll.inputs.parsed import Parsed
+from truckroll.inputs.common.parsed import Parsed
 from truckroll.outputs.courier import Health
 from truckroll.settings.daemon import Settings
 from truckroll.store import Store

@@ -12,7 +12,7 @@ from prometheus_client.registry import Collector
 from truckroll.decisions import Decision, Status
 from truckroll.engine.view import View
 from truckroll.events import Event
-from truckroll.inputs.parsed import Reason
+from truckroll.inputs.common.parsed import Reason
 from truckroll.store.models import TrainingResult
 from truckroll.web.backend import Backend, Vitals
 

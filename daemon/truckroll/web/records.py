@@ -13,7 +13,7 @@ from msgspec.structs import astuple
 
 from truckroll.decisions import Action, Deed, Outage
 from truckroll.events import YEAR_1990, YEAR_2200, Name, Text
-from truckroll.inputs.parsed import shown
+from truckroll.inputs.common.parsed import shown
 from truckroll.outputs.spreadsheet import as_csv
 from truckroll.store import Store
 from truckroll.store.jobs import Job

@@ -11,10 +11,10 @@ from msgspec import Meta
 
 from truckroll.decisions import Dispatch, Outage, names_in
 from truckroll.errors import BadSetup
-from truckroll.inputs.calls.subscribers import ACCOUNT_TITLES, NODE_TITLES, PHONE_TITLES, Subscribers, canonical
-from truckroll.inputs.directory import Directory
-from truckroll.inputs.parsed import shown
-from truckroll.inputs.sheet import Sheet
+from truckroll.inputs.common.directory import Directory
+from truckroll.inputs.common.parsed import shown
+from truckroll.inputs.tables.sheet import Sheet
+from truckroll.inputs.tables.subscribers import ACCOUNT_TITLES, NODE_TITLES, PHONE_TITLES, Subscribers, canonical
 from truckroll.outputs.spreadsheet import as_csv
 from truckroll.settings.sources import CallSettings
 from truckroll.topology import Topology

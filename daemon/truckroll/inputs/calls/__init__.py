@@ -1,1 +1,1 @@
-"""Calls to the support line, and the nodes that they come from."""
+"""Calls to the support line and closed tickets, from phone and ticket systems."""

@@ -6,8 +6,8 @@ from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta, tzinfo
 from itertools import islice
 
-from truckroll.inputs.sheet import Sheet, is_blank, plain
-from truckroll.inputs.times import date_order, read_time
+from truckroll.inputs.common.times import date_order, read_time
+from truckroll.inputs.tables.sheet import Sheet, is_blank, plain
 from truckroll.settings.sources import DateOrder
 
 TITLES = {

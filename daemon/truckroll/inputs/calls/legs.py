@@ -8,7 +8,7 @@ from operator import itemgetter
 from msgspec import Struct
 from msgspec.structs import replace
 
-from truckroll.inputs.parsed import shown
+from truckroll.inputs.common.parsed import shown
 
 _ASTERISK_COLUMNS = (
     *("accountcode", "src", "dst", "dcontext", "clid", "channel", "dstchannel", "lastapp", "lastdata", "start"),

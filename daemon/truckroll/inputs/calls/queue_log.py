@@ -8,10 +8,10 @@ from datetime import tzinfo
 from msgspec import Struct
 
 from truckroll.events import Event, utc
-from truckroll.inputs.calls.subscribers import Subscribers
-from truckroll.inputs.folder import Layout
-from truckroll.inputs.parsed import Parsed, Problem, shown
-from truckroll.inputs.times import read_time, unix_seconds
+from truckroll.inputs.common.parsed import Parsed, Problem, shown
+from truckroll.inputs.common.times import read_time, unix_seconds
+from truckroll.inputs.logs.folder import Layout
+from truckroll.inputs.tables.subscribers import Subscribers
 
 
 class Arrival(Struct, gc=False):

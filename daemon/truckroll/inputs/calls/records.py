@@ -8,11 +8,11 @@ from truckroll.errors import Failure
 from truckroll.events import seconds
 from truckroll.inputs.calls import dating
 from truckroll.inputs.calls.legs import LEG_COLUMNS, Leg, asterisk_titles, calls_among
-from truckroll.inputs.calls.subscribers import ACCOUNT_TITLES, NODE_TITLES, PHONE_TITLES, Subscribers
 from truckroll.inputs.calls.tickets import Findings
-from truckroll.inputs.parsed import Parsed, Problem, shown
-from truckroll.inputs.sheet import Sheet, is_blank, is_total
-from truckroll.inputs.times import date_order
+from truckroll.inputs.common.parsed import Parsed, Problem, shown
+from truckroll.inputs.common.times import date_order
+from truckroll.inputs.tables.sheet import Sheet, is_blank, is_total
+from truckroll.inputs.tables.subscribers import ACCOUNT_TITLES, NODE_TITLES, PHONE_TITLES, Subscribers
 from truckroll.settings.sources import CallSettings
 
 _TITLES = {

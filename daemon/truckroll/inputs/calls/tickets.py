@@ -4,8 +4,8 @@ from datetime import datetime
 from typing import get_args
 
 from truckroll.events import Outcome
-from truckroll.inputs.parsed import Parsed, Problem, shown
-from truckroll.inputs.sheet import plain
+from truckroll.inputs.common.parsed import Parsed, Problem, shown
+from truckroll.inputs.tables.sheet import plain
 from truckroll.settings.sources import CallSettings, Finding
 
 _USUAL_WORDS: dict[Finding, tuple[str, ...]] = {"no_fault": ("no fault found", "no trouble found", "NFF", "NTF")}

@@ -9,7 +9,8 @@ import aiohttp
 import msgspec
 from yarl import URL
 
-from truckroll.inputs import web
+from truckroll.inputs.common import http
+from truckroll.inputs.common.parsed import Unreadable
 from truckroll.inputs.netbox.records import (
     Circuit,
     Device,
@@ -20,7 +21,6 @@ from truckroll.inputs.netbox.records import (
     VirtualEnd,
     WirelessLan,
 )
-from truckroll.inputs.parsed import Unreadable
 
 T = TypeVar("T")
 
@@ -45,9 +45,9 @@ class _Absent(Unreadable):
 class NetBox:
     """Its methods raise Unreadable."""
 
-    def __init__(self, url: URL, token: str | None, http: aiohttp.ClientSession) -> None:
+    def __init__(self, url: URL, token: str | None, session: aiohttp.ClientSession) -> None:
         self._api = url.with_path(re.sub(r"(/api)?/*$", "/api", url.path, count=1))
-        self._http = http
+        self._session = session
         self._headers = {"Accept": "application/json"}
         if token:
             scheme = "" if " " in token else "Bearer " if token.startswith("nbt_") else "Token "
@@ -100,7 +100,7 @@ class NetBox:
         raise Unreadable(f"its pages of {path} lead round in a circle")
 
     async def _get(self, url: URL) -> bytes:
-        status, body = await web.get(self._http, url, self._headers, _TIMEOUT_SECONDS)
+        status, body = await http.get(self._session, url, self._headers, _TIMEOUT_SECONDS)
         if status in (401, 403):
             raise _Refused(f"{_NO_LEAVE} (status {status})")
         if status == 404:

@@ -1,1 +1,1 @@
-"""Packet loss, from Telegraf or fping."""
+"""Packet loss, from Telegraf, fping or Zabbix, and the built-in prober."""

@@ -11,9 +11,9 @@ from typing import Literal
 import msgspec
 from msgspec.structs import replace
 
-from truckroll.inputs.parsed import Problem
+from truckroll.inputs.common.parsed import Problem
+from truckroll.inputs.common.times import read_time, unix_seconds
 from truckroll.inputs.ping.matching import Reading
-from truckroll.inputs.times import read_time, unix_seconds
 
 Kind = Literal["packet", "interval", "summary"]
 

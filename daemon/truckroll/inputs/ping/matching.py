@@ -8,8 +8,8 @@ from msgspec import Struct
 
 from truckroll.errors import BadSetup
 from truckroll.events import Ping, utc
-from truckroll.inputs.directory import Directory, host_key
-from truckroll.inputs.parsed import Parsed, Problem, shown, unmatched
+from truckroll.inputs.common.directory import Directory, host_key
+from truckroll.inputs.common.parsed import Parsed, Problem, shown, unmatched
 from truckroll.settings.sources import PingSettings
 
 MAX_SENT = 1_000_000

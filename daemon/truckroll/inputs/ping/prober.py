@@ -5,8 +5,8 @@ import shutil
 import time
 
 from truckroll.errors import BadSetup, Failure
-from truckroll.inputs.directory import Directory, host_key
-from truckroll.inputs.parsed import Parsed, Problem, shown
+from truckroll.inputs.common.directory import Directory, host_key
+from truckroll.inputs.common.parsed import Parsed, Problem, shown
 from truckroll.inputs.ping import fping
 from truckroll.inputs.ping.matching import PingMatcher, Reading
 from truckroll.settings.sources import PingSettings

@@ -8,8 +8,8 @@ import msgspec
 
 from truckroll.errors import Failure, Refused
 from truckroll.events import Event
-from truckroll.inputs.mqtt import publisher
-from truckroll.inputs.mqtt_client import BrokerError, Client
+from truckroll.inputs.mqtt.client import BrokerError, Client
+from truckroll.inputs.mqtt.link import publisher
 from truckroll.settings.daemon import MqttSettings
 
 MAX_WAITING = 1_000_000  # results; the oldest go first

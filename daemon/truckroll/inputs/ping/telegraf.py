@@ -6,9 +6,9 @@ from typing import Any
 import msgspec
 from line_protocol_parser import LineFormatError, parse_line
 
-from truckroll.inputs.parsed import Problem, Unreadable, shown
+from truckroll.inputs.common.parsed import Problem, Unreadable, shown
+from truckroll.inputs.common.times import read_time, unix_seconds
 from truckroll.inputs.ping.matching import Reading
-from truckroll.inputs.times import read_time, unix_seconds
 
 _MAX_LINE = 64 << 10
 _ROUND_TRIPS = frozenset({"minimum_response_ms", "average_response_ms", "maximum_response_ms"})

@@ -8,10 +8,10 @@ import msgspec
 from msgspec import Struct
 
 from truckroll.events import Event
-from truckroll.inputs.folder import Layout
-from truckroll.inputs.parsed import Parsed, Problem
+from truckroll.inputs.common.parsed import Parsed, Problem
+from truckroll.inputs.common.times import unix_seconds
+from truckroll.inputs.logs.folder import Layout
 from truckroll.inputs.ping.matching import PingMatcher, Reading
-from truckroll.inputs.times import unix_seconds
 from truckroll.settings.sources import ZabbixSettings
 
 _LOSS_LASTS = 300  # seconds for which a host's loss item makes its up-or-down item needless

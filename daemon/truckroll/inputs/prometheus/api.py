@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from truckroll.events import YEAR_2200
-from truckroll.inputs import web
-from truckroll.inputs.parsed import Unreadable
+from truckroll.inputs.common import http
+from truckroll.inputs.common.parsed import Unreadable
 from truckroll.settings.prometheus import PrometheusSettings
 
 _NOT_FINITE = re.compile(rb"NaN|[+-]?Inf")
@@ -78,8 +78,8 @@ def labels_of(series: bytes) -> dict[str, str]:
 class Api:
     """Its methods raise Unreadable."""
 
-    def __init__(self, server: PrometheusSettings, http: aiohttp.ClientSession) -> None:
-        self._server, self._http, self._tls = server, http, server.tls()
+    def __init__(self, server: PrometheusSettings, session: aiohttp.ClientSession) -> None:
+        self._server, self._session, self._tls = server, session, server.tls()
         self._headers = {"Authorization": f"Bearer {server.token.get_secret_value()}"} if server.token else {}
         if server.tenant:
             self._headers |= {"X-Scope-OrgID": server.tenant, "THANOS-TENANT": server.tenant}
@@ -116,7 +116,7 @@ class Api:
         address = self._server.address
         parameters["nocache"] = "1"  # or VictoriaMetrics moves the moments
         url = (address / "api/v1" / endpoint).with_query({**address.query, **parameters})
-        return read(*await web.get(self._http, url, self._headers, self._server.timeout_seconds, self._tls))
+        return read(*await http.get(self._session, url, self._headers, self._server.timeout_seconds, self._tls))
 
 
 def read(status: int, body: bytes) -> Samples:
@@ -134,7 +134,7 @@ def read(status: int, body: bytes) -> Samples:
     if status in _HINTS or not error:
         hint = _HINTS.get(status, "its answer is not that of a Prometheus API" if status == 200 else "it failed")
         raise Unreadable(f"{hint} (status {status})")
-    raise (web.TooLarge if _TOO_MUCH.search(error) else Unreadable)(" ".join(error.split())[-300:])
+    raise (http.TooLarge if _TOO_MUCH.search(error) else Unreadable)(" ".join(error.split())[-300:])
 
 
 def _as_arrays(data: _Data, missing: str | None) -> Samples:

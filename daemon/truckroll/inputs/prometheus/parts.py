@@ -8,7 +8,7 @@ from statistics import median
 import msgspec
 import numpy as np
 
-from truckroll.inputs.parsed import Problem
+from truckroll.inputs.common.parsed import Problem
 from truckroll.inputs.prometheus.api import Page, Samples, labels_of
 from truckroll.inputs.prometheus.figures import LONGEST_SCRAPE, Column, Grid
 from truckroll.inputs.prometheus.memo import Memo

@@ -6,9 +6,9 @@ from collections.abc import AsyncIterator, Callable
 from truckroll.backoff import Backoff
 from truckroll.errors import Failure
 from truckroll.events import utc
-from truckroll.inputs.polling import session
+from truckroll.inputs.common.http import session
 from truckroll.inputs.prometheus.reader import Progress, open_readers, read_until, trouble, want_of_results
-from truckroll.inputs.sources import Translator
+from truckroll.inputs.translator import Translator
 
 _RETRIES, _BACKOFF = 2, Backoff(first=2, longest=4)
 

@@ -6,12 +6,12 @@ from collections.abc import Iterable
 import msgspec
 
 from truckroll.events import Ping
-from truckroll.inputs.directory import host_key
-from truckroll.inputs.parsed import Problem, unmatched
+from truckroll.inputs.common.directory import host_key
+from truckroll.inputs.common.parsed import Problem, unmatched
 from truckroll.inputs.ping.matching import Reading
 from truckroll.inputs.prometheus.api import labels_of
 from truckroll.inputs.prometheus.memo import Memo
-from truckroll.inputs.sources import Translator
+from truckroll.inputs.translator import Translator
 from truckroll.settings.prometheus import Query
 
 Place = bytes  # the JSON of an event's constant part, left open for its time and figures

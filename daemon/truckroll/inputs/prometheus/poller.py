@@ -8,12 +8,12 @@ import aiohttp
 import msgspec
 
 from truckroll.events import Feed
-from truckroll.inputs.parsed import Parsed
-from truckroll.inputs.payload import decode
+from truckroll.inputs.common.parsed import Parsed
+from truckroll.inputs.common.positions import Positions, Saved, Submit
+from truckroll.inputs.native.payload import decode
 from truckroll.inputs.prometheus.figures import LONGEST_SCRAPE
 from truckroll.inputs.prometheus.reader import Reader, open_readers, read_until, trouble, want_of_results
-from truckroll.inputs.saved import Positions, Saved, Submit
-from truckroll.inputs.sources import Translator
+from truckroll.inputs.translator import Translator
 
 # In milliseconds. A step is read once its scrapes have had Prometheus's usual time limit to finish, and its events
 # should reach the engine just before the engine's own step ends.

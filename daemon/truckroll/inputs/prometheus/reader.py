@@ -12,15 +12,15 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from truckroll.inputs.parsed import Problem, Unreadable, shown
+from truckroll.inputs.common.http import TooLarge
+from truckroll.inputs.common.parsed import Problem, Unreadable, shown
 from truckroll.inputs.prometheus import figures, lines, promql
 from truckroll.inputs.prometheus.api import Api, Page, Samples, labels_of
 from truckroll.inputs.prometheus.figures import LONGEST_SCRAPE, Column, Events
 from truckroll.inputs.prometheus.memo import Memo
 from truckroll.inputs.prometheus.parts import Name, Parts
 from truckroll.inputs.prometheus.places import Place, Places
-from truckroll.inputs.sources import Translator
-from truckroll.inputs.web import TooLarge
+from truckroll.inputs.translator import Translator
 from truckroll.settings.prometheus import USUAL_PINGS, PrometheusSettings, Query
 
 _FIRST_STEPS = 8

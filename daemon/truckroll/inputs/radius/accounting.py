@@ -12,14 +12,14 @@ from math import inf
 from statistics import median
 
 from truckroll.events import Event, Session, seconds, utc
-from truckroll.inputs.calls.subscribers import Subscribers
-from truckroll.inputs.directory import Directory
-from truckroll.inputs.parsed import Parsed, Problem, shown
+from truckroll.inputs.common.directory import Directory
+from truckroll.inputs.common.parsed import Parsed, Problem, shown
 from truckroll.inputs.radius import detail
 from truckroll.inputs.radius.detail import Record
 from truckroll.inputs.radius.naming import node_of, port_name, subscriber_of
 from truckroll.inputs.radius.nases import Nas, Nases
 from truckroll.inputs.radius.sessions import NOTICED_WITHIN, RESENT_WITHIN, Login, Roll, Subscriber
+from truckroll.inputs.tables.subscribers import Subscribers
 from truckroll.settings.sources import TERMINATE_CAUSES, RadiusSettings
 
 _SHUTDOWN_SECONDS = 120  # before a restart, in which a NAS's Stops are part of it

@@ -7,9 +7,9 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
-from truckroll.inputs.folder import Layout
-from truckroll.inputs.parsed import Problem
-from truckroll.inputs.times import read_time, unix_seconds
+from truckroll.inputs.common.parsed import Problem
+from truckroll.inputs.common.times import read_time, unix_seconds
+from truckroll.inputs.logs.folder import Layout
 
 Status = Literal["start", "interim", "stop", "restart", "service"]
 

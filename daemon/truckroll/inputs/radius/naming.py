@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterator
 
-from truckroll.inputs.calls.subscribers import Subscribers
-from truckroll.inputs.directory import Directory
+from truckroll.inputs.common.directory import Directory
 from truckroll.inputs.radius.detail import Record
+from truckroll.inputs.tables.subscribers import Subscribers
 
 _OWN_INTERFACE = re.compile(r"(ppp|pppoe|ipoe|l2tp|pptp|sstp)\d+")  # which accel-ppp makes for each session
 _INTERFACE = re.compile(r"([a-z][\w.-]*?)(?::[0-9a-f]{2}){6}|([a-z][\w.-]*)", re.IGNORECASE)

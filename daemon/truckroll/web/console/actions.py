@@ -30,7 +30,7 @@ from truckroll.events import (
     Text,
     utc,
 )
-from truckroll.inputs.parsed import Parsed, shown
+from truckroll.inputs.common.parsed import Parsed, shown
 from truckroll.web.common import BACKEND, Asked, placed, read_body, read_query, refusal, reply
 from truckroll.web.console.asking import find_node
 from truckroll.web.people import author

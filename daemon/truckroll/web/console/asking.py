@@ -7,7 +7,7 @@ from aiohttp import web
 from msgspec import Meta, Struct
 
 from truckroll.engine.view import View
-from truckroll.inputs.parsed import shown
+from truckroll.inputs.common.parsed import shown
 from truckroll.web.common import Asked, refusal
 from truckroll.web.console.search import Index
 from truckroll.web.sharing import Shared

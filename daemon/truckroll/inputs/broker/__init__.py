@@ -1,5 +1,0 @@
-"""The embedded broker, which speaks MQTT 3.1.1."""
-
-from truckroll.inputs.broker.server import EmbeddedBroker
-
-__all__ = ["EmbeddedBroker"]

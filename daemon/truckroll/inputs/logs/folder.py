@@ -1,0 +1,180 @@
+"""Reads what is added to the logs in a folder, however they are named, rotated, copied or compressed."""
+
+import os
+import re
+import sys
+from bisect import bisect_left
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from glob import escape
+from hashlib import sha256
+from itertools import takewhile
+from pathlib import Path
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from truckroll.errors import Failure
+from truckroll.inputs.logs.compressed import is_compressed, opened, plain_name
+
+BLOCK_BYTES = 1 << 16
+_OPENING_BYTES = 4096
+_RECENT_BYTES = 8 << 20  # of a file that is met for the first time, at least so much is read
+_ACTIVE_SECONDS = 86_400
+_UNKNOWN = sys.maxsize  # the length of what is still packed
+_ROTATED = re.compile(r"([-._].*(\d|old))?")  # .1, -20260316 or .old
+
+
+class Layout(NamedTuple):
+    """Of one program's logs."""
+
+    is_log: Callable[[str], bool]  # by a file's name
+    whole: Callable[[bytes], int]  # how many of the bytes are whole records
+    stamp: re.Pattern[bytes]  # finds a record's Unix time
+    first_seconds: float = 600  # at the first start, what is older is history
+
+
+class Bookmark(Struct):
+    opening: str  # the first characters of a file
+    offset: int
+
+
+class Block(NamedTuple):
+    path: Path
+    offset: int
+    data: bytes
+
+
+def blocks(path: Path, layout: Layout, offset: int = 0, size: int | None = None) -> Iterator[Block]:
+    """Whole records, up to about `size`. With no size, the file is finished, and its last bytes count as a record."""
+    with opened(path) as file:
+        file.seek(offset)
+        data = b""
+        while size is None or offset < size:
+            data += file.read(BLOCK_BYTES - len(data))
+            is_full = len(data) == BLOCK_BYTES
+            if not (end := len(data) if size is None and not is_full else layout.whole(data) or is_full * BLOCK_BYTES):
+                return
+            yield Block(path, offset, data[:end])
+            data, offset = data[end:], offset + end
+
+
+class _Seen(NamedTuple):
+    size: int
+    changed: int
+    opening: bytes  # a digest of its first record
+    length: int  # once unpacked
+    damage: str | None = None
+
+
+class Folder:
+    """A file is known by how it starts, which renaming, copying and compressing keep."""
+
+    def __init__(self, path: Path, layout: Layout, bookmark: Bookmark | None = None) -> None:
+        self._path, self._layout, self._bookmark = path, layout, bookmark
+        self._seen: dict[Path, _Seen] = {}
+        self._offsets: dict[bytes, int] = {}
+        self.error: str | None = None  # in the last scan, or in reading since
+
+    def scan(self, since: float, now: float) -> list[Iterator[Block]]:
+        """What each file has gained. One that is new here is read from the records of `since`, or before."""
+        self.error, before, self._seen = None, self._seen, {}
+        lengths = {(seen.opening, seen.changed): seen.length for seen in before.values() if not seen.damage}
+        for path in sorted(self._logs(), key=is_compressed):
+            is_active = True
+            try:
+                status, known = path.stat(), before.get(path)
+                is_active = status.st_mtime > (since if is_compressed(path) else min(since, now - _ACTIVE_SECONDS))
+                if known and known[:2] == (status.st_size, status.st_mtime_ns):
+                    self._seen[path] = known
+                    self.error = self.error or (known.damage if is_active else None)
+                else:
+                    self._look(path, status, lengths, since if is_active else None)
+            except (OSError, Failure) as error:
+                # One that is being compressed cannot be unpacked yet, and its original is still there.
+                if is_active and not (is_compressed(path) and path.with_suffix("") in self._seen):
+                    self._failed(error)
+        # Of a file that is being copied the longest is read, and of one that is being compressed the original.
+        ranked = sorted(self._seen.items(), key=lambda item: (not is_compressed(item[0]), item[1].size))
+        best = {seen.opening: (path, seen) for path, seen in ranked}
+        if not self.error:  # a file that is renamed during a scan is missed by it
+            present = {seen.opening for seen in (*before.values(), *self._seen.values())}
+            self._offsets = {opening: offset for opening, offset in self._offsets.items() if opening in present}
+        return [self._gained(path, seen) for path, seen in best.values() if seen.length > self._offsets[seen.opening]]
+
+    def _logs(self) -> list[Path]:
+        if self._path.is_dir():
+            walk, is_log = os.walk(self._path, onerror=self._failed), self._layout.is_log
+            logs = [Path(folder, name) for folder, _, names in walk for name in names if is_log(plain_name(name))]
+            if not logs:
+                self.error = self.error or f"{self._path}: it holds no log yet"
+            return logs
+        name = self._path.name
+        beside = self._path.parent.glob(f"{escape(name)}?*")
+        return [self._path, *(path for path in beside if _ROTATED.fullmatch(plain_name(path.name), len(name)))]
+
+    def _look(
+        self, path: Path, status: os.stat_result, lengths: dict[tuple[bytes, int], int], since: float | None
+    ) -> None:
+        """With no `since` the file is old. It is noted all the same, or it would be news once it grew or was packed."""
+        if not (head := self._first_record(path)):
+            return
+        opening, length = sha256(head).digest(), status.st_size
+        if is_compressed(path):  # logrotate keeps a file's time, so one that is known need not be unpacked
+            length = lengths.get((opening, status.st_mtime_ns), _UNKNOWN)
+        if opening not in self._offsets:
+            if self._bookmark and head.startswith(self._bookmark.opening.encode()):
+                self._offsets[opening] = self._bookmark.offset
+            else:
+                self._offsets[opening] = length if since is None else self._start(path, length, since)
+        self._seen[path] = _Seen(status.st_size, status.st_mtime_ns, opening, length)
+
+    def _first_record(self, path: Path) -> bytes:
+        """Empty until that has been written."""
+        head = _read(path, 0, _OPENING_BYTES)
+        text = head.lstrip()
+        end = bisect_left(range(len(text) + 1), 1, key=lambda length: self._layout.whole(text[:length]))
+        return text[:end] if end <= len(text) or len(head) == _OPENING_BYTES else b""
+
+    def _start(self, path: Path, length: int, since: float) -> int:
+        def time_in(data: bytes) -> float:
+            return float(found[1]) if (found := self._layout.stamp.search(data)) else since
+
+        if is_compressed(path):  # which can be read only from its start
+            offset = 0
+            with suppress(Failure):  # reading it will say so
+                for block in takewhile(lambda block: time_in(block.data) < since, blocks(path, self._layout)):
+                    offset = block.offset
+            return offset
+        offsets = range(max(length - _RECENT_BYTES, 0))
+        offset = bisect_left(offsets, since, key=lambda at: time_in(_read(path, at, BLOCK_BYTES))) - 2 * BLOCK_BYTES
+        return offset + self._layout.whole(_read(path, offset, BLOCK_BYTES)) if offset > 0 else 0
+
+    def _gained(self, path: Path, seen: _Seen) -> Iterator[Block]:
+        damage, start = None, self._offsets[seen.opening]
+        try:
+            for block in blocks(path, self._layout, start, seen.length):
+                # Rotated since the scan, and the next one finds it. From the first block on, reading it would fail.
+                if block.offset == start and sha256(self._first_record(path)).digest() != seen.opening:
+                    return
+                self._offsets[seen.opening] = block.offset + len(block.data)
+                yield block
+        except OSError as error:
+            self._failed(error)
+            return
+        except Failure as error:
+            self.error = damage = str(error)[-500:]
+        if is_compressed(path):  # it is not unpacked again unless it changes
+            self._seen[path] = seen._replace(length=self._offsets[seen.opening], damage=damage)
+
+    def _failed(self, error: OSError | Failure) -> None:
+        if isinstance(error, Failure):
+            self.error = self.error or str(error)[-500:]
+        elif not isinstance(error, FileNotFoundError) or error.filename == str(self._path):  # else it was rotated
+            self.error = self.error or f"{error.filename}: {error.strerror}"[-500:]
+
+
+def _read(path: Path, offset: int, count: int) -> bytes:
+    with opened(path) as file:
+        file.seek(offset)
+        return file.read(count)

@@ -1,0 +1,1 @@
+"""Events in truckroll's own JSON."""

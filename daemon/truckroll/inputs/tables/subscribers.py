@@ -1,0 +1,141 @@
+"""Finds a caller's node, however the number is spelled."""
+
+import re
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+import phonenumbers
+
+from truckroll.errors import BadSetup
+from truckroll.events import Call, Moment
+from truckroll.inputs.common.directory import Directory
+from truckroll.inputs.common.parsed import Parsed, Problem, shown
+from truckroll.inputs.tables.sheet import Sheet, is_total
+from truckroll.settings.sources import CallSettings
+
+PHONE_TITLES = ("phone", "phone number", "phones", "telephone", "tel", "number", "caller", "caller id", "msisdn")
+ACCOUNT_TITLES = ("account", "account number", "account id", "account no", "customer id", "subscriber id", "subscriber")
+NODE_TITLES = ("node", "node name", "node id")
+
+_WITHHELD = {"", "anonymous", "unknown", "unavailable", "restricted", "private", "withheld", "none", "null", "n/a", "-"}
+_ADDRESS = re.compile(r"(?:.*<)?(?:sips?:|tel:)([^@;>]*).*|.*<([^@;>]*).*>", re.IGNORECASE)
+_NUMBER = re.compile(r"'?(\(?\+?[\d\s()./\-\u2010-\u2015]+?)(?:\.0)?(?:\s*(?:x|ext\.?)\s*\d+)?", re.IGNORECASE)
+_NOT_DIGITS = re.compile(r"\D")
+
+
+def canonical(caller: str, country: str | None = None) -> str | None:
+    """One spelling for each phone number or account, and None for a withheld number.
+
+    With a country that is the E.164 form. Without, it is the number as written at home, less any trunk prefix.
+    """
+    caller = caller.strip()[:256]
+    if not caller.isdecimal():
+        if address := _ADDRESS.fullmatch(caller):
+            caller = address[1] or address[2] or ""
+        if not (number := _NUMBER.fullmatch(caller)):
+            return None if caller.casefold() in _WITHHELD else caller.casefold()
+        caller = "+" * ("+" in caller) + _NOT_DIGITS.sub("", number[1])
+    if country and len(caller) >= 7:
+        code, usual_forms = _numbering_plan(country)
+        if usual := usual_forms.fullmatch(caller):
+            return f"+{code}{usual['national']}"
+        with suppress(phonenumbers.NumberParseException):
+            parsed = phonenumbers.parse(caller, country)
+            return f"+{parsed.country_code}{parsed.national_number}"
+    elif len(caller) > 10 and caller.startswith(("+", "00")):
+        with suppress(phonenumbers.NumberParseException):
+            return str(phonenumbers.parse("+" + caller.lstrip("+0")).national_number)
+    if len(caller) == 11 and caller[0] == "1":  # North America's trunk prefix
+        return caller[1:]
+    return caller.lstrip("+0") or None
+
+
+@cache
+def _numbering_plan(country: str) -> tuple[int | None, re.Pattern[str]]:
+    """The country's code, and a pattern for its numbers as usually written, which is far quicker than a parse."""
+    plan = phonenumbers.PhoneMetadata.metadata_for_region(country)
+    assert plan is not None and plan.general_desc is not None  # the settings accept only known countries
+    trunk = "1?" if plan.country_code == 1 else plan.national_prefix or "(?!)"
+    national = "(?!)" if plan.national_prefix_transform_rule else plan.general_desc.national_number_pattern
+    return plan.country_code, re.compile(rf"(?:\+{plan.country_code}|{trunk})(?!0)(?P<national>{national})")
+
+
+class Subscribers:
+    """The subscriber table, which is empty if the settings name none. Raises BadSetup."""
+
+    def __init__(self, directory: Directory, settings: CallSettings) -> None:
+        self._directory = directory
+        self._country = settings.country
+        self._known: dict[str, tuple[str, str | None]] = {}  # each name of a subscriber: the first name, and the node
+        self._has_table = settings.subscribers is not None
+        if settings.subscribers:
+            self._read(settings.subscribers, settings)
+        self.size = len(self._known)
+
+    def find(self, spelling: str) -> tuple[str, str | None] | None:
+        """The subscriber's one name, and the node if there is just one. None if the table has no such subscriber."""
+        if not self._known or not (name := canonical(spelling, self._country)):
+            return None
+        if (found := self._known.get(name)) or self._country or not name.isdecimal():
+            return found
+        return self._known.get(canonical(f"+{name}") or "")  # trunks often send a country code with no plus
+
+    def locate(self, *spellings: str) -> tuple[str | None, str | None]:
+        """As `find`, for the first spelling that is known. A stranger too gets one name."""
+        given = [text for text in spellings if text]
+        if found := next(filter(None, map(self.find, given)), None):
+            return found
+        return next(filter(None, (canonical(text, self._country) for text in given)), None), None
+
+    def node_of(self, node: str, *spellings: str) -> str | None:
+        """The node that a row names, or else that of its subscriber."""
+        return (node and self._directory.node(node)) or self.locate(*spellings)[1]
+
+    def add_call(self, parsed: Parsed, line: int, time: Moment, identity: str, *spellings: str, node: str = "") -> None:
+        """A call that cannot be placed still counts for staffing."""
+        caller, found = self.locate(*spellings)
+        placed = (node and self._directory.node(node)) or found
+        parsed.events.append(Call(time=time, id=identity[:256] or None, node=placed, caller=caller))
+        if placed is None and node:
+            cause = f"there is no node {shown(node)}, so the call counts for staffing only"
+            parsed.problems.append(Problem("unmatched", f"line {line}", cause, node[:256]))
+        elif placed is None and caller and self._has_table:
+            cause = "the subscriber table has no one node for the caller, so the call counts for staffing only"
+            parsed.problems.append(Problem("unmatched", f"line {line}", cause, "(a caller)"))
+
+    def _read(self, path: Path, settings: CallSettings) -> None:
+        columns = settings.columns
+        sheet = Sheet(
+            path,
+            {
+                "node": (columns.node or "", *NODE_TITLES),
+                "account": (columns.account or "", *ACCOUNT_TITLES),
+                "phone": (columns.phone or "", *PHONE_TITLES),
+                "login": (
+                    columns.username or "",
+                    "username",
+                    "user name",
+                    "login",
+                    "pppoe username",
+                    "pppoe user",
+                    "radius username",
+                ),
+                "mobile": ("mobile", "cell", "phone 2"),
+            },
+        )
+        if "node" not in sheet.position or len(sheet.position) < 2:
+            raise BadSetup(
+                f"{path}: it needs the columns `node`, and `phone`, `account` or `username`; see [calls.columns]"
+            )
+        for line, (name, account, login, *phones) in sheet.rows("node", "account", "login", "phone", "mobile"):
+            if not name or (is_total(name) and name not in self._directory.topology.index):
+                continue
+            if (node := self._directory.node(name)) is None:
+                raise sheet.error(line, f"the node {shown(name)} is not in the node table")
+            spellings = [text for text in (account, login, *re.split("[;,|]", ";".join(phones))) if text]
+            sheet.refuse_rounded(line, account, *phones)
+            names = [caller for text in spellings if (caller := canonical(text, self._country))]
+            for caller in names:
+                first, elsewhere = self._known.get(caller, (names[0], node))
+                self._known[caller] = first, node if elsewhere == node else None  # two sites tell of neither

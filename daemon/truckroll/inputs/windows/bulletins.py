@@ -1,0 +1,200 @@
+"""Follows each outside alert or maintenance notice through its updates, so that it stays one window at each node."""
+
+from collections.abc import Iterable
+from hashlib import sha256
+from typing import Literal
+
+from msgspec import Struct
+
+from truckroll.events import MAX_WINDOW_DAYS, YEAR_1990, YEAR_2200, Alert, Schedule, utc
+from truckroll.inputs.common.directory import Directory, named
+from truckroll.inputs.common.parsed import Problem
+
+Kind = Literal["alert", "schedule"]
+Window = Alert | Schedule
+
+_EVENT: dict[Kind, type[Window]] = {"alert": Alert, "schedule": Schedule}
+_PLACES: dict[Kind, str] = {"alert": "zone:", "schedule": "circuit:"}
+_LONGEST = MAX_WINDOW_DAYS * 86_400
+_REMEMBERED_FOR = 7 * 86_400
+_MAX_BLIND_NODES = 1000
+
+
+class Interval(Struct, frozen=True, array_like=True):
+    start: float
+    end: float
+    title: str
+
+    def __post_init__(self) -> None:
+        if not (YEAR_1990 <= self.start <= YEAR_2200):
+            raise ValueError("it does not start between 1990 and 2200")
+        if self.end < self.start:
+            raise ValueError("it ends before it starts")
+        if self.end - self.start > _LONGEST:
+            raise ValueError(
+                f"it lasts {(self.end - self.start) / 86_400:.0f} days, and the limit is {MAX_WINDOW_DAYS}"
+            )
+
+
+def _hull(first: Interval | None, second: Interval | None) -> Interval | None:
+    if first is None or second is None:
+        return first or second
+    start = min(first.start, second.start)
+    return Interval(start, min(max(first.end, second.end), start + _LONGEST), first.title)
+
+
+class Version(Struct, frozen=True, array_like=True):
+    sent: float
+    sequence: int | None = None
+
+    def is_before(self, other: "Version") -> bool:
+        if self.sequence is None or other.sequence is None or self.sequence == other.sequence:
+            return self.sent < other.sent
+        return self.sequence < other.sequence
+
+
+class Part(Struct, frozen=True):
+    """What a bulletin says of one window. With no `span`, the window is called off."""
+
+    places: list[str] | None  # None: wherever it was before
+    span: Interval | None
+    thread: str | None = None  # the window's lasting name; None: that of the first message in the chain
+
+
+class Bulletin(Struct, frozen=True):
+    """One message from outside. All that the messages which it `replaces` said (oldest first) is withdrawn."""
+
+    kind: Kind
+    message: str
+    version: Version
+    replaces: list[str]
+    parts: list[Part]
+
+
+class _Claim(Struct, array_like=True):
+    message: str
+    version: Version
+    span: Interval | None
+
+
+class _Thread(Struct):
+    kind: Kind
+    claims: dict[str, _Claim] = {}  # the latest word on each place
+
+
+class _Message(Struct):
+    threads: list[str] = []
+    replaced_by: Version | None = None
+    keep_until: float = 0
+
+
+class Noticeboard(Struct):
+    """Plain data, so that it can be stored. Entering a bulletin twice gives the same events."""
+
+    threads: dict[str, _Thread] = {}
+    messages: dict[str, _Message] = {}
+
+    def enter(self, bulletins: Iterable[Bulletin], directory: Directory, now: float) -> list[Window]:
+        """The windows that the bulletins open, change or cancel. They have no `time`."""
+        touched: dict[str, set[str]] = {}
+        for bulletin in sorted(bulletins, key=lambda bulletin: bulletin.version.sent):
+            for name in self._enter(bulletin, directory, now):
+                claims = self.threads[name].claims
+                touched.setdefault(name, set()).update(p for p in claims if claims[p].message == bulletin.message)
+        return [window for name, places in touched.items() for window in self._windows(name, places, directory)]
+
+    def withdraw_all(self) -> None:
+        """Forgets what was said, but not which messages belong together."""
+        self.threads.clear()
+        for message in self.messages.values():
+            message.replaced_by = None
+
+    def forget_old(self, now: float) -> None:
+        self.messages = {name: message for name, message in self.messages.items() if message.keep_until > now}
+        named = {name for message in self.messages.values() for name in message.threads}
+        self.threads = {name: thread for name, thread in self.threads.items() if name in named}
+
+    def _enter(self, bulletin: Bulletin, directory: Directory, now: float) -> list[str]:
+        own = self.messages.get(bulletin.message, _Message())
+        earlier = [name for message in bulletin.replaces for name in self.messages.get(message, _Message()).threads]
+        root = (own.threads or earlier or bulletin.replaces or [bulletin.message])[0]
+        outdated = own.replaced_by is not None and bulletin.version.is_before(own.replaced_by)
+        names = dict.fromkeys(name for name in earlier if name in self.threads)
+        for name in names:
+            claims = self.threads[name].claims
+            for place, claim in claims.items():
+                if claim.message in bulletin.replaces and not bulletin.version.is_before(claim.version):
+                    claims[place] = _Claim(bulletin.message, bulletin.version, None)
+        for part in () if outdated else bulletin.parts:
+            name = part.thread or root
+            if places := self._places(part, name, bulletin.kind, directory, is_known=bool(earlier)):
+                names[name] = None
+                claims = self.threads.setdefault(name, _Thread(bulletin.kind)).claims
+                for place in places:
+                    claims[place] = _latest(claims.get(place), bulletin, part.span)
+        if names:
+            keep_until = max([now, *(part.span.end for part in bulletin.parts if part.span)]) + _REMEMBERED_FOR
+            self._remember(bulletin, list(names), keep_until)
+        return list(names)
+
+    def _places(self, part: Part, name: str, kind: Kind, directory: Directory, *, is_known: bool) -> list[str]:
+        if part.places is not None:
+            return part.places
+        if name in self.threads:
+            return list(self.threads[name].claims)
+        if part.span or is_known:
+            return []
+        # A bare cancellation of something unknown here, perhaps converted from another file: it could be anywhere.
+        places = [place for place in directory.places if place.startswith(_PLACES[kind])]
+        return places if len({node for place in places for node in directory.at(place)}) <= _MAX_BLIND_NODES else []
+
+    def _remember(self, bulletin: Bulletin, threads: list[str], keep_until: float) -> None:
+        for name in (bulletin.message, *bulletin.replaces):
+            message = self.messages.setdefault(name, _Message())
+            message.threads = list(dict.fromkeys(message.threads + threads))
+            message.keep_until = max(message.keep_until, keep_until)
+            is_news = message.replaced_by is None or message.replaced_by.is_before(bulletin.version)
+            if is_news and name in bulletin.replaces:
+                message.replaced_by = bulletin.version
+
+    def _windows(self, name: str, places: set[str], directory: Directory) -> Iterable[Window]:
+        """A node in two zones has one window, for as long as either zone has."""
+        thread = self.threads[name]
+        spans: dict[str, Interval | None] = {node: None for place in sorted(places) for node in directory.at(place)}
+        for place, claim in thread.claims.items():
+            # A node that has been renamed since may still have the window.
+            is_gone = place.startswith(named("")) and not directory.at(place)
+            if is_gone and place in places and claim.span is None:
+                spans[place.removeprefix(named(""))] = None
+            for node in directory.at(place):
+                if node in spans:
+                    spans[node] = _hull(spans[node], claim.span)
+        event = _EVENT[thread.kind]
+        prefix = name if len(name) <= 512 else sha256(name.encode()).hexdigest()
+        for node, span in spans.items():
+            if span is None:
+                yield event(id=f"{prefix}@{node}", node=node, cancelled=True)
+            else:
+                title = " ".join(span.title.split())[:200] or None
+                yield event(id=f"{prefix}@{node}", node=node, start=utc(span.start), end=utc(span.end), title=title)
+
+
+def _latest(old: _Claim | None, bulletin: Bulletin, span: Interval | None) -> _Claim:
+    if old and bulletin.version.is_before(old.version):
+        return old
+    if old and bulletin.kind == "alert" and old.version == bulletin.version:
+        span = _hull(old.span, span)  # two halves of one announcement
+    return _Claim(bulletin.message, bulletin.version, span)
+
+
+class Document(Struct):
+    """What a file of alerts or a calendar says."""
+
+    bulletins: list[Bulletin] = []
+    problems: list[Problem] = []
+    left_out: list[str] = []
+
+    @property
+    def faults(self) -> list[Problem]:
+        """An entry about someone else's zone or circuit is none."""
+        return [problem for problem in self.problems if problem.reason != "unmatched"]
