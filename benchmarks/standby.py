@@ -22,7 +22,7 @@ from statistics import median
 import msgspec
 
 from benchmarks.daemon import find_mosquitto
-from benchmarks.load import Firehose, batches, ping_lines, post_all, write_nodes
+from benchmarks.load import Firehose, batches, cpu_seconds, ping_lines, post_all, write_nodes
 from tests.service.faults import command, outcome
 from tests.service.kills import over_mqtt, stormy_history
 from tests.service.postgres import Cable, Postgres, find_postgres
@@ -142,7 +142,7 @@ def soak(postgres, number, seed):
 
 def takeover(postgres, nodes, rounds):
     """From the fault until the standby is ready and has committed an event. The leader has just had two minutes."""
-    print(f"| the leader of {nodes:,} nodes is | seconds until the standby has taken an event |\n|---|---|")
+    print(f"| the leader of {nodes:,} nodes is | seconds to take over (and of CPU) |\n|---|---|")
     with ExitStack() as stack:
         pair = Pair(stack, postgres, nodes=nodes)
         lines = ping_lines(pair.names)
@@ -152,11 +152,11 @@ def takeover(postgres, nodes, rounds):
                 leader, standby = pair.settled()
                 post_all(leader.url, batches(islice(lines, 2 * nodes), 5000), in_flight=1)
                 with getattr(pair, fault)(leader):
-                    began = time.perf_counter()
+                    began, used = time.perf_counter(), cpu_seconds(standby)
                     until(standby.ready)
                     assert http(f"{standby.url}/api/events", next(lines)).json["accepted"] == 1
-                    waits.append(time.perf_counter() - began)
-            print(f"| {fault.replace('_', ' ')} | {', '.join(f'{each:.1f}' for each in waits)} |", flush=True)
+                    waits.append(f"{time.perf_counter() - began:.1f} ({cpu_seconds(standby) - used:.1f})")
+            print(f"| {fault.replace('_', ' ')} | {', '.join(waits)} |", flush=True)
     print()
 
 
@@ -174,10 +174,10 @@ def ingest(postgres, rounds, nodes=5000):
             daemon = stack.enter_context(Daemon(folder / name, broker.url, EVENT_TIME, store)).start()
             sides[name] = daemon, stack.enter_context(closing(Firehose(broker.port))), lines
         ways = {  # the events of a run, those of a message, and the uploads at once
-            "MQTT, one event a message": (100_000, 1, 0),
-            "MQTT, batches of 100": (500_000, 100, 0),
-            "HTTP, batches of 100, 8 at once": (200_000, 100, 8),
-            "HTTP, one event at a time": (1000, 1, 1),
+            "MQTT, one event a message": (50_000, 1, 0),
+            "MQTT, batches of 100": (300_000, 100, 0),
+            "HTTP, batches of 100, 8 at once": (100_000, 100, 8),
+            "HTTP, one event at a time": (500, 1, 1),
         }
         print("| events a second | SQLite | PostgreSQL | ratio |\n|---|--:|--:|--:|")
         for way, (events, size, at_once) in ways.items():
@@ -185,7 +185,8 @@ def ingest(postgres, rounds, nodes=5000):
                 bodies, total = list(batches(islice(lines, events), size)), daemon.events() + events
                 packets, began = at_once or hose.packets(bodies), time.perf_counter()
                 post_all(daemon.url, bodies, at_once) if at_once else hose.send(packets)
-                until(lambda: daemon.events() >= total)  # noqa: B023
+                while daemon.events() < total:
+                    time.sleep(0.05)  # a scrape costs the daemon time too
                 rates.setdefault((way, name), []).append(events / (time.perf_counter() - began))
             ours, theirs = (median(rates[way, name]) for name in sides)
             print(f"| {way} | {ours:,.0f} | {theirs:,.0f} | {theirs / ours:.2f} |", flush=True)

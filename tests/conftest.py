@@ -46,8 +46,8 @@ def postgres():
 
 @pytest.fixture
 def database_url(postgres):
-    """Of an empty PostgreSQL database."""
-    return postgres.url(postgres.new_database())
+    """Of an empty store in PostgreSQL."""
+    return postgres.new_schema()
 
 
 @pytest.fixture(scope="session")

@@ -1,10 +1,12 @@
 from contextlib import AsyncExitStack, ExitStack
 
 import pytest
+from typer.testing import CliRunner
 
 from tests.service.embedded import Embedded
 from tests.service.rig import Daemon, Hook, Mosquitto
 from truckroll.backoff import Backoff
+from truckroll.cli import build_app
 
 
 @pytest.fixture
@@ -37,6 +39,18 @@ def store(request):
 
 
 @pytest.fixture
+def command(tmp_path, monkeypatch):
+    """Runs a command in the test's folder and in this process, which spares a second of imports."""
+
+    def run(*arguments):
+        with monkeypatch.context() as patch:
+            patch.chdir(tmp_path)
+            return CliRunner().invoke(build_app(arguments[:1]), arguments, catch_exceptions=False)
+
+    return run
+
+
+@pytest.fixture
 def brisk(monkeypatch):
     """Shortens the waits that tell a backlog from live events."""
     for name, seconds in {"QUIET": 0.3, "SETTLE": 0.3, "LULL": 0.2}.items():
@@ -44,7 +58,8 @@ def brisk(monkeypatch):
 
 
 @pytest.fixture
-async def embedded(tmp_path):
+async def embedded(tmp_path, monkeypatch):
     """Starts the service in this process, which is quicker and takes a clock."""
+    monkeypatch.setattr("truckroll.service.upkeep._CHORE_SECONDS", 0.1)
     async with AsyncExitStack() as stack:
         yield lambda **options: stack.enter_async_context(Embedded(tmp_path, **options))

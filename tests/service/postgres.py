@@ -67,6 +67,11 @@ class Postgres(_Process):
         self.execute(f"CREATE DATABASE {(name := f'state_{next(self._names)}')} OWNER truckroll")
         return name
 
+    def new_schema(self):
+        """Its URL. That is far quicker than a database, and is how shards share one."""
+        self.execute(f"CREATE SCHEMA {(name := f'state_{next(self._names)}')} AUTHORIZATION truckroll")
+        return f"{self.url('postgres')}?options=-csearch_path%3D{name}"
+
     def url(self, database, port=None):
         return f"postgresql://truckroll:{PASSWORD}@127.0.0.1:{port or self.port}/{database}"
 

@@ -12,14 +12,14 @@ import pytest
 from tests.service.embedded import Time, eventually
 from tests.service.postgres import PASSWORD, Cable
 from tests.service.rig import CONFIG, START, Daemon, outage, pings, publish, until
-from truckroll.errors import BadSetup
+from truckroll.errors import BadSetup, Failure
 from truckroll.settings.daemon import Settings, load_settings
 from truckroll.settings.store import StoreSettings
 from truckroll.store import Unavailable
 from truckroll.store.database import candidate
 
 
-def test_a_frozen_leader_is_replaced_and_then_a_killed_one(tmp_path, stack, mosquitto, hook, database_url):
+def test_a_frozen_leader_is_replaced_and_then_a_killed_one(tmp_path, stack, mosquitto, hook, database_url, command):
     tables = f'{hook.table}\n[store]\nurl = "{database_url}"\nlease_seconds = 2'
     first, second = (
         stack.enter_context(Daemon(tmp_path / name, mosquitto.url, 'clock = "events"', tables)) for name in "ab"
@@ -32,6 +32,8 @@ def test_a_frozen_leader_is_replaced_and_then_a_killed_one(tmp_path, stack, mosq
     assert (second.get("/healthz").status, second.get("/readyz").json["obstacles"]) == (200, ["standing by"])
     assert f"{socket.gethostname()}:{first.port} leads" in second.get("/").body.decode()
     assert (second.post(events[:8]).status, second.metric("truckroll_leader")) == (503, 0)
+    with pytest.raises(Failure, match=f"standing by, and .*:{first.port} leads"):
+        command("status", "--url", second.url)
 
     first.process.send_signal(signal.SIGSTOP)
     publish(mosquitto.port, events[80:720])
@@ -87,7 +89,7 @@ async def test_while_the_database_is_away_nothing_is_acknowledged(
 ):
     monkeypatch.setattr("truckroll.store.leadership._LEAST_PATIENCE_SECONDS", 0)
     cable, call = stack.enter_context(Cable(postgres.port)), {"type": "call", "node": "harbour"}
-    store = {"url": postgres.url(postgres.new_database(), cable.port), "lease_seconds": 2}
+    store = {"url": postgres.new_schema().replace(f":{postgres.port}/", f":{cable.port}/"), "lease_seconds": 2}
     running = await embedded(clock="events", mqtt={"url": mosquitto.url}, store=store)
     await running.post(pings(START, 1))
     cable.cut() if fault == "cut off" else postgres.kill()
@@ -104,7 +106,7 @@ async def test_while_the_database_is_away_nothing_is_acknowledged(
 
 
 async def test_a_refused_login_is_logged_without_its_password_and_tried_again(embedded, postgres, capsys):
-    url = postgres.url(postgres.new_database()).replace(PASSWORD, "wrong-s3cret")
+    url = postgres.new_schema().replace(PASSWORD, "wrong-s3cret")
     running = await embedded(store={"url": url}, ready=False)
     assert running.service.obstacles() == ["the database cannot be used"]
     logged = "".join(capsys.readouterr())

@@ -1,4 +1,3 @@
-import asyncio
 import os
 import signal
 
@@ -7,6 +6,7 @@ import pytest
 
 from tests.service.embedded import Time, eventually
 from tests.service.rig import START, outage, pings
+from truckroll.errors import Failure
 from truckroll_models.fleet import Model
 
 DAY = 86_400
@@ -46,10 +46,7 @@ async def test_a_trainer_that_dies_leaves_the_model_and_no_process(embedded, end
     assert not psutil.pid_exists(pid)
 
 
-async def test_a_better_model_is_taken_up_and_can_be_rolled_back(embedded, truckroll, tmp_path):
-    def models(*arguments):
-        return asyncio.to_thread(truckroll, "models", *arguments, cwd=tmp_path)
-
+async def test_a_better_model_is_taken_up_and_can_be_rolled_back(embedded, command, tmp_path):
     time, minutes = Time(), 4 * 1440
     running = await embedded(time=time, clock="events")
     # Outages far more frequent than the default model expects, and then one that lasts.
@@ -58,7 +55,9 @@ async def test_a_better_model_is_taken_up_and_can_be_rolled_back(embedded, truck
     )
     await running.post(history + outage(START + 60 * minutes))
     still_open = {decision.id for decision in running.engine.open_decisions() if decision.kind == "dispatch"}
-    assert still_open and (await models("--rollback")).returncode == 1
+    assert still_open
+    with pytest.raises(Failure, match="no earlier model"):
+        command("models", "--rollback")
     time.now += DAY
     last = await eventually(running.service.store.models.last_training)
     assert last.result == "replaced", last.detail
@@ -69,12 +68,13 @@ async def test_a_better_model_is_taken_up_and_can_be_rolled_back(embedded, truck
     old, new = running.service.store.models.versions()
     assert await running.metric("truckroll_model_score") == new.score > old.score
 
-    assert "*       1" in (await models("--rollback")).stdout
+    assert "*       1" in command("models", "--rollback").stdout
     await eventually(lambda: running.service.model.version == 1)
     assert running.engine.model == Model()
     assert still_open <= {decision.id for decision in running.engine.open_decisions()}
-    assert (await models("--use", "9")).returncode == 1
-    (tmp_path / "model.json").write_text((await models("--show", "2")).stdout)
+    with pytest.raises(Failure, match="no model 9"):
+        command("models", "--use", "9")
+    (tmp_path / "model.json").write_text(command("models", "--show", "2").stdout)
     await running.stop()
 
     for version in (3, 1):  # a model file is taken up once, so a rollback from it outlasts a restart

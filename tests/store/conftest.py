@@ -1,1 +1,1 @@
-from tests.service.conftest import brisk, daemon, embedded, hook, stack, store  # noqa: F401
+from tests.service.conftest import brisk, command, daemon, embedded, hook, stack, store  # noqa: F401

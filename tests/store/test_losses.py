@@ -1,6 +1,5 @@
 """State that is missing, damaged, restored or too large for its disk."""
 
-import asyncio
 import os
 import resource
 import shutil
@@ -41,11 +40,6 @@ async def loss_notice(running):
     return notice.reason
 
 
-@pytest.fixture
-def command(truckroll, tmp_path):
-    return lambda *arguments: asyncio.to_thread(truckroll, *arguments, cwd=tmp_path)
-
-
 async def test_a_deleted_database_is_no_first_start(embedded, tmp_path):
     await (await embedded()).stop()
     (tmp_path / "state/truckroll.db").unlink()
@@ -82,11 +76,12 @@ async def test_a_backup_is_private_and_can_be_repeated(embedded, command, tmp_pa
     running = await embedded(clock="events")
     for minute in (0, 1):
         await running.post(pings(START + 60 * minute, 1))
-        assert (await command("backup", "copy")).returncode == 0
+        assert command("backup", "copy").exit_code == 0
     assert {path.stat().st_mode & 0o077 for path in (tmp_path / "copy", *(tmp_path / "copy").iterdir())} == {0}
-    assert "stop it first" in (await command("restore", "copy")).stderr
+    with pytest.raises(Failure, match="stop it first"):
+        command("restore", "copy")
     await running.stop()
-    assert (await command("restore", "copy")).returncode == 0
+    assert command("restore", "copy").exit_code == 0
     assert (await embedded(clock="events")).engine.accepted["ping"] == 16
     assert len(list((tmp_path / "state").glob("replaced-*/truckroll.db"))) == 1
 
@@ -160,8 +155,8 @@ async def test_a_bad_history_row_costs_only_itself(embedded, command, tmp_path):
         running.service.recorder.snapshot()
     execute(tmp_path / "state", "UPDATE history SET events = substr(events, 1, 100) WHERE seq = 2")
     time.now += DAY
-    done = await command("export", "history")
-    assert (done.returncode, len(done.stdout.splitlines()), "row 2 of the history" in done.stderr) == (0, 960, True)
+    done = command("export", "history")
+    assert (done.exit_code, len(done.stdout.splitlines()), "row 2 of the history" in done.stderr) == (0, 960, True)
     last = await eventually(running.service.store.models.last_training)
     assert (last.result, "1 unreadable" in last.detail) == ("kept", True)
 

@@ -121,10 +121,13 @@ async def test_a_dispatch_that_was_sent_after_the_backup_goes_on_under_its_id(
     restore(tmp_path / "copy", tmp_path / "state", tmp_path / "state")  # twice does no harm
     again = await embedded(**options)
     assert (again.engine.accepted["ping"], "640 events" in await loss_notice(again)) == (80, True)
+    await again.post([{"type": "override", "node": "hub-1", "action": "send"}])  # which waits for nothing
+    await eventually(lambda: len(webhook_trucks(hook)) == 2)
+    await again.post([{"type": "outcome", "node": "hub-1", "result": "repaired"}])
     await again.post(outage(START)[80 if resent else -240 :])
-    assert [each.id for each in again.engine.open_decisions() if each.kind == "dispatch"] == list(webhook_trucks(hook))
+    assert [each.id for each in again.engine.open_decisions() if each.kind == "dispatch"] == [*webhook_trucks(hook)][:1]
     await again.post(pings(START + 5400, 60))
-    await eventually(lambda: list(webhook_trucks(hook).values()) == ["resolved"])
+    await eventually(lambda: list(webhook_trucks(hook).values()) == ["resolved"] * 2)
     assert all(re.fullmatch("open( updated)*( resolved)?", story) for story in stories(hook).values())
 
 

@@ -1,6 +1,7 @@
 """`truckroll status`."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import datetime
 from typing import TYPE_CHECKING, Annotated, Any
 from zoneinfo import ZoneInfo
@@ -65,8 +66,11 @@ def _fetch(http: "HttpSettings", url: str | None) -> dict[str, Any]:
         with build_opener(ProxyHandler({}), HTTPSHandler(context=tls)).open(request, None, _TIMEOUT_SECONDS) as answer:
             summary = json.load(answer)
     except HTTPError as error:
-        hints = {401: "give its token with --config or TRUCKROLL_HTTP__TOKEN", 503: "it is starting or stopping"}
-        raise Failure(f"{url} answered {error.code}: {hints.get(error.code, error.reason)}") from None
+        hint = "give its token with --config or TRUCKROLL_HTTP__TOKEN" if error.code == 401 else error.reason
+        if error.code == 503:  # it is starting, or it stands by and says who leads
+            with suppress(ValueError, LookupError, TypeError, OSError):
+                hint = _text(str(json.load(error)["error"])).plain
+        raise Failure(f"{url} answered {error.code}: {hint}") from None
     except (OSError, HTTPException) as error:
         raise Failure(f"no daemon answers at {url}: {getattr(error, 'reason', error)}") from None
     except ValueError:

@@ -16,7 +16,6 @@ from truckroll.outputs.routing import Router
 from truckroll.store.sql import Database
 
 FAILING_SECONDS = 120  # a receiver's restart is no news
-_NEVER_HELD = ("store", "clock")  # these notices may be about the very reason for a hold
 
 log = structlog.get_logger()
 
@@ -39,6 +38,7 @@ class Outbox:
         self._open = OpenDecisions(db)
         self._couriers: dict[str, Courier] = {}
         self._changed = asyncio.Event()
+        self.is_live: Callable[[], bool] = lambda: True  # what is decided is not from a backlog
         self.doubted: set[str] = set()  # ids of open decisions that may have ended, of which nobody is reminded
 
     def configure(self, channels: Sequence[Channel]) -> None:
@@ -62,9 +62,9 @@ class Outbox:
         without it, even with no decisions, sends those that are still open, as they stand by then.
         """
         self._open.record(decisions, hold)
-        urgent = [d for d in decisions if isinstance(d, Notice) and d.topic in _NEVER_HELD and d.status == "open"]
-        ended = {decision.id for decision in decisions if decision.status == "resolved"}
-        released = [each for each in urgent if each.id not in ended] if hold else self._open.release()
+        last = {decision.id: decision for decision in decisions}
+        urgent = [last[each.id] for each in decisions if each.status == "open" and self._is_urgent(each)]
+        released = [each for each in urgent if each.status != "resolved"] if hold else self._open.release()
         if not decisions and not released:
             return
         for courier in self._couriers.values():
@@ -74,6 +74,12 @@ class Outbox:
             if router.drafts:
                 courier.queue.append(router.drafts, self._now())
                 courier.rouse()
+
+    def _is_urgent(self, decision: Decision) -> bool:
+        """A notice that may be about the very reason for a hold, or a truck that an operator has just sent."""
+        if isinstance(decision, Notice):
+            return decision.topic in ("store", "clock")
+        return self.is_live() and any(action.action == "send" for action in decision.actions)
 
     async def run(self) -> None:
         """Delivers until it is cancelled."""

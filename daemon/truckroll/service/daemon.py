@@ -283,7 +283,7 @@ class Service:
         self.timekeeper = timekeeper = Timekeeper(recorder, clock)
         self.resumption = resumption = Resumption(store, recorder, self.outbox, clock.latest() if clock else inf)
         recorder.hold = lambda: timekeeper.holding or resumption.holding
-        recorder.screen = lambda decisions: resumption.screen(decisions, is_live=not timekeeper.holding)
+        recorder.screen, self.outbox.is_live = resumption.screen, lambda: not timekeeper.holding
         self.intake = Intake(recorder, timekeeper, store.caller_key())
         self.configurer = Configurer(store, recorder)
         self.messaging = Messaging(store, recorder, self.intake, self.tasks, lambda: self.setup)

@@ -82,14 +82,14 @@ class Resumption:
             ended = [each.id for each in ours if each.id not in known and self._store.decisions.timeline(each.id)]
             self._recorder.record(Entry([], change=Agree(told, ended, list(self._finished()), self._is_behind())))
 
-    def screen(self, decisions: list[Decision], *, is_live: bool) -> list[Decision]:
+    def screen(self, decisions: list[Decision]) -> list[Decision]:
         """Those that may be recorded and sent."""
         if doubted := self._outbox.doubted:
             engine = self._recorder.engine
             since = self._owed.since + 2 * engine.step_seconds  # the backup's last readings were weighed by then
             for each in [each for each in engine.open_decisions() if each.id in doubted]:
                 is_taken_on = each.acknowledged and not self._store.decisions.timeline(each.id)[-1].acknowledged
-                if is_taken_on or (is_live and adopting.is_borne_out(engine.network, each, since)):
+                if is_taken_on or (self._outbox.is_live() and adopting.is_borne_out(engine.network, each, since)):
                     doubted.discard(each.id)
             doubted -= {each.id for each in decisions if each.status == "resolved"}
             decisions = [each for each in decisions if each.id not in doubted]

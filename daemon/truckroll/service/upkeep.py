@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from truckroll.service.daemon import Service
 
 
-_BEAT_SECONDS = 0.1
+_BEAT_SECONDS, _CHORE_SECONDS = 0.1, 1.0
 
 
 async def keep_time(service: "Service") -> None:
@@ -43,7 +43,7 @@ async def watch_receivers(service: "Service") -> None:
 
 async def keep_house(service: "Service") -> None:
     while True:
-        await asyncio.sleep(1)
+        await asyncio.sleep(_CHORE_SECONDS)
         with suppress(Unavailable):
             service.recorder.tidy(service.settings.retention)
             service.configurer.follow_chosen_model(service.setup)
@@ -51,6 +51,6 @@ async def keep_house(service: "Service") -> None:
 
 async def keep_learning(service: "Service") -> None:
     while True:
-        await asyncio.sleep(1)
+        await asyncio.sleep(_CHORE_SECONDS)
         if service.retraining.due(service.settings.training) and not service.timekeeper.holding:
             await service.retraining.train(service.settings.training, service.model.version)
