@@ -105,6 +105,41 @@ async def test_while_the_database_is_away_nothing_is_acknowledged(
     assert running.engine.accepted["call"] == 1  # with no id or time, it would count at each delivery
 
 
+@pytest.mark.parametrize("next_leader", [0, 1], ids=["the last leader", "its standby"])
+async def test_a_database_that_comes_back_without_its_last_commits_is_noticed(embedded, postgres, hook, next_leader):
+    url = postgres.url(name := postgres.new_database())
+    options = {"clock": "events", "store": {"url": url}, "webhooks": [{"url": hook.url}], "crews": {"on_duty": 2}}
+    options["crews"]["remind_minutes"] = 1
+    await (earlier := await embedded(**options)).post(outage(START))
+    await eventually(hook.dispatches)
+    await earlier.stop()
+    postgres.execute(f"CREATE DATABASE {name}_replica TEMPLATE {name} OWNER truckroll")
+    leader = await embedded(**options)
+    await leader.post(pings(START + 5400, 30))
+    await eventually(lambda: hook.dispatches("resolved"))
+    pair, heard = [leader, await embedded(**options, ready=False)], len(hook.received)
+    postgres.execute(f"DROP DATABASE {name} WITH (FORCE)")
+    await pair[1 - next_leader].stop()
+    postgres.execute(f"ALTER DATABASE {name}_replica RENAME TO {name}")
+    await eventually(lambda: hook.received[heard:])
+    assert "events that were acknowledged after 2026-03-16 11:29" in hook.received[heard]["reason"]
+    await pair[next_leader].post(pings(START + 7200, 60))
+    await eventually(lambda: len(hook.dispatches("resolved")) > 1)
+    assert {each["status"] for each in hook.received[heard:] if each["kind"] == "dispatch"} == {"resolved"}
+
+
+async def test_any_name_is_stored_or_the_database_is_refused_at_the_start(embedded, postgres):
+    def start(encoding):
+        postgres.execute(f"CREATE DATABASE {encoding} OWNER truckroll ENCODING '{encoding}' TEMPLATE template0")
+        return embedded(clock="events", store={"url": postgres.url(encoding)})
+
+    with pytest.raises(BadSetup, match="encoding LATIN1"):
+        await start("latin1")
+    running = await start("sql_ascii")  # what a server gets that was set up with no locale
+    await running.post([*pings(START, 1), {"type": "mute", "node": "harbour", "until": START + 60, "by": "Łucja"}])
+    assert [each["by"] for each in (await running.request("/api/audit")).json] == ["Łucja"]
+
+
 async def test_a_refused_login_is_logged_without_its_password_and_tried_again(embedded, postgres, capsys):
     url = postgres.new_schema().replace(PASSWORD, "wrong-s3cret")
     running = await embedded(store={"url": url}, ready=False)

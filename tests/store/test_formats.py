@@ -20,7 +20,7 @@ from tests.store import forms, scene
 from tests.store.record import DATA, PRESENT
 from tests.store.scene import END, at
 from truckroll.store import Store, visit
-from truckroll.store.backup import back_up
+from truckroll.store.backup import back_up, restore
 from truckroll.store.formats import FORMAT, snapshot
 from truckroll.store.snapshot import decode, encode
 from truckroll_models.fleet import Model
@@ -81,8 +81,10 @@ def stored(folder, query):
 
 
 @EVERY_FORMAT
-@pytest.mark.parametrize("ending", ["stopped", "killed"])
-async def test_a_state_folder_carries_on(folder, ending, tmp_path, hook):
+@pytest.mark.parametrize(
+    ("ending", "store"), [("stopped", "sqlite"), ("killed", "sqlite"), ("stopped", "postgres")], indirect=["store"]
+)
+async def test_a_state_folder_carries_on(folder, ending, store, tmp_path, hook, monkeypatch):
     with tarfile.open(folder / f"{ending}.tar.xz") as archive:
         archive.extractall(tmp_path, filter="data")
     before = [json.loads(body) for body in stored(tmp_path, "SELECT body FROM decisions")]
@@ -91,6 +93,10 @@ async def test_a_state_folder_carries_on(folder, ending, tmp_path, hook):
     assert {"harbour", "school-road"} <= sent.keys()
     [group] = {each["incident"] for each in was_open.values() if "farm-" in each["reason"]}
     versions = stored(tmp_path, "SELECT version FROM models")
+    if store:  # with no run in between to upgrade it
+        monkeypatch.setenv("TRUCKROLL_STORE__URL", store["url"])
+        back_up(tmp_path / "state", tmp_path / "copy")
+        restore(tmp_path / "copy", scene.settings_in(tmp_path, hook.url).location, tmp_path / "state")
 
     async with scene.service_in(tmp_path, hook.url) as service:
         assert {node: (d.id, d.incident, d.acknowledged) for node, d in trucks(service).items()} == {

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from contextlib import suppress
 
 import structlog
@@ -16,6 +16,7 @@ from truckroll.outputs.routing import Router
 from truckroll.store.sql import Database
 
 FAILING_SECONDS = 120  # a receiver's restart is no news
+_NEVER_HELD = ("store", "clock")  # these notices may be about the very reason for a hold
 
 log = structlog.get_logger()
 
@@ -55,15 +56,21 @@ class Outbox:
             self._couriers[channel.queue].switch(channel)
         self._changed.set()
 
-    def add(self, decisions: Sequence[Decision], *, hold: bool = False) -> None:
+    def add(self, decisions: Sequence[Decision], *, hold: bool = False, ordered: Container[str | None] = ()) -> None:
         """Queues decisions in the caller's transaction. Delivery begins by itself at the caller's next `await`.
 
         With `hold`, decisions that open are kept back, and those that also resolve are never sent. The first call
-        without it, even with no decisions, sends those that are still open, as they stand by then.
+        without it, even with no decisions, sends those that are still open, as they stand by then. The ids in
+        `ordered` are of trucks that an operator has sent, which wait only for a backlog.
         """
         self._open.record(decisions, hold)
         last = {decision.id: decision for decision in decisions}
-        urgent = [last[each.id] for each in decisions if each.status == "open" and self._is_urgent(each)]
+        urgent = [
+            last[each.id]
+            for each in decisions
+            if each.status == "open"
+            and (each.topic in _NEVER_HELD if isinstance(each, Notice) else each.id in ordered and self.is_live())
+        ]
         released = [each for each in urgent if each.status != "resolved"] if hold else self._open.release()
         if not decisions and not released:
             return
@@ -74,12 +81,6 @@ class Outbox:
             if router.drafts:
                 courier.queue.append(router.drafts, self._now())
                 courier.rouse()
-
-    def _is_urgent(self, decision: Decision) -> bool:
-        """A notice that may be about the very reason for a hold, or a truck that an operator has just sent."""
-        if isinstance(decision, Notice):
-            return decision.topic in ("store", "clock")
-        return self.is_live() and any(action.action == "send" for action in decision.actions)
 
     async def run(self) -> None:
         """Delivers until it is cancelled."""

@@ -337,7 +337,7 @@ class Service:
         await self.tasks.close()
         async with self._term:
             if self._standby:
-                self._standby.close()
+                self._term.callback(self._standby.close)
             if is_sound and self.tasks.failure is None:
                 with suppress(Unavailable):
                     self.recorder.snapshot()

@@ -235,9 +235,10 @@ class Recorder:
                 yield
                 store.decisions.add(decisions)
                 store.outages.put(engine.take_outages())
-                store.audit.add(engine.take_actions())
+                store.audit.add(actions := engine.take_actions())
                 if (held := self.hold()) != self._held or decisions:
-                    self._outbox.add(decisions, hold=held)
+                    ordered = {each.decision for each in actions if each.action == "send"}
+                    self._outbox.add(decisions, hold=held, ordered=ordered)
         except Unavailable as error:
             self.error = f"cannot write to {store.db.place}: {error}"
             log.error("events are not acknowledged until the store can be written", cause=self.error)

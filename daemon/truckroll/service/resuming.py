@@ -91,8 +91,8 @@ class Resumption:
                 is_taken_on = each.acknowledged and not self._store.decisions.timeline(each.id)[-1].acknowledged
                 if is_taken_on or (self._outbox.is_live() and adopting.is_borne_out(engine.network, each, since)):
                     doubted.discard(each.id)
-            doubted -= {each.id for each in decisions if each.status == "resolved"}
-            decisions = [each for each in decisions if each.id not in doubted]
+            decisions = [each for each in decisions if each.id not in doubted or each.status == "resolved"]
+            doubted -= {each.id for each in decisions}
         return decisions if self._owed.until is None else list(self._in_order(decisions))
 
     def follow_up(self) -> None:

@@ -41,7 +41,7 @@ class Standby:
             if self.leader and self.leader != before:
                 log.info("standing by", leader=self.leader)
             return None
-        self._db, self.leader, self.deposed = None, None, asyncio.Event()
+        self.leader, self.deposed = None, asyncio.Event()
         db.on_lost = partial(asyncio.get_running_loop().call_soon_threadsafe, self.deposed.set)
         return Store(db)
 
@@ -54,10 +54,11 @@ class Standby:
     def close(self) -> None:
         if self._db:
             self._db.close()
-        self._db = None
 
     def _ask(self) -> "Candidate | None":
-        db = self._db = self._db or candidate(self._settings, self._name)
+        if (db := self._db) is None or db.is_lost:
+            before, db = db, candidate(self._settings, self._name)
+            self._db, db.watermark = db, (before or db).watermark
         if db.try_to_lead():
             return db
         self.leader = db.leader()

@@ -3,6 +3,8 @@
 The leader is the one that holds an advisory lock, and it writes only on the connection that holds it. So whoever has
 lost the lock has lost the connection, and can commit nothing more. A leader that dies lets go by itself. One that is
 frozen or cut off does not, so the others have the server end its session once it has been silent for the lease.
+
+Each also remembers how far the journal has come, since a replica that takes the server's place may lack the end of it.
 """
 
 import sqlite3
@@ -13,8 +15,9 @@ from contextlib import suppress
 from truckroll.settings.store import StoreSettings
 from truckroll.store import postgres_tables
 from truckroll.store.formats import APPLICATION_ID
+from truckroll.store.journal import Journal
 from truckroll.store.postgres import Postgres
-from truckroll.store.sql import Rows, Unavailable, Values
+from truckroll.store.sql import Rows, Unavailable, Values, Watermark
 
 COMMAND = "truckroll"  # the name of a session that is no daemon's
 _LEAST_PATIENCE_SECONDS = 5
@@ -23,6 +26,7 @@ _HUNG_SECONDS = 60  # the daemon uses its store every second, unless it hangs
 
 _SCHEMA = "(SELECT oid FROM pg_namespace WHERE nspname = current_schema())"  # so that shards can share a database
 _LOCK = f"SELECT pg_try_advisory_lock({APPLICATION_ID}, {_SCHEMA}::int)"
+_LAST_ENTRY = "SELECT seq, 0, time FROM journal ORDER BY seq DESC LIMIT 1"
 # A session that waits for the server's own disk is not silent, and a restore takes as long as it takes.
 _HOLDER = f"""SELECT application_name, CASE
         WHEN ? AND application_name <> '{COMMAND}' AND wait_event_type = 'Client'
@@ -50,11 +54,15 @@ class Candidate(Postgres):
             with self.transaction():
                 if not self.has_state():
                     postgres_tables.create_tables(self)
+            self.is_copy = self.watermark.entry > Journal(self).last
         return bool(is_leader)
 
     def leader(self) -> str | None:
         """Its name, if there is one. A daemon that asks also deposes one that is silent."""
-        return next((name for name, _ in self.execute(_HOLDER, (self._is_daemon, self._lease))), None)
+        name = next((name for name, _ in self.execute(_HOLDER, (self._is_daemon, self._lease))), None)
+        if name not in (None, COMMAND) and self.has_state():
+            self.watermark = Watermark(*self.execute(_LAST_ENTRY).fetchone() or ())
+        return name
 
     def has_state(self) -> bool:
         return postgres_tables.has_tables(self)

@@ -53,13 +53,17 @@ class Postgres(Database):
             options: dict[str, Any] = _DEFAULTS | conninfo_to_dict(settings.url.get_secret_value())
         except psycopg.Error:  # its text may quote the password
             raise BadSetup("store.url: PostgreSQL cannot read it; check its parameters and its % signs") from None
-        options["application_name"] = name
+        options |= {"application_name": name, "client_encoding": "UTF8"}
         if settings.password:
             options["password"] = settings.password.get_secret_value()
         try:
             self.connection = _Connection.connect(autocommit=True, **options)
         except psycopg.Error as error:
             raise Unavailable(_first_line(error)) from None
+        # SQL_ASCII keeps whatever bytes it is given. Any other would refuse some name, and with it every commit.
+        if (encoding := self.connection.info.parameter_status("server_encoding")) not in ("UTF8", "SQL_ASCII"):
+            self.connection.close()
+            raise BadSetup(f"store.url: {self.place} has the encoding {encoding}; create it with ENCODING 'UTF8'")
         self.connection.patience = patience
         self.execute(_DURABLE)
 

@@ -49,7 +49,7 @@ class Database(ABC):
     is_lost = False  # for good, and with it the right to write
     is_copy = False  # it was a backup when it was opened
     largest_commit: float = 8 << 20  # bytes
-    watermark = Watermark()  # as the last run left it, where a database can lose commits without knowing
+    watermark = Watermark()  # known from outside, since a database can lose commits without knowing
     _BEGIN = "BEGIN"
 
     @abstractmethod
@@ -90,5 +90,6 @@ class Database(ABC):
     def measure(self, *, open_reserve: bool = False) -> None:  # noqa: B027 - a server looks after its own disk
         """Sets how large it may grow. `open_reserve` lends it some of what is kept free, to tidy up."""
 
-    def committed(self, reached: Watermark, *, has_decisions: bool) -> None:  # noqa: B027 - and after its own log
+    def committed(self, reached: Watermark, *, has_decisions: bool) -> None:
         """The owner calls this after each commit, before anything in it is sent."""
+        self.watermark = reached
