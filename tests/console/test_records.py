@@ -8,6 +8,7 @@ import csv
 import io
 import json
 import re
+import subprocess
 
 import argon2
 import pytest
@@ -195,7 +196,7 @@ def test_the_log_hands_over_a_shift(noc, signed_in):
     assert times == sorted(times, reverse=True)
 
     ana.get_by_label("Kind").select_option("outage")
-    ana.get_by_label("At or below").fill("hub")
+    ana.get_by_label("Node", exact=True).fill("hub")
     press(ana, "Show")
     expect(lines.locator("> time")).to_have_text(["11:50", "11:30", "11:10"])
     go(ana, "log?q=t-1&since=2026-03-16T12:00&until=2026-03-16T12:20")
@@ -207,8 +208,9 @@ def test_the_log_hands_over_a_shift(noc, signed_in):
     accounts = download(ana, "Export its accounts")
     assert [each["account"] for each in accounts] == ["AC-007", "'+SUM(1)", "AC-new"]
     assert (accounts[0]["start"], accounts[0]["out"]) == ("2026-03-16 11:50:00+01:00", "all")
-    stored = b"".join(file.read_bytes() for file in (noc.folder / "state").iterdir() if file.is_file())
-    assert b"ac-007" not in stored.lower()
+    # Another process reads them. To close them in this one would drop the locks of the daemon's SQLite, and crash it.
+    stored = subprocess.check_output(["cat", *(file for file in (noc.folder / "state").iterdir() if file.is_file())])
+    assert b"flaps all day" in stored and b"ac-007" not in stored.lower()
 
     paged, answer = [], noc.get("/api/audit?limit=3")
     while link := answer.headers["Link"]:

@@ -51,6 +51,7 @@ def test_the_demo_shows_its_scenes_and_leaves_nothing_behind(tmp_path):
     assert re.search(r"Schedule a truck to birch-street for \w+ 07:00", told)
     assert "agents on the phones:" in told
     assert "evening shift muted willow-court until 20:00 UTC (ticket T-100)" in told
+    assert "night shift lifted the mute on willow-court (ticket T-100)" in told
     assert (demo.returncode, errors, list(tmp_path.iterdir())) == (0, "", [])
 
 

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 _TIMEOUT_SECONDS = 10
 _LOOPBACK_FOR = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+_CREWS = {"on_call": "wake the crew on call", "none": "no crew is free in time"}
 _STYLES = {"ok": "green", "idle": "dim", "patchy": "yellow", "failing": "bold red"}
 
 
@@ -131,8 +132,8 @@ def _decision(standing: dict[str, Any]) -> list["Text"]:
         if "damage_probability" in standing:  # a generator job has none
             figures += f", {min(0.99, standing['damage_probability']):.0%} damage"
     style = "bold red" if kind == "dispatch" and not taken else "bold"
-    later = decision.get("urgency") == "scheduled" and "scheduled"
-    words = "; ".join(filter(None, (decision["reason"], decision.get("latest"), later, taken and "acknowledged")))
+    state = "scheduled" if decision.get("urgency") == "scheduled" else _CREWS.get(decision.get("crew"))
+    words = "; ".join(filter(None, (decision["reason"], decision.get("latest"), "acknowledged" if taken else state)))
     return [_text(kind, style), _text(figures), _text(words)]
 
 

@@ -22,6 +22,7 @@ _DEEDS = {
     "report": "reported that a crew at {node} {found}",
     "correct": "corrected a report: the crew at {node} {found}",
     "send": "sent a truck to {node}",
+    "split": "split {node} off the job at {left}",
     "lift": "lifted the hold on {node}",
     "merge": "merged the job at {node} into that at {into}",
     "retire": "retired {node}",
@@ -52,6 +53,7 @@ class Audit(Struct):
         """The event's own decisions begin at `ledger.unsent[told]`. `known` are fields that it does not give."""
         made = [each for each in ledger.unsent[told:] if not isinstance(each, Forecast)]
         fields, about = _fields(event, ledger.now) | known, _decisions_about(event, made, ledger)
+        about += [ledger.open[subject] for subject in fields.pop("leaves", ())]  # a job that the node is split off
         if about:
             place = {name: getattr(about[0], name, None) for name in ("node", "to")}
             fields = fields | place | {"action": "close"} if fields["action"] == "report" else fields
@@ -64,11 +66,14 @@ class Audit(Struct):
             "ticket": str(event.ticket or "") or None,
         }
         name = f"action-{self.taken:09}-{short_id(moment, fields['action'], fields.get('node'))[:8]}"
-        action = Action(id=name, time=utc(moment), text=_text(fields, Wording(network, moment)), **signature, **fields)
+        text = _text(fields, about, Wording(network, moment))
+        action = Action(id=name, time=utc(moment), text=text, **signature, **fields)
         self.unstored.append(action)
         if any(signature.values()) and action.source != "calendar":
             for decision in about:
-                ledger.amend(decision, told, actions=(*decision.actions, action)[-_ON_A_DECISION:])
+                # A job that takes another in keeps its tickets, and who took it.
+                earlier = {it for each in (about if action.into else [decision]) for it in each.actions}
+                ledger.amend(decision, told, actions=(*sorted(earlier, key=lambda it: it.id), action)[-_ON_A_DECISION:])
             if not about:
                 _announce(network, ledger, action)
         return action
@@ -118,11 +123,13 @@ def _decisions_about(event: Signed, made: list[Decision], ledger: Ledger) -> lis
             return []
 
 
-def _text(fields: dict[str, Any], words: Wording) -> str:
+def _text(fields: dict[str, Any], about: list[Decision], words: Wording) -> str:
     times = {edge: words.time(fields[edge].timestamp()) for edge in ("start", "end") if edge in fields}
     node = reasons.title("\n".join(filter(None, (fields.get("node"), fields.get("to")))))
     found = reasons.FINDINGS.get(fields.get("result", ""))
-    return _DEEDS[fields["action"]].format(node=node, into=fields.get("into"), found=found, **times)
+    left = names_in(about[1])[0] if fields["action"] == "send" and about[1:] else None
+    deed = _DEEDS["split" if left else fields["action"]]
+    return deed.format(node=node, into=fields.get("into"), left=left, found=found, **times)
 
 
 def _announce(network: LiveNetwork, ledger: Ledger, action: Action) -> None:

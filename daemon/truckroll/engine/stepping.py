@@ -8,10 +8,11 @@ import numpy as np
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from truckroll.decisions import Dispatch, Outage
-from truckroll.engine import blind_spots
+from truckroll.decisions import Dispatch, Outage, incident_of
+from truckroll.engine import blind_spots, rings
 from truckroll.engine.audit import Audit, Finding
 from truckroll.engine.dispatch import Dispatcher
+from truckroll.engine.incidents import number_of
 from truckroll.engine.ledger import Ledger
 from truckroll.engine.network import LiveNetwork
 from truckroll.engine.notices import Notices
@@ -64,6 +65,7 @@ class Deciders(Struct):
                 observer(whole)
             self.outages.review(network, self.dispatcher.incidents, step.end)
             trace.complete(self.dispatcher.review(network, ledger, trace.begin(network, step.end)))
+            rings.review(network, ledger)
             self.notices.review(network, ledger, self.dispatcher)
             self.outages.note(network, ledger.unsent[told:])
         if step.end >= self.next_slow_review:
@@ -103,10 +105,13 @@ class Deciders(Struct):
             case Override(into=str(into)) if node is not None:
                 if not dispatcher.merge(ledger, event.node, into, event.by):
                     return "unknown_decision"
-                record(event, moment)
+                self._join_incidents(network, record(event, moment).decision)
             case Override() if node is not None:
+                shared = {subject: job for subject, job in dispatcher.jobs.items() if event.node in job.members}
                 dispatcher.hear_override(network, ledger, node, event)
-                record(event, moment)
+                record(
+                    event, moment, leaves=[subject for subject, job in shared.items() if event.node not in job.members]
+                )
             case Power() if node is not None:
                 watch.mains.hear(node, moment, event.mains, event.battery_minutes)
             case Link() if node is not None:
@@ -150,19 +155,33 @@ class Deciders(Struct):
             closed = next((each for each in ledger.unsent[told:] if isinstance(each, Dispatch)), None)
             names = (network.site_names[site] for site in sites)
             findings = {name: Finding("", moment, _outage_meant(records.get(name), closed, moment)) for name in names}
+            own = (records[name] for name, it in findings.items() if it.outage)
+            # A crew's word is about all the outages that its job was for, also those that ended before it spoke.
+            if job := closed.id if closed else self._ended_job(next(own, None)):
+                others = {name: it for name, it in records.items() if job in it.decisions and not it.found}
+                findings |= {n: Finding("", moment, it.id) for n, it in others.items() if _jobs_of(it)[-1] == job}
         found = {
             name: records[name] for name, it in findings.items() if name in records and records[name].id == it.outage
         }
         for name in found:
             self.outages.hear_finding(name, outcome.result, findings[name].time)
         if first := next(iter(found.values()), None):
-            still_open = {each.id for each in ledger.open.values()}
-            over = (each for each in first.decisions[::-1] if each.startswith("dispatch-") and each not in still_open)
             known = {"outages": tuple(it.id for it in found.values()), "incident": first.incident}
-            known["decision"] = next(over, None)
+            known["decision"] = self._ended_job(first)
         action = audit.record(network, ledger, told, outcome, moment, **known)
         audit.findings = {name: it for name, it in audit.findings.items() if name in reports or name in records}
         audit.findings |= {name: replace(it, action=action.id) for name, it in findings.items()}
+
+    def _join_incidents(self, network: LiveNetwork, merged: str | None) -> None:
+        """Outages that one truck will mend share a log and an export of accounts."""
+        subject, told = next(pair for pair in self.ledger.open.items() if pair[1].id == merged)
+        names = tuple(name for name in self.dispatcher.jobs[subject].sites if name in network.site_index)
+        network.marks["incident"][[network.site_index[name] for name in names]] = number_of(incident_of(told))
+        self.outages.note(network, [replace(told, nodes=names)])  # its spans too, which receivers are not told of
+
+    def _ended_job(self, outage: Outage | None) -> str | None:
+        still_open = {each.id for each in self.ledger.open.values()}
+        return next((each for each in _jobs_of(outage)[::-1] if each not in still_open), None) if outage else None
 
     def retire(self, network: LiveNetwork, nodes: np.ndarray) -> None:
         self.dispatcher.retire(network, self.ledger, nodes)
@@ -173,6 +192,10 @@ class Deciders(Struct):
             network.facts.rename(names)
             self.dispatcher.rename(self.ledger, names)
             self.outages.rename(names)
+
+
+def _jobs_of(outage: Outage) -> list[str]:
+    return [each for each in outage.decisions if each.startswith("dispatch-")]
 
 
 def _outage_meant(latest: Outage | None, closed: Dispatch | None, moment: float) -> str | None:

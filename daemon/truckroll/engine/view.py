@@ -207,11 +207,20 @@ class View:
         jobs, ledger = self._engine.deciders.dispatcher.jobs, self._engine.deciders.ledger
         unheard = {ledger.open[subject].id for subject, job in jobs.items() if job.sent > fleet.now}
         return [
-            (each.probability, each.cost_per_hour)
-            if each.job == "generator" or each.nodes or each.node not in network.site_index or each.id in unheard
+            self._shared_stakes(each)
+            if each.nodes
+            else (each.probability, each.cost_per_hour)
+            if each.job == "generator" or each.node not in network.site_index or each.id in unheard
             else (chance, chance * cost)
             for each, chance, cost in zip(dispatches, chances, costs.tolist(), strict=True)
         ]
+
+    def _shared_stakes(self, job: Dispatch) -> tuple[float, float]:
+        """The odds of one cut were worked out only when it opened. They rise with those of its nodes."""
+        network, fleet = self._engine.network, self._engine.network.fleet
+        sites = np.array([network.site_index[name] for name in job.nodes if name in network.site_index], np.int32)
+        chances, costs = fleet.status["damage"][sites], candidates.stakes(network, sites, fleet.beliefs.state[sites])
+        return float(chances.max(initial=job.probability)), max(job.cost_per_hour, float(chances @ costs.cost_per_hour))
 
     def back_since(self, names: Sequence[str], trouble_began: float) -> float | None:
         """If all these nodes have been seen to return since then, and are well: when the last of them did."""

@@ -14,7 +14,7 @@ def in_words(report: Report, zone: tzinfo) -> Iterator[str]:
         return
     yield f"From {since:%F %R} to {until:%F %R %Z}"
     lost = count(total.subscriber_minutes, "subscriber-minute")
-    yield f"{count(total.outages, 'outage')}, {lost}, availability {_share(total.availability, 3)}"
+    yield f"{count(total.outages, 'outage')}, {lost}, availability {_uptime(total.availability)}"
     if times := [f"to {step} {_length(time)}" for step, time in report.median_minutes.items() if time is not None]:
         yield f"Median time from an outage's start: {', '.join(times)}"
     yield from _table(
@@ -47,7 +47,7 @@ def in_words(report: Report, zone: tzinfo) -> Iterator[str]:
         yield from _table((title, "Outages", "Subscriber-minutes"), rows)
     yield from _table(
         ("Region", "Outages", "Subscriber-minutes", "Availability"),
-        [(it.name, it.outages, it.subscriber_minutes, _share(it.availability, 3)) for it in report.regions],
+        [(it.name, it.outages, it.subscriber_minutes, _uptime(it.availability)) for it in report.regions],
     )
     bands = [_band(f"{it.low:.0%} to {it.high:.0%}", it) for it in report.bands]
     yield from _table(
@@ -61,8 +61,13 @@ def _band(name: str, it: Band) -> tuple[str | int, ...]:
     return name, it.sent, it.reported, it.found_damage, _share(share), _share(it.stated)
 
 
-def _share(value: float | None, digits: int = 0) -> str:
-    return "-" if value is None else f"{value:.{digits}%}"
+def _share(value: float | None) -> str:
+    return "-" if value is None else f"{value:.0%}"
+
+
+def _uptime(value: float | None) -> str:
+    """Rounded down, as in the console, so that only a time with no outage has 100%."""
+    return "-" if value is None else f"{int(1e5 * value) / 1e5:.3%}"
 
 
 def _length(minutes: float | None) -> str:

@@ -65,13 +65,16 @@ def demo_accounts(network: SimulatedNetwork) -> list[tuple[int, str]]:
 
 
 def noc_actions(recording: Recording, minute: int, jobs: Iterable[Dispatch]) -> Iterator[Event]:
-    """What the evening's operator does, each day."""
+    """What two operators do each day, and how one hands over to the other."""
     now, by = recording.time(minute), "evening shift"
-    if minute % DAY == _at(17, 50) and (job := max(jobs, key=lambda job: job.subscribers, default=None)):
-        yield Note(time=now, incident=job.incident, node=job.node, by=by, note="the call centre has been told")
+    notes = {_at(17, 50): (by, "the call centre has been told"), _at(19, 20): ("night shift", "I have taken this over")}
+    if (said := notes.get(minute % DAY)) and (job := max(jobs, key=lambda job: job.subscribers, default=None)):
+        yield Note(time=now, incident=job.incident, node=job.node, by=said[0], note=said[1])
     if minute % DAY == _at(18, 0):
         until, note = now + timedelta(hours=2), "the landlord is rewiring"
         yield Mute(time=now, node="willow-court", until=until, by=by, note=note, ticket="T-100")
+    if minute % DAY == _at(19, 25):
+        yield Mute(time=now, node="willow-court", until=now, by="night shift", note="done early", ticket="T-100")
 
 
 def demo_minutes(network: SimulatedNetwork, midnight: datetime) -> Iterator[tuple[Simulation, Recording, int]]:

@@ -9,6 +9,7 @@ from statistics import fmean, median
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 
 from truckroll.decisions import Outage
 from truckroll.events import utc
@@ -37,7 +38,7 @@ class Row(Struct, gc=False):
     id: str
     minutes_to_dispatch: float | None = None
     minutes_to_acknowledge: float | None = None
-    minutes_to_repair: float | None = None  # until service was back, if a truck was sent or a crew mended it
+    minutes_to_repair: float | None = None  # until service was back, if a crew mended it, or may have
     acknowledged_by: str | None = None
 
 
@@ -118,20 +119,26 @@ def subscriber_minutes(outage: Outage, period: Period) -> int:
     return round(float(np.diff(times).clip(0) @ [out for _, out in course]) / 60)
 
 
+def as_of(outage: Outage, now: float) -> Outage:
+    """The stored figure of one that lasts is only that of its last change."""
+    return outage if outage.end else replace(outage, subscriber_minutes=subscriber_minutes(outage, Period(until=now)))
+
+
 def _row(it: Outage, period: Period, jobs: dict[str, Job], log: JobLog) -> Row:
     lost = subscriber_minutes(it, period)
     row = Row(it.start, it.end, it.node, it.to, it.subscribers, lost, it.cause, it.found, it.incident, it.id)
     sent = [job for each in it.decisions if each.startswith("dispatch-") and (job := jobs.get(each) or log.get(each))]
 
     def minutes_to(times: Iterable[datetime | None]) -> float | None:
-        first = min(filter(None, times), default=None)
+        # A job from before the outage counts only if it had no other, as when its own was merged into an older one.
+        first = min(filter(None, times), key=lambda time: (time < it.start, time), default=None)
         return round(max(0.0, (first - it.start).total_seconds()) / 60, 1) if first else None
 
     if sent:
         row.minutes_to_dispatch = minutes_to(job.opened for job in sent)
         row.minutes_to_acknowledge = minutes_to(job.acknowledged for job in sent)
         row.acknowledged_by = next((job.acknowledged_by for job in sent if job.acknowledged_by), None)
-    if it.found == "repaired" or (sent and not it.found):
+    if it.found == "repaired" or (sent and not it.found and it.cause in ("damage", "unknown")):
         row.minutes_to_repair = minutes_to([it.end])
     return row
 

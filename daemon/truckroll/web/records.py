@@ -18,7 +18,7 @@ from truckroll.outputs.spreadsheet import as_csv
 from truckroll.store import Store
 from truckroll.store.jobs import Job
 from truckroll.store.periods import Period, Timeline, Wanted
-from truckroll.store.report import Row, compile_report
+from truckroll.store.report import Row, as_of, compile_report
 from truckroll.web.common import BACKEND, Asked, download, placed, read_query, refusal, reply_page
 from truckroll.web.reach import Reaches
 from truckroll.web.sharing import SHARED
@@ -85,11 +85,13 @@ async def get_outages(request: web.Request) -> web.Response:
     """A node's outages include those from above it."""
     query, backend = read_query(request, _Listing), request.app[BACKEND]
     reach = request.app[SHARED].each_table(backend.view(), Reaches).of(query.node) if query.node else None
-    period = query.period(request)
+    period, now = query.period(request), backend.now()
 
     def read(store: Store) -> tuple[list[Outage], str | None]:
         found = _walk(store.outages, period, node=reach and reach.sites, incident=query.incident)
-        return _page(found, query.limit, lambda it: reach is None or reach.part_in(it) is not None)
+        return _page(
+            (as_of(it, now) for it in found), query.limit, lambda it: reach is None or reach.part_in(it) is not None
+        )
 
     return reply_page(request, *await backend.read(read))
 
@@ -105,19 +107,27 @@ async def get_audit(request: web.Request) -> web.Response:
 
 @routes.get("/api/log")
 async def get_log(request: web.Request) -> web.Response:
-    """`node` takes in all below it, and `q` looks for words in what a line would show."""
-    query, topology = read_query(request, _OfLog), request.app[BACKEND].view().topology
+    """`node` takes in all below it, and what reached it from elsewhere. `q` looks for words in what a line shows."""
+    query, view = read_query(request, _OfLog), request.app[BACKEND].view()
+    topology, reach = view.topology, query.node and request.app[SHARED].each_table(view, Reaches).of(query.node)
     period, words, top = query.period(request), query.q.casefold().split(), topology.index.get(query.node or "")
     below = range(0) if top is None else range(top, topology.end[top])
 
+    shared = set[str | None]()  # the incidents of the node's outages, whose jobs may go to another
+
     def is_wanted(entry: Outage | Job | Action) -> bool:
         ends = (entry.node or "", entry.to or "")
-        if query.node and not any(end == query.node or topology.index.get(end, -1) in below for end in ends):
-            return False
+        if reach and not any(end == query.node or topology.index.get(end, -1) in below for end in ends):
+            from_above = entry.node in reach.above and not entry.to
+            if not (reach.part_in(entry) if isinstance(entry, Outage) else from_above or entry.incident in shared):
+                return False
         text = " ".join(each for each in astuple(entry) if isinstance(each, str)).casefold() if words else ""
         return all(word in text for word in words)
 
     def read(store: Store) -> bytes:
+        if reach:
+            had = store.outages.latest(period._replace(before=None), node=reach.sites)
+            shared.update(it.incident for it in had if reach.part_in(it))
         logs: dict[str, Timeline[Any]] = {
             "outage": store.outages,
             "job": store.jobs,
@@ -127,7 +137,7 @@ async def get_log(request: web.Request) -> web.Response:
             _walk(log, period, incident=query.incident) for kind, log in logs.items() if query.kind in (None, kind)
         )
         entries, before = _page(merge(*kinds, key=_place, reverse=True), query.limit, is_wanted)
-        return msgspec.json.encode({"items": entries, "before": before})
+        return msgspec.json.encode({"items": entries, "before": before, "unknown_node": bool(reach) and top is None})
 
     return await request.app[SHARED].answer(request, lambda: request.app[BACKEND].read(read))
 

@@ -17,6 +17,7 @@ from truckroll.inputs.tables.sheet import Sheet
 from truckroll.inputs.tables.subscribers import ACCOUNT_TITLES, NODE_TITLES, PHONE_TITLES, Subscribers, canonical
 from truckroll.outputs.spreadsheet import as_csv
 from truckroll.settings.sources import CallSettings
+from truckroll.store.report import as_of
 from truckroll.topology import Topology
 from truckroll.web.common import BACKEND, Asked, download, read_query, refusal, reply
 from truckroll.web.people import person_of
@@ -89,14 +90,15 @@ async def look_up(request: web.Request) -> web.Response:
     if node is None:
         raise refusal(web.HTTPConflict, "that is listed at several nodes, so ask for the account of one site")
     reach, lately = request.app[SHARED].each_table(view, Reaches).of(node), backend.now() - _RECENT_SECONDS
-    had = [it for it in backend.outages.latest(node=reach.sites) if reach.was_out_in(it)]
+    had = [as_of(it, backend.now()) for it in backend.outages.latest(node=reach.sites) if reach.was_out_in(it)]
     outage = min((it for it in had if it.end is None), key=lambda it: (it.partial, it.start), default=None)
-    jobs = [
-        each
-        for each in view.open_decisions()
-        if isinstance(each, Dispatch)
-        and (each.id in outage.decisions if outage else each.to is None and reach.above.intersection(names_in(each)))
-    ]
+
+    def is_for_it(job: Dispatch) -> bool:
+        if outage is None:
+            return job.to is None and not reach.above.isdisjoint(names_in(job))
+        return job.id in outage.decisions and bool(outage.to or outage.node in names_in(job))  # or it was split off
+
+    jobs = [each for each in view.open_decisions() if isinstance(each, Dispatch) and is_for_it(each)]
     job = max(jobs, key=lambda each: (each.acknowledged, each.urgency != "scheduled"), default=None)
     answer: dict[str, Any] = {"account": account, "node": node, "outage": outage, "dispatch": job}
     answer["crew_on_it"] = bool(job and job.acknowledged)

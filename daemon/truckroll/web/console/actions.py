@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 from zoneinfo import ZoneInfo
 
 from aiohttp import web
+from msgspec import UNSET, UnsetType
 
 from truckroll.decisions import Action, Dispatch, incident_of, names_in
 from truckroll.engine.reasons import clock_time
@@ -64,6 +65,10 @@ class _Finding(_AtNode, kw_only=True):
     corrects: Name | None = None  # or the earlier report, as an action's id
     was: Result | None = None  # or the result that the dispatch has, which this corrects
     closes: bool = True  # False: the form saw no open dispatch
+
+
+class _Sending(_AtNode, kw_only=True):
+    decision: Name | UnsetType | None = UNSET  # the node's job as the form saw it: none, or one to split it off
 
 
 class _Merging(_Signing, kw_only=True):
@@ -185,9 +190,18 @@ def _report_outcome(request: web.Request, asked: _Finding) -> list[Signed]:
     return [event]
 
 
-@_action("POST", "/api/dispatches", _AtNode)
-def _send_truck(request: web.Request, asked: _AtNode) -> list[Signed]:
-    return [Override(node=_node_named(request, asked.node), action="send")]
+@_action("POST", "/api/dispatches", _Sending)
+def _send_truck(request: web.Request, asked: _Sending) -> list[Signed]:
+    event = Override(node=(name := _node_named(request, asked.node)), action="send")
+    repairs = (job for job in _jobs_at(request, name) if job.job != "generator")
+    job = next((job for job in repairs if name in job.nodes or (job.node, job.to) == (name, None)), None)
+    if asked.decision is not UNSET and asked.decision != (job and job.id):
+        last = request.app[BACKEND].audit.last(decision=job.id, action="send", node=name) if job else None
+        now = f"has got a job: {job.reason}" if job else "has left that job, or it has ended"
+        raise _Done(event) if last and _is_repeat(asked, last) else _changed(request, last, f"meanwhile {name} {now}")
+    if job and asked.decision and (job.nodes in ((), (name,)) or (job.node, job.to) == (name, None)):
+        raise refusal(web.HTTPConflict, f"that job goes to {name}, or is for no other; split its other nodes off")
+    return [event]
 
 
 @_action("POST", "/api/merges", _Merging)

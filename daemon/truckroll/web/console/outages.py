@@ -5,7 +5,7 @@ from msgspec import Struct
 from truckroll.decisions import Outage
 from truckroll.store.jobs import Job
 from truckroll.store.periods import Period
-from truckroll.store.report import availability
+from truckroll.store.report import as_of, availability, subscriber_minutes
 from truckroll.web.backend import Backend
 from truckroll.web.console.asking import Paging
 from truckroll.web.reach import Part, Reach
@@ -35,7 +35,7 @@ class Past(Struct):
 
 def node_outages(backend: Backend, reach: Reach, subscribers: float, paging: Paging) -> Past:
     log, now = backend.outages, backend.now()
-    found = [(it, part) for it in log.latest(node=reach.sites) if (part := reach.part_in(it))]
+    found = [(as_of(it, now), part) for it in log.latest(node=reach.sites) if (part := reach.part_in(it))]
     lines = [
         Line(it, part, log.count(incident=it.incident) - 1, [*filter(None, map(backend.jobs.get, it.decisions))])
         for it, part in found[paging.span]
@@ -50,7 +50,10 @@ def _uptime(outages: list[Outage], subscribers: float, period: Period) -> Uptime
     since, until, _ = period
     spans = [(max(since, it.start.timestamp()), it.end.timestamp() if it.end else until, it) for it in outages]
     spans = [span for span in spans if span[1] > since]
-    shares = [min(1.0, it.subscribers / max(1, subscribers)) if it.partial else 1.0 for _, _, it in spans]
+    shares = [
+        min(1.0, 60 * subscriber_minutes(it, period) / max(1, subscribers * (end - start))) if it.partial else 1.0
+        for start, end, it in spans
+    ]
     edges = sorted((time, place) for place, span in enumerate(spans) for time in span[:2])
     lost, last, lasting = 0.0, since, set[int]()
     for time, place in edges:

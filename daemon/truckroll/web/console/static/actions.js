@@ -94,8 +94,17 @@ export async function merge({ decision, ...about }) {
 export function send({ node }) {
   const hint = "This opens a dispatch and tells the receivers, whatever the odds and any hold.";
   return askSigned(`Send a truck to ${node} now?`, hint, [], "Send the truck", async (signature) => {
-    await post("dispatches", { node, ...signature });
+    await post("dispatches", { node, decision: null, ...signature });
     return `Sent a truck to ${node}`;
+  });
+}
+
+export function split({ decision, members, ...about }) {
+  const hint = "For a node with a fault of its own. It leaves this job, and gets one for now.";
+  const which = field("Node", h("select", { name: "node" }, members.map((name) => h("option", { value: name }, name))));
+  return askSigned(`Split a node off the job at ${site(about)}?`, hint, which, "Split off", async (signature, { node }) => {
+    await post("dispatches", { node, decision, ...signature });
+    return `${node} has a job of its own`;
   });
 }
 

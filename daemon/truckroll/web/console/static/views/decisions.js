@@ -22,7 +22,7 @@ const TOPICS = {
   feed: "A feed has failed",
   staffing_ahead: "Agents needed later",
 };
-const CREWS = { on_call: "Wake the crew on call", none: "No crew is free in time" };
+const CREWS = { on_duty: "A crew on duty is free", on_call: "Wake the crew on call", none: "No crew is free in time" };
 const MEMBERS_UNFOLDED = 12;
 
 export const kindChip = (decision) =>
@@ -35,13 +35,15 @@ export function subject(decision) {
   return h("b", TOPICS[decision.topic] ?? sentence(decision.topic.replaceAll("_", " ")));
 }
 
-export function decisionActions({ decision, actions = [] }, isBrief = false) {
-  const { id, kind, node, to, acknowledged, incident = id } = decision;
+/** `here` is the node whose page this is. */
+export function decisionActions({ decision, actions = [] }, { isBrief, here } = {}) {
+  const { id, kind, node, to, acknowledged, incident = id, nodes = [] } = decision;
   const [about, dispatch] = [{ decision: id, node, to }, kind === "dispatch"];
   const later = decision.urgency === "scheduled"; // to acknowledge it says that a crew has set out
   const taker = actions.findLast((action) => action.action === "acknowledge")?.by;
   const style = dispatch && !later ? "primary" : "";
   const mayMerge = dispatch && decision.job !== "generator" && daemon.summary.open.dispatch > 1;
+  const members = nodes.filter((name) => to || name !== node).sort((a, b) => (b === here) - (a === here));
   return h(
     "div.actions",
     acknowledged
@@ -49,19 +51,20 @@ export function decisionActions({ decision, actions = [] }, isBrief = false) {
       : button("acknowledge", later ? "Start now" : "Acknowledge", { ...about, later }, style),
     dispatch && button("outcome", "Close…", { ...about, job: decision.job ?? "repair" }),
     !isBrief && mayMerge && button("merge", "Merge…", about),
+    !isBrief && dispatch && nodes.length > 1 && button("split", "Split…", { ...about, members }),
     !isBrief && button("note", "Note…", { incident, node, to, decision: acknowledged || later ? undefined : id }),
   );
 }
 
 /** Which crew the job needs, when one will start on it, or when it should be done. */
-export function crewTime({ decision, crew_until, back_since }) {
+export function crewTime({ decision, crew_until, back_since }, isBrief = false) {
   const { urgency, start, crew, reminders, acknowledged } = decision;
   if (back_since) return h("span.due.back", "Seen back since ", moment(back_since), "; the job ends if that lasts");
   if (crew_until) return h("span.due", "Crew out until ", moment(crew_until));
   if (urgency === "scheduled") return h("span.due", start ? ["Starts ", moment(start)] : "Waits for a crew");
-  const words = [CREWS[crew], reminders && `${count(reminders, "reminder")} sent`].filter(Boolean).join(" · ");
-  if (acknowledged) return null;
-  return words ? h("span.due.urgent", words) : crew && h("span.due", "A crew on duty is free");
+  if (acknowledged || decision.kind !== "dispatch") return null;
+  const words = [!isBrief && "Not acknowledged", CREWS[crew], reminders && `${count(reminders, "reminder")} sent`];
+  return h("span.due.urgent", words.filter(Boolean).join(" · "));
 }
 
 export const batteryTime = ({ deadline }) => deadline && h("p.due", "The battery lasts until ", moment(deadline));
@@ -91,9 +94,10 @@ function staffingWords({ decision, reason_time }) {
 export function wording(standing) {
   const { decision, reason_time, latest_time, actions } = standing;
   const isStaffing = (decision.kind === "staffing" || decision.topic === "staffing_ahead") && daemon.summary.calls;
+  const isDeed = actions?.some(({ action, time }) => time === latest_time && ["merge", "send"].includes(action));
   return [
     isStaffing ? staffingWords(standing) : h("p.said", moment(reason_time), " · ", decision.reason),
-    decision.latest && h("p.said", moment(latest_time), " · ", decision.latest),
+    decision.latest && !isDeed && h("p.said", moment(latest_time), " · ", decision.latest),
     deeds(actions),
   ];
 }

@@ -18,9 +18,9 @@ function line(standing) {
       "div",
       h("h3", decision.job === "generator" && kindChip(decision), subject(decision)),
       h("small", `${number(cost_per_hour)} per hour · ${age(decision.since)}`),
-      crewTime(standing),
+      crewTime(standing, true),
     ),
-    decisionActions(standing, true),
+    decisionActions(standing, { isBrief: true }),
   );
 }
 

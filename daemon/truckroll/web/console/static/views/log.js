@@ -24,15 +24,16 @@ function filters(route, shown) {
     PERIODS,
     shown,
     h("label.field", h("span", "Kind"), h("select", { name: "kind" }, Object.entries(KINDS).map(option))),
-    text("At or below", "node", node, "a node"),
+    text("Node", "node", node, "with all below it"),
     text("Words", "q", q, "a name, a ticket, a note"),
   );
 }
 
-function lines(route, { items, before }) {
+function lines(route, { items, before, unknown_node }) {
   const turn = (label, to) => h("a.button", { href: address("log", { ...route.query, before: to }) }, label);
   const line = (entry) => logLine(entry, !route.query.incident);
   return [
+    unknown_node && h("p.caution", `No node is called ${route.query.node} now.`),
     items.length ? h("ol.log", items.map(line)) : nothing(before ? "Nothing so far." : "Nothing is on record."),
     (before || route.query.before) &&
       h("nav.pager", h("span"), route.query.before && turn("Latest"), before && turn("Earlier", before)),

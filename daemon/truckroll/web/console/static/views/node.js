@@ -104,7 +104,7 @@ function verdict(about, history, standing) {
     { class: standing ? "sent" : "", "aria-label": "Verdict" },
     icon(standing ? "truck" : "info"),
     h("div", standing ? whySent(standing) : whyNot(about, history), ownTrouble && h("small", `${about.node} itself: ${about.verdict}`), Object.entries(about.distrusted).map(doubt)),
-    standing && decisionActions(standing),
+    standing && decisionActions(standing, { here: about.node }),
     corrects && button("outcome", "Correct the outcome…", { node, to, corrects }),
   );
 }
@@ -193,7 +193,7 @@ function pastPanel({ decisions }) {
   return told.length > 0 && panel("Decisions", null, h("ul.past", told.map(line)));
 }
 
-function outagePanel(node, { total, items, pager, uptime: periods }) {
+function outagePanel({ node, below }, { total, items, pager, uptime: periods }) {
   const days = (length) => (length < 2 ? count(Math.max(1, 24 * length), "hour") : count(length, "day"));
   const period = ({ days: length, outages, availability }) =>
     h("li", h("strong", uptime(availability)), h("small", `last ${days(length)} · ${count(outages, "outage")}`));
@@ -216,7 +216,7 @@ function outagePanel(node, { total, items, pager, uptime: periods }) {
     "Outages",
     more(address("log", { node, hours: 168 }), "Log"),
     h("ul.uptime", { "aria-label": "Availability" }, periods.map(period)),
-    total ? h("ul.past", items.map(line)) : nothing("None is on record."),
+    total ? h("ul.past", items.map(line)) : nothing(`None is on record.${below ? " The log has those of the nodes below it." : ""}`),
     pager,
   );
 }
@@ -243,7 +243,7 @@ export async function node(route, ask) {
     figures(about, history),
     h(
       "div.columns.lopsided",
-      h("div.stack", plots(route, about, history, hours), outagePanel(about.node, outages)),
+      h("div.stack", plots(route, about, history, hours), outagePanel(about, outages)),
       h(
         "div.stack",
         about.holds.length > 0 && panel("Holds", null, holdTable(about.holds)),

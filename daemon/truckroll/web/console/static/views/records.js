@@ -18,7 +18,10 @@ export const author = ({ by, source }) => by ?? SOURCES[source] ?? "Somebody";
 export const incidentLink = ({ incident }, label = "Incident") =>
   incident && h("a", { href: address("log", { incident }) }, label);
 export const lasted = ({ start, end }) => duration(new Date(end ?? daemon.now) - new Date(start));
-export const cause = ({ cause, found }) => (found ? `${RESULTS[found][0]}, says the crew` : CAUSES[cause]);
+
+/** An outage that lasts has not passed, whatever the model expects of it. */
+export const cause = ({ cause, found, end }) =>
+  found ? `${RESULTS[found][0]}, says the crew` : CAUSES[cause === "passing" && !end ? "unknown" : cause];
 
 export const signature = ({ note, ticket }) => [
   ticket && [" ", h("span.ticket", `Ticket ${ticket}`)],
@@ -73,7 +76,7 @@ export function logLine(entry, withIncident = true) {
     { "data-key": entry.id },
     moment(time),
     kind,
-    h("span.where", entry.node && place(entry)),
+    h("span.where", entry.node ? place(entry) : entry.decision?.startsWith("staffing") && h("b", "Call centre")),
     h("p", words),
     h("div.actions", control, withIncident && incidentLink(entry)),
   );
