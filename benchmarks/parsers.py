@@ -148,7 +148,7 @@ def cases(size, folder):
     translator = Translator(topology, settings)
     data = lines(lambda i: f"{unix(i)}|{i}.1|support|NONE|ENTERQUEUE||+1{phone(i)}|1", size)
     reader = translator.log_reader(Format.QUEUE_LOG)
-    ours = lambda: reader.absorb(reader.records(data))  # noqa: E731
+    ours = lambda: reader.to_events(reader.records(data))  # noqa: E731
     yield "queue_log", size, ours, "bytes.split", each(lambda line: line.split(b"|"), data)
     path = saved("calls.csv", "time,phone\n" + lines(lambda i: f"{stamp(i)},{phone(i)}", size).decode())
     yield "call export", size, lambda: read_export(path, translator.subscribers, settings.calls, UTC), *rows(path)

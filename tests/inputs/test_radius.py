@@ -231,10 +231,10 @@ def test_a_session_may_name_its_bundle_or_its_tariff(translator_with, marks):
 
 def test_a_nas_that_accounts_only_for_services_is_named(translator_with):
     reader = translator_with(ACCESS).log_reader(Format.RADIUS)
-    reader.absorb(reader.records(start(0, **SERVICES["Juniper"]).encode() * 1000))
-    assert "'10.0.0.2' tells only of services" in reader.trouble
-    reader.absorb(reader.records(start(1).encode()))
-    assert reader.trouble is None
+    reader.to_events(reader.records(start(0, **SERVICES["Juniper"]).encode() * 1000))
+    assert "'10.0.0.2' tells only of services" in reader.error
+    reader.to_events(reader.records(start(1).encode()))
+    assert reader.error is None
 
 
 def last_states(translator, records):

@@ -14,8 +14,7 @@ from truckroll.errors import Failure
 from truckroll.events import Feed, Ping, Presence
 from truckroll.inputs.common.http import session
 from truckroll.inputs.common.parsed import Unreadable
-from truckroll.inputs.prometheus import api
-from truckroll.inputs.prometheus import past as history
+from truckroll.inputs.prometheus import api, history
 from truckroll.inputs.prometheus.poller import PrometheusPoller
 from truckroll.inputs.translator import Translator
 from truckroll.settings.sources import SourceSettings
@@ -173,7 +172,7 @@ async def test_the_daemon_waits_for_a_slow_gap_and_counts_each_step_once(rig, tm
         (lambda: web.Response(status=503), "it failed (status 503)"),
         (lambda: web.Response(status=401), "it refuses the request; check token"),
         (lambda: web.Response(text="<html>Sign in</html>"), "its answer is not that of a Prometheus API"),
-        (lambda: web.Response(status=302, headers={"Location": "/login?key=hunter2"}), "/login; mend the url"),
+        (lambda: web.Response(status=302, headers={"Location": "/login?key=hunter2"}), "/login; correct the url"),
     ],
 )
 async def test_a_failure_is_told_once_and_costs_no_sample(rig, answer, error):
@@ -228,14 +227,14 @@ async def test_an_import_outlives_a_failure_and_says_where_to_go_on_after_three(
     rig.spoil = lambda _: len(rig.requests) not in (1, 4) and web.Response(status=502)
     lines = []
     with pytest.raises(Failure, match=f"status 502.*--since {history.stamp(start + 16 * 60_000)}"):
-        async for page in history.read_past(translator, start, start + 7_200_000, 60_000, print):
+        async for page in history.read_history(translator, start, start + 7_200_000, 60_000, print):
             lines += b"".join(page.lines).splitlines()
     assert [(json.loads(line)["time"] - rig.origin) // 60 for line in lines] == list(range(16))
     assert rig.requests[0].headers["Authorization"] == "Basic bm9jOnNlc2FtZQ=="
 
     rig.spoil = lambda answer: answer | {"warnings": ["store 3 is down"]}
     with pytest.raises(Failure, match="partial: store 3 is down"):
-        assert [page async for page in history.read_past(translator, start, start + 60_000, 60_000, print)]
+        assert [page async for page in history.read_history(translator, start, start + 60_000, 60_000, print)]
 
 
 def test_recorded_answers(shared):

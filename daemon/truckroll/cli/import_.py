@@ -66,14 +66,14 @@ async def _print_past(translator: "Translator", start: int, end: int, step: int)
     from rich.console import Console
     from rich.progress import Progress
 
-    from truckroll.inputs.prometheus.past import read_past, stamp
+    from truckroll.inputs.prometheus.history import read_history, stamp
 
     bar = Progress(console=Console(stderr=True), transient=True, redirect_stdout=False, disable=not sys.stderr.isatty())
     task = bar.add_task("Reading", total=end - start)
     events, first, last, unmatched = 0, end, start, set[str]()
     try:
         with bar:
-            async for page in read_past(translator, start, end, step, _say):
+            async for page in read_history(translator, start, end, step, _say):
                 sys.stdout.buffer.writelines(page.lines)
                 events += len(page.times)
                 first, last = int(page.times.min(initial=first)), int(page.times.max(initial=last))

@@ -48,13 +48,13 @@ def read_history(
             raise Failure(f"{path}: {error.strerror}") from None
         except Unreadable as error:
             raise Failure(f"{path}: {error}") from None
-    streams += [_logged(translator.log_reader(kind), together, observe) for kind, together in logs.items()]
+    streams += [_log_events(translator.log_reader(kind), together, observe) for kind, together in logs.items()]
     if bulletins:
-        streams.append(iter(sorted(_dated_windows(bulletins, translator), key=_when)))
-    return streams[0] if len(streams) == 1 else heapq.merge(*streams, key=_when)
+        streams.append(iter(sorted(_dated_windows(bulletins, translator), key=_time_of)))
+    return streams[0] if len(streams) == 1 else heapq.merge(*streams, key=_time_of)
 
 
-def _when(event: Event) -> float:
+def _time_of(event: Event) -> float:
     return seconds(event.time or 0)
 
 
@@ -65,12 +65,12 @@ def _events(path: Path, kind: Format, translator: Translator, observe: Observer)
             yield from parsed.events
 
 
-def _logged(reader: LogReader, paths: list[Path], observe: Observer) -> Iterator[Event]:
+def _log_events(reader: LogReader, paths: list[Path], observe: Observer) -> Iterator[Event]:
     for run in in_order_of_arrival(reader, [blocks(path, reader.layout) for path in paths]):
-        parsed = reader.absorb(run.records)
+        parsed = reader.to_events(run.records)
         observe(run.path, parsed)
         yield from parsed.events
-    observe(paths[-1], reader.absorb([]))  # for what was left out after the last record
+    observe(paths[-1], reader.to_events([]))  # for what was left out after the last record
 
 
 def _chunks(path: Path, file: BinaryIO, kind: Format, translator: Translator) -> Iterator[Parsed]:

@@ -20,7 +20,7 @@ _RETRY_SECONDS = 30
 
 
 class Backlog(NamedTuple):
-    """For a source that reads at its start what it has missed."""
+    """Where a source submits its events, and how it says that it has read all that it missed while stopped."""
 
     submit: Submit
     end: Callable[[], None] = lambda: None
@@ -37,10 +37,10 @@ async def run_feeds(
     backlog: Callable[[], Backlog] | None = None,
 ) -> None:
     """Runs until it is cancelled. `submit` returns once the events are committed. Raises Failure on damaged state."""
-    # All before the first wait, or one source could move the clock before another is known to have a backlog.
+    # Register all four before the first await, or one could move the clock before another has begun its backlog.
     metrics, radius, zabbix, calls = (backlog() if backlog else Backlog(submit) for _ in range(4))
     states = Saved(positions, "feeds", FeedStates())
-    await _retire(states, {feed.name for feed in settings.feeds}, submit, now())
+    await _remove_old_feeds(states, {feed.name for feed in settings.feeds}, submit, now())
 
     async def keep_polling(poller: Poller, name: str, every: float) -> None:
         while True:
@@ -64,10 +64,10 @@ async def run_feeds(
         await asyncio.Event().wait()
 
 
-async def _retire(states: Saved[FeedStates], wanted: set[str], submit: Submit, now: float) -> None:
-    """A feed that has left the settings takes its windows and its notice with it."""
+async def _remove_old_feeds(states: Saved[FeedStates], wanted: set[str], submit: Submit, now: float) -> None:
+    """Cancels the windows and resolves the notices of feeds that are no longer in the settings."""
     for name in sorted(states.state.feeds.keys() - wanted):
-        farewell = Parsed([*states.state.vanished(name, {}, now)])
-        farewell.events += [Feed(name=name)] if states.state.feeds[name].error else []
+        parsed = Parsed([*states.state.cancellations(name, {}, now)])
+        parsed.events += [Feed(name=name)] if states.state.feeds[name].error else []
         del states.state.feeds[name]
-        await states.commit(submit, farewell)
+        await states.commit(submit, parsed)

@@ -63,10 +63,10 @@ class Translator:
 
     def translate(self, payload: bytes) -> Parsed:
         """The events of one pushed message. It never raises."""
-        return self.place(decode(payload, self._foreign))
+        return self.place(decode(payload, self._other_format))
 
     def place(self, parsed: Parsed) -> Parsed:
-        """Puts the node table's names for outside ones, and gives callers and subscribers their nodes."""
+        """Replaces host names with node names, and gives callers and subscribers their nodes."""
         place(parsed.events, self.directory, self.subscribers)
         return parsed
 
@@ -99,17 +99,17 @@ class Translator:
         messages = cap.read(data) if kind is Format.CAP else nws.read(data)
         return alerts.interpret(messages, self.directory, self.settings.weather)
 
-    def _foreign(self, payload: bytes) -> Parsed:
+    def _other_format(self, payload: bytes) -> Parsed:
         try:
             kind = sniff(payload)
             if reader := self._pushed_logs.get(kind):
-                return reader.absorb(reader.records(payload))
+                return reader.to_events(reader.records(payload))
             if kind in LINE_FORMATS or kind is Format.TELEGRAF_JSON:
                 return self._records(kind, payload)
             return self._windows(payload) if kind in WINDOW_FORMATS else salvage(payload)
         except Unreadable as error:
             return Parsed([], [Problem("malformed", "message", str(error))])
-        except Exception as error:  # the broker would deliver it again at each start
+        except Exception as error:  # if this ended the daemon, the broker would deliver it again at each start
             log.error("a parser failed", error=type(error).__name__, at=traceback.format_tb(error.__traceback__)[-1])
             return Parsed([], [Problem("malformed", "message", f"it could not be read ({type(error).__name__})")])
 

@@ -1,4 +1,4 @@
-"""Finds when the rows of an export happened, in whichever columns it has that."""
+"""Finds the columns of an export that hold the opening and closing times, and reads their cells."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -22,7 +22,7 @@ TITLES = {
 }
 _AMBIGUOUS = ("time", "call time")  # as often the time spent
 # Where a date and its time of day are in two columns.
-_HALVES = {
+_DATE_AND_CLOCK_TITLES = {
     "time": (("date", "call date", "day", "created date"), ("time of day", "start time", "created time", *_AMBIGUOUS)),
     "closed": (("closed date", "close date", "date closed"), ("closed time", "close time", "time closed")),
 }
@@ -37,11 +37,11 @@ _FEWEST_TO_JUDGE = 3  # rows; the latest ticket or two may well be from the nigh
 
 
 def choose_columns(sheet: Sheet, column: str, named: str | None) -> None:
-    """Sets where the sheet has `column`, and "`column` day" if the date is apart. Raises BadSetup.
+    """Sets the sheet's position for `column`, and for "`column` day" if the date has its own. Raises BadSetup.
 
-    Titles cannot settle it, since "Time", "Call time" and "Resolved time" are as often how long something took.
+    It goes by the cells too, since "Time", "Call time" and "Resolved time" often hold durations.
     """
-    days, clocks = (_positions(sheet, titles) for titles in _HALVES[column])
+    days, clocks = (_positions(sheet, titles) for titles in _DATE_AND_CLOCK_TITLES[column])
     candidates = _positions(sheet, [named or ""])
     if candidates:
         days, clocks = (candidates, clocks) if candidates[0] in days else (days, [*{*candidates} & {*clocks}])
@@ -93,7 +93,7 @@ def _cells(sheet: Sheet, position: int) -> Iterator[str]:
 
 
 def _has_time_of_day(text: str) -> bool:
-    """As well as a date. Midnight is what spreadsheets and databases add to a bare date."""
+    """Whether it is a date with a time. Midnight does not count, since spreadsheets add it to a bare date."""
     with suppress(ValueError):
         return read_cell(text, UTC, date_order(text) or "dmy").time() != time()
     return False

@@ -1,4 +1,4 @@
-"""Tells the calls in a phone system's export from the rest: further legs, calls out, and a queue's other events."""
+"""Picks the inbound calls from a phone system's export, among further legs, outbound calls and queue events."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -77,13 +77,13 @@ def calls_among(legs: list[Dated], queues: Iterable[str], left_out: list[str]) -
 
 
 def _as_arrival(row: Leg) -> Leg:
-    """Of a queue_log that was kept in a database. Older tables have an event's parameters in one cell."""
+    """Reads an ENTERQUEUE row of a queue_log in a database. Older tables have the parameters in one cell."""
     phone = row.phone or row.data2 or f"{row.data}|".split("|")[1]
     return replace(row, phone=phone, call="" if row.call == "NONE" else row.call)
 
 
 def _went_elsewhere(call: list[Leg], wanted: set[str]) -> str | None:
-    """Where to, if the export shows that it reached none of the `wanted` queues."""
+    """Why the call is left out, if the export shows that it reached none of the `wanted` queues."""
     named = [name for leg in call if (name := _queue(leg))]
     if any(name.casefold() in wanted for name in (*named, *(leg.dialled for leg in call))):
         return None

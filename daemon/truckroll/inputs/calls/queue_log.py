@@ -27,11 +27,11 @@ class QueueLog:
 
     layout = Layout(
         is_log=lambda name: name.startswith("queue_log"),
-        whole=lambda data: data.rfind(b"\n") + 1,
-        stamp=re.compile(rb"\n(\d{10})\|"),
+        complete_length=lambda data: data.rfind(b"\n") + 1,
+        timestamp=re.compile(rb"\n(\d{10})\|"),
         first_seconds=3600,
     )
-    trouble = None
+    error = None
 
     def __init__(self, subscribers: Subscribers, queues: Iterable[str], zone: tzinfo) -> None:
         self._subscribers, self._zone = subscribers, zone
@@ -52,7 +52,7 @@ class QueueLog:
                 found.append(Problem("malformed", f"line {number}", "it is not a line of a queue_log"))
         return found
 
-    def absorb(self, records: list[Arrival | Problem], now: float | None = None) -> Parsed:
+    def to_events(self, records: list[Arrival | Problem], now: float | None = None) -> Parsed:
         parsed, others = Parsed(), []
         for each in records:
             if isinstance(each, Problem):

@@ -1,4 +1,4 @@
-"""What closed tickets say that crews found."""
+"""Turns closed tickets into `outcome` events."""
 
 from datetime import datetime
 from typing import get_args

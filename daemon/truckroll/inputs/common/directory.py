@@ -32,7 +32,7 @@ def host_key(host: str) -> str:
 
 
 def _folded(name: str) -> str:
-    """A Mac may write an accent as a character of its own."""
+    """Ignores letter case, and whether an accent is a character of its own, as macOS writes it."""
     return unicodedata.normalize("NFC", name.casefold())
 
 
@@ -54,7 +54,7 @@ def named(node: str) -> str:
 
 
 class Directory:
-    """A *place* is what `zone`, `circuit` or `named` returns. Each index is built when it is first needed."""
+    """Indexes of the node table, each built when first needed. A *place* is a key from `zone`, `circuit` or `named`."""
 
     def __init__(self, topology: Topology) -> None:
         self.topology = topology

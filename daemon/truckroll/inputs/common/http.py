@@ -46,7 +46,7 @@ async def get(
         async with http.get(url, headers=headers, timeout=limit, ssl=tls, allow_redirects=False) as response:
             if 300 <= response.status < 400:
                 place = url.join(URL(response.headers.get("Location", ""))).with_user(None).with_query(None)
-                raise Unreadable(f"it redirects to {str(place)[:200]}; mend the url")
+                raise Unreadable(f"it redirects to {str(place)[:200]}; correct the url")
             pieces, size = [], 0
             async for piece in response.content.iter_any():
                 pieces.append(piece)

@@ -27,7 +27,7 @@ class Parsed(Struct, gc=False):
     events: list[Event] = []
     problems: list[Problem] = []
     left_out: tuple[str, ...] = ()  # what was understood and does not count, such as a fog warning
-    positions: dict[str, bytes] | None = None  # that their sources have reached, to be committed with the events
+    positions: dict[str, bytes] | None = None  # the sources' positions, which are committed with the events
 
 
 class Unreadable(ValueError):

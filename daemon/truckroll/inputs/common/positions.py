@@ -16,10 +16,10 @@ Submit = Callable[[Parsed], Awaitable[object]]  # returns once it is committed
 
 
 class Saved(Generic[T]):
-    """`state` as it was last committed under `name`, or `empty`."""
+    """A source's `state`. It starts as it was last committed under `name`, or else as `empty`."""
 
     def __init__(self, positions: Positions, name: str, empty: T) -> None:
-        self._name, self._turn = name, asyncio.Lock()
+        self._name, self._lock = name, asyncio.Lock()
         try:
             self.state = msgspec.json.decode(positions[name], type=type(empty)) if name in positions else empty
         except ValueError as error:
@@ -32,12 +32,12 @@ class Saved(Generic[T]):
     def position(self) -> dict[str, bytes]:
         return {self._name: msgspec.json.encode(self.state)}
 
-    async def commit(self, submit: Submit, news: Parsed | None = None) -> None:
-        """Call as soon as `state` has taken the news in. Calls take turns, so no position overtakes its events."""
-        position, news = self.position(), news or Parsed()
-        async with self._turn:
+    async def commit(self, submit: Submit, parsed: Parsed | None = None) -> None:
+        """Commits the events together with the present `state`. A lock keeps positions in the order of their events."""
+        position, parsed = self.position(), parsed or Parsed()
+        async with self._lock:
             if position != self._committed:
-                await submit(replace(news, positions=position))
+                await submit(replace(parsed, positions=position))
                 self._committed = position
-            elif news.events or news.problems:
-                await submit(news)
+            elif parsed.events or parsed.problems:
+                await submit(parsed)

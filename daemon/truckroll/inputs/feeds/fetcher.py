@@ -62,7 +62,7 @@ class Fetcher:
         return list(pages.values())
 
     async def _follow(self, index: URL, entries: dict[str, str], now: float) -> Fetched:
-        """A link that fails costs no other, and its last good copy stands."""
+        """Fetches the linked alerts. One that fails keeps its last good copy, and does not stop the others."""
         if len(entries) > MAX_LINKED_ALERTS:
             raise Unreadable(f"it links to {len(entries):,} alerts, and the limit is {MAX_LINKED_ALERTS:,}")
         kept = self._linked = {link: self._linked[link] for link in entries if link in self._linked}
@@ -111,7 +111,7 @@ def _address(base: URL, link: str) -> URL:
 
 
 def _on_the_same_server(page: URL, link: str) -> URL:
-    """So that a feed cannot aim the daemon at the inside of the network."""
+    """Refuses a link to another server, so that a feed cannot aim the daemon at the inside of the network."""
     url = _address(page, link)
     if (url.host, url.explicit_port) != (page.host, page.explicit_port):
         raise Unreadable("it links to another server, and such links are not followed")

@@ -25,7 +25,7 @@ class FeedState(Struct):
 class FeedStates(Struct):
     feeds: dict[str, FeedState] = {}
 
-    def vanished(self, name: str, present: dict[str, Window], now: float) -> list[Window]:
+    def cancellations(self, name: str, present: dict[str, Window], now: float) -> list[Window]:
         """Cancellations for the windows that have left the feed before their end, and that no other feed has."""
         elsewhere = {key for other, state in self.feeds.items() if other != name for key in state.windows}
         return [
@@ -44,7 +44,7 @@ class Poller:
         self._fetcher = Fetcher(feed, http)
         self._states = states
         self._state = states.feeds.setdefault(feed.name, FeedState())
-        self._read_here: set[str] = set()  # the windows that the last poll found
+        self._last_found: set[str] = set()  # the windows that the last poll found
         self._reported: set[Problem] = set()
         self._announced: str | None = None
 
@@ -65,22 +65,22 @@ class Poller:
         entered = board.enter(document.bulletins, self._translator.directory, now)
         present = {str(window.id): window for window in entered if not window.cancelled}
         changed = {key: window for key, window in present.items() if state.windows.get(key) != window}
-        news = Parsed([*changed.values()])
-        # What a dead link said is remembered, unless that was before a restart. Then its window cannot be told apart.
-        accounted_for = self._read_here | {str(window.id) for window in entered}
+        parsed = Parsed([*changed.values()])
+        # After a restart there is no copy of a link that fails, so a window that has gone may be that link's. Keep it.
+        accounted_for = self._last_found | {str(window.id) for window in entered}
         unsure = {key: window for key, window in state.windows.items() if shortfall and key not in accounted_for}
-        news.events += self._states.vanished(name, present | unsure, now)
-        trouble = shortfall or _unread(document)
-        if (error := trouble and trouble[:500]) != state.error or error != self._announced:
-            news.events.append(Feed(name=name, error=error))
-        news.problems = [
+        parsed.events += self._states.cancellations(name, present | unsure, now)
+        fault = shortfall or _unreadable_entries(document)
+        if (error := fault and fault[:500]) != state.error or error != self._announced:
+            parsed.events.append(Feed(name=name, error=error))
+        parsed.problems = [
             Problem(problem.reason, f"feed {name}, {problem.where}", problem.message, problem.name)
             for problem in document.problems
             if problem not in self._reported
         ]
         state.windows, state.error = present | unsure, error
-        self._read_here, self._reported, self._announced = set(present), set(document.problems), error
-        await commit(news)
+        self._last_found, self._reported, self._announced = set(present), set(document.problems), error
+        await commit(parsed)
 
     def _read(self, files: list[bytes], now: float) -> Document:
         whole = Document()
@@ -93,6 +93,6 @@ class Poller:
         return whole
 
 
-def _unread(document: Document) -> str | None:
+def _unreadable_entries(document: Document) -> str | None:
     faults = document.faults
     return f"{len(faults):,} of its entries cannot be read, such as {faults[0]}" if faults else None

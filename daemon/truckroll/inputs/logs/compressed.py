@@ -30,7 +30,7 @@ def plain_name(name: str) -> str:
 
 @contextmanager
 def opened(path: Path) -> Iterator[BinaryIO]:
-    """Its plain bytes. Raises OSError, or Failure if they cannot be unpacked."""
+    """Yields the uncompressed file. Raises OSError, or Failure if it cannot be decompressed."""
     try:
         raw = io.BufferedReader(_Reopened(path), _BUFFER_BYTES)
         with _OPENERS[path.suffix](raw) if is_compressed(path) else raw as file:
@@ -42,9 +42,9 @@ def opened(path: Path) -> Iterator[BinaryIO]:
 
 
 class _Reopened(io.RawIOBase):
-    """Open only during a read, since a month of a hundred routers is more files than a process may have.
+    """Holds the file open only during a read, since a hundred routers' logs of a month exceed the limit on open files.
 
-    Its first bytes show whether the name still stands for the same file. An inode would not, after a copy and a cut.
+    Its first bytes show whether the name still stands for the same file. The inode would not, after `copytruncate`.
     """
 
     def __init__(self, path: Path) -> None:

@@ -18,23 +18,25 @@ from truckroll.errors import Failure
 from truckroll.inputs.logs.compressed import is_compressed, opened, plain_name
 
 BLOCK_BYTES = 1 << 16
-_OPENING_BYTES = 4096
+_MAX_FIRST_RECORD_BYTES = 4096
 _RECENT_BYTES = 8 << 20  # of a file that is met for the first time, at least so much is read
 _ACTIVE_SECONDS = 86_400
-_UNKNOWN = sys.maxsize  # the length of what is still packed
+_UNKNOWN = sys.maxsize  # the length of a compressed file that has not been read yet
 _ROTATED = re.compile(r"([-._].*(\d|old))?")  # .1, -20260316 or .old
 
 
 class Layout(NamedTuple):
-    """Of one program's logs."""
+    """How one program names and frames its logs."""
 
     is_log: Callable[[str], bool]  # by a file's name
-    whole: Callable[[bytes], int]  # how many of the bytes are whole records
-    stamp: re.Pattern[bytes]  # finds a record's Unix time
-    first_seconds: float = 600  # at the first start, what is older is history
+    complete_length: Callable[[bytes], int]  # how many of the bytes are whole records
+    timestamp: re.Pattern[bytes]  # finds a record's Unix time
+    first_seconds: float = 600  # at the first start, older records only set the reader's state
 
 
 class Bookmark(Struct):
+    """The exact position in the queue log, as formats 1 and 2 stored it."""
+
     opening: str  # the first characters of a file
     offset: int
 
@@ -53,33 +55,37 @@ def blocks(path: Path, layout: Layout, offset: int = 0, size: int | None = None)
         while size is None or offset < size:
             data += file.read(BLOCK_BYTES - len(data))
             is_full = len(data) == BLOCK_BYTES
-            if not (end := len(data) if size is None and not is_full else layout.whole(data) or is_full * BLOCK_BYTES):
+            if not (
+                end := len(data)
+                if size is None and not is_full
+                else layout.complete_length(data) or is_full * BLOCK_BYTES
+            ):
                 return
             yield Block(path, offset, data[:end])
             data, offset = data[end:], offset + end
 
 
-class _Seen(NamedTuple):
+class _FileInfo(NamedTuple):
     size: int
-    changed: int
-    opening: bytes  # a digest of its first record
-    length: int  # once unpacked
+    mtime_ns: int
+    fingerprint: bytes  # a digest of its first record
+    length: int  # uncompressed
     damage: str | None = None
 
 
 class Folder:
-    """A file is known by how it starts, which renaming, copying and compressing keep."""
+    """A file is identified by its first record, which stays the same when it is renamed, copied or compressed."""
 
     def __init__(self, path: Path, layout: Layout, bookmark: Bookmark | None = None) -> None:
         self._path, self._layout, self._bookmark = path, layout, bookmark
-        self._seen: dict[Path, _Seen] = {}
+        self._seen: dict[Path, _FileInfo] = {}
         self._offsets: dict[bytes, int] = {}
         self.error: str | None = None  # in the last scan, or in reading since
 
     def scan(self, since: float, now: float) -> list[Iterator[Block]]:
-        """What each file has gained. One that is new here is read from the records of `since`, or before."""
+        """The unread blocks of each file. A file that is seen for the first time is read from `since` or earlier."""
         self.error, before, self._seen = None, self._seen, {}
-        lengths = {(seen.opening, seen.changed): seen.length for seen in before.values() if not seen.damage}
+        lengths = {(seen.fingerprint, seen.mtime_ns): seen.length for seen in before.values() if not seen.damage}
         for path in sorted(self._logs(), key=is_compressed):
             is_active = True
             try:
@@ -89,18 +95,24 @@ class Folder:
                     self._seen[path] = known
                     self.error = self.error or (known.damage if is_active else None)
                 else:
-                    self._look(path, status, lengths, since if is_active else None)
+                    self._register(path, status, lengths, since if is_active else None)
             except (OSError, Failure) as error:
                 # One that is being compressed cannot be unpacked yet, and its original is still there.
                 if is_active and not (is_compressed(path) and path.with_suffix("") in self._seen):
                     self._failed(error)
         # Of a file that is being copied the longest is read, and of one that is being compressed the original.
         ranked = sorted(self._seen.items(), key=lambda item: (not is_compressed(item[0]), item[1].size))
-        best = {seen.opening: (path, seen) for path, seen in ranked}
+        best = {seen.fingerprint: (path, seen) for path, seen in ranked}
         if not self.error:  # a file that is renamed during a scan is missed by it
-            present = {seen.opening for seen in (*before.values(), *self._seen.values())}
-            self._offsets = {opening: offset for opening, offset in self._offsets.items() if opening in present}
-        return [self._gained(path, seen) for path, seen in best.values() if seen.length > self._offsets[seen.opening]]
+            present = {seen.fingerprint for seen in (*before.values(), *self._seen.values())}
+            self._offsets = {
+                fingerprint: offset for fingerprint, offset in self._offsets.items() if fingerprint in present
+            }
+        return [
+            self._unread_blocks(path, seen)
+            for path, seen in best.values()
+            if seen.length > self._offsets[seen.fingerprint]
+        ]
 
     def _logs(self) -> list[Path]:
         if self._path.is_dir():
@@ -113,51 +125,53 @@ class Folder:
         beside = self._path.parent.glob(f"{escape(name)}?*")
         return [self._path, *(path for path in beside if _ROTATED.fullmatch(plain_name(path.name), len(name)))]
 
-    def _look(
+    def _register(
         self, path: Path, status: os.stat_result, lengths: dict[tuple[bytes, int], int], since: float | None
     ) -> None:
-        """With no `since` the file is old. It is noted all the same, or it would be news once it grew or was packed."""
+        """Registers a file. With no `since` it is old and is skipped, also if it is later compressed or appended to."""
         if not (head := self._first_record(path)):
             return
-        opening, length = sha256(head).digest(), status.st_size
+        fingerprint, length = sha256(head).digest(), status.st_size
         if is_compressed(path):  # logrotate keeps a file's time, so one that is known need not be unpacked
-            length = lengths.get((opening, status.st_mtime_ns), _UNKNOWN)
-        if opening not in self._offsets:
+            length = lengths.get((fingerprint, status.st_mtime_ns), _UNKNOWN)
+        if fingerprint not in self._offsets:
             if self._bookmark and head.startswith(self._bookmark.opening.encode()):
-                self._offsets[opening] = self._bookmark.offset
+                self._offsets[fingerprint] = self._bookmark.offset
             else:
-                self._offsets[opening] = length if since is None else self._start(path, length, since)
-        self._seen[path] = _Seen(status.st_size, status.st_mtime_ns, opening, length)
+                self._offsets[fingerprint] = length if since is None else self._offset_at(path, length, since)
+        self._seen[path] = _FileInfo(status.st_size, status.st_mtime_ns, fingerprint, length)
 
     def _first_record(self, path: Path) -> bytes:
-        """Empty until that has been written."""
-        head = _read(path, 0, _OPENING_BYTES)
+        """Returns nothing until a whole record has been written."""
+        head = _read(path, 0, _MAX_FIRST_RECORD_BYTES)
         text = head.lstrip()
-        end = bisect_left(range(len(text) + 1), 1, key=lambda length: self._layout.whole(text[:length]))
-        return text[:end] if end <= len(text) or len(head) == _OPENING_BYTES else b""
+        end = bisect_left(range(len(text) + 1), 1, key=lambda length: self._layout.complete_length(text[:length]))
+        return text[:end] if end <= len(text) or len(head) == _MAX_FIRST_RECORD_BYTES else b""
 
-    def _start(self, path: Path, length: int, since: float) -> int:
+    def _offset_at(self, path: Path, length: int, since: float) -> int:
+        """The offset of a record from no later than `since`."""
+
         def time_in(data: bytes) -> float:
-            return float(found[1]) if (found := self._layout.stamp.search(data)) else since
+            return float(found[1]) if (found := self._layout.timestamp.search(data)) else since
 
         if is_compressed(path):  # which can be read only from its start
             offset = 0
-            with suppress(Failure):  # reading it will say so
+            with suppress(Failure):  # the damage is reported when the file is read
                 for block in takewhile(lambda block: time_in(block.data) < since, blocks(path, self._layout)):
                     offset = block.offset
             return offset
         offsets = range(max(length - _RECENT_BYTES, 0))
         offset = bisect_left(offsets, since, key=lambda at: time_in(_read(path, at, BLOCK_BYTES))) - 2 * BLOCK_BYTES
-        return offset + self._layout.whole(_read(path, offset, BLOCK_BYTES)) if offset > 0 else 0
+        return offset + self._layout.complete_length(_read(path, offset, BLOCK_BYTES)) if offset > 0 else 0
 
-    def _gained(self, path: Path, seen: _Seen) -> Iterator[Block]:
-        damage, start = None, self._offsets[seen.opening]
+    def _unread_blocks(self, path: Path, seen: _FileInfo) -> Iterator[Block]:
+        damage, start = None, self._offsets[seen.fingerprint]
         try:
             for block in blocks(path, self._layout, start, seen.length):
-                # Rotated since the scan, and the next one finds it. From the first block on, reading it would fail.
-                if block.offset == start and sha256(self._first_record(path)).digest() != seen.opening:
+                # It was rotated since the scan, and the next scan finds it. A later rotation makes the read fail.
+                if block.offset == start and sha256(self._first_record(path)).digest() != seen.fingerprint:
                     return
-                self._offsets[seen.opening] = block.offset + len(block.data)
+                self._offsets[seen.fingerprint] = block.offset + len(block.data)
                 yield block
         except OSError as error:
             self._failed(error)
@@ -165,7 +179,7 @@ class Folder:
         except Failure as error:
             self.error = damage = str(error)[-500:]
         if is_compressed(path):  # it is not unpacked again unless it changes
-            self._seen[path] = seen._replace(length=self._offsets[seen.opening], damage=damage)
+            self._seen[path] = seen._replace(length=self._offsets[seen.fingerprint], damage=damage)
 
     def _failed(self, error: OSError | Failure) -> None:
         if isinstance(error, Failure):

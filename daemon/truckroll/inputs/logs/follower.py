@@ -1,7 +1,7 @@
 """Follows the logs that FreeRADIUS, Zabbix and Asterisk write.
 
-The place that is stored is the time of the last record that was committed. After a restart the reader is brought up to
-that point from the files themselves, so no subscriber's name is kept here, and the engine drops what comes twice.
+The stored position is the time of the last committed record. After a restart the reader rebuilds its state from the
+records before that time, so no subscriber's name has to be stored. The engine drops the few events that come twice.
 """
 
 import asyncio
@@ -21,10 +21,10 @@ from truckroll.inputs.logs.folder import Bookmark, Folder
 from truckroll.inputs.logs.merging import LogReader, Run, in_order_of_arrival
 
 _SCAN_SECONDS = 0.5
-_SHARE_FOR_SCANS = 0.05  # of the time, in a folder of very many files
-_SCANS_TIMED = 5  # the quickest is what a scan costs, since any can be held up by something else
+_MAX_SCAN_SHARE = 0.05  # a folder of very many files is scanned less often, to stay within this share of the time
+_SCANS_TIMED = 5  # the quickest of these counts as a scan's cost, so one stall delays nothing
 _LONGEST_PAUSE = 10
-_ROTATION_SCANS = 6  # for which a log may be missing
+_ROTATION_SCANS = 6  # a log may be missing for so many scans before a notice opens
 _RECORDS_IN_A_BATCH = 2000
 _OVERLAP_SECONDS = 5  # files are not written in quite the order of their records' times
 _LOOK_BACK_SECONDS = 3600
@@ -34,8 +34,8 @@ _OLDEST_STATE = 23 * 3600  # the engine takes nothing that is over a day old
 class Progress(Struct):
     arrived: float | None = None
     error: str | None = None
-    ids: dict[str, float] = {}  # with their times, of the last events, which a restart reads again
-    bookmark: Bookmark | None = None  # where an upgrade knows the exact place, until the first record is read
+    ids: dict[str, float] = {}  # the ids and times of the last events, which a restart reads again
+    bookmark: Bookmark | None = None  # set by an upgrade, and cleared once a record has been read
 
 
 class Follower:
@@ -65,57 +65,57 @@ class Follower:
             costs.append(monotonic() - started)
             await self._catch_up(in_order_of_arrival(self._reader, files, history_ends), history_ends > -inf, now)
             caught_up()
-            if files or not folder.error:  # else the folder's past is still to come
+            if files or not folder.error:  # otherwise the older records have yet to be read
                 progress.arrived, history_ends = progress.arrived or history_ends, -inf
             failures = failures + 1 if folder.error else 0
             if not failures:
                 on_answer(self._name)
             if not failures or failures > _ROTATION_SCANS:
-                await self._report(folder.error or self._reader.trouble)
-            await asyncio.sleep(min(max(_SCAN_SECONDS, min(costs) / _SHARE_FOR_SCANS), _LONGEST_PAUSE))
+                await self._report(folder.error or self._reader.error)
+            await asyncio.sleep(min(max(_SCAN_SECONDS, min(costs) / _MAX_SCAN_SHARE), _LONGEST_PAUSE))
 
     async def _catch_up(self, runs: Iterator[Run], is_backlog: bool, scanned: float) -> None:
         progress, is_finished = self._saved.state, False
         while not is_finished:
-            news, arrived, is_finished = await asyncio.to_thread(self._batch, runs, scanned)
+            batch, arrived, is_finished = await asyncio.to_thread(self._next_batch, runs, scanned)
             if arrived is not None and not is_backlog:
                 self._lag = self._now() - arrived
-            news.events = [
+            batch.events = [
                 event
-                for event in news.events
+                for event in batch.events
                 # A session that could not be placed has its problem already.
                 if not (isinstance(event, Session) and event.node is None) and event.id not in progress.ids
             ]
             if arrived is not None:
                 progress.arrived, progress.bookmark = min(arrived, self._now()), None
-                ids = progress.ids | {str(event.id): seconds(event.time or 0) for event in news.events if event.id}
+                ids = progress.ids | {str(event.id): seconds(event.time or 0) for event in batch.events if event.id}
                 progress.ids = {name: time for name, time in ids.items() if time >= progress.arrived - _OVERLAP_SECONDS}
-            await self._saved.commit(self._submit, news)
+            await self._saved.commit(self._submit, batch)
 
-    def _batch(self, runs: Iterator[Run], scanned: float) -> tuple[Parsed, float | None, bool]:
+    def _next_batch(self, runs: Iterator[Run], scanned: float) -> tuple[Parsed, float | None, bool]:
         """The next events, when the last of their records arrived, and whether there are no more."""
-        news, arrived, count = Parsed(), None, 0
+        batch, arrived, count = Parsed(), None, 0
         for run in runs:
             if not run.is_history:
-                self._end_history(news)
-            parsed = self._reader.absorb(run.records)
+                self._end_history(batch)
+            parsed = self._reader.to_events(run.records)
             if not run.is_history:
                 where = f"{run.path.parent.name}/{run.path.name}" + f" from byte {run.offset:,}" * bool(run.offset)
-                news.events += parsed.events
-                news.problems += [replace(problem, where=f"{where}, {problem.where}") for problem in parsed.problems]
+                batch.events += parsed.events
+                batch.problems += [replace(problem, where=f"{where}, {problem.where}") for problem in parsed.problems]
                 arrived = run.arrived if isfinite(run.arrived) else arrived
             if (count := count + len(run.records)) >= _RECORDS_IN_A_BATCH:
-                return news, arrived, False
+                return batch, arrived, False
         if count:
-            self._end_history(news)
-        else:  # of the time since the scan nothing is known, however long a stall has made it
-            news.events += self._reader.absorb([], scanned - self._lag).events
-        return news, arrived, True
+            self._end_history(batch)
+        else:  # sessions time out as of the scan, since records may have come during a stall after it
+            batch.events += self._reader.to_events([], scanned - self._lag).events
+        return batch, arrived, True
 
-    def _end_history(self, news: Parsed) -> None:
+    def _end_history(self, batch: Parsed) -> None:
         if self._is_first_start:
             self._is_first_start, oldest = False, self._now() - _OLDEST_STATE
-            news.events += [event for event in self._reader.present_state() if seconds(event.time or 0) > oldest]
+            batch.events += [event for event in self._reader.present_state() if seconds(event.time or 0) > oldest]
 
     async def _report(self, error: str | None) -> None:
         was, self._saved.state.error = self._saved.state.error, error

@@ -1,4 +1,4 @@
-"""Reads several logs of one server as one, since what a record means depends on those before it in the others."""
+"""Merges several logs by time, since the meaning of a record depends on earlier records in the other files."""
 
 import heapq
 from collections.abc import Iterable, Iterator
@@ -16,45 +16,45 @@ _LONGEST_RUN = 2000  # records
 
 
 class LogReader(Protocol):
-    """Understands one program's logs."""
+    """Parses one program's logs."""
 
     @property
     def layout(self) -> Layout: ...
 
     @property
-    def trouble(self) -> str | None:
-        """What the records show to be wrong with the source itself."""
+    def error(self) -> str | None:
+        """A fault of the source itself that the records show, such as a silent NAS."""
 
     def records(self, data: bytes, line: int = 1) -> list[Any]:
-        """Each is a Problem, or has the time at which it `arrived`."""
+        """Parses whole records. Each result is a Problem, or has the attribute `arrived`, a Unix time."""
 
-    def absorb(self, records: list[Any], now: float | None = None) -> Parsed:
-        """The events that follow from the next records, and from there being no more until `now`."""
+    def to_events(self, records: list[Any], now: float | None = None) -> Parsed:
+        """The events for the next records, and for whatever has timed out by `now`."""
 
     def present_state(self) -> list[Event]:
-        """What is still true of all that has been absorbed."""
+        """Events that give the state after all records so far, such as who is online."""
 
 
 class Run(NamedTuple):
-    """Records that follow each other in one file, all before the given time or all from it on."""
+    """Consecutive records of one file. Either all of them are history, or none is."""
 
     path: Path
     offset: int  # from which their lines are counted
     is_history: bool
-    arrived: float  # the last of them
+    arrived: float  # the time of the last record
     records: list[Any]
 
 
 def in_order_of_arrival(
     reader: LogReader, files: Iterable[Iterator[Block]], history_ends: float = -inf
 ) -> Iterator[Run]:
-    merged = heapq.merge(*(_dated(reader, blocks) for blocks in files), key=itemgetter(0))
+    merged = heapq.merge(*(_with_times(reader, blocks) for blocks in files), key=itemgetter(0))
     for ((path, offset), is_history), group in groupby(merged, lambda dated: (dated[1], dated[0] < history_ends)):
         while run := list(islice(group, _LONGEST_RUN)):
             yield Run(path, offset, is_history, run[-1][0], [record for _, _, record in run])
 
 
-def _dated(reader: LogReader, blocks: Iterator[Block]) -> Iterator[tuple[float, tuple[Path, int], Any]]:
+def _with_times(reader: LogReader, blocks: Iterator[Block]) -> Iterator[tuple[float, tuple[Path, int], Any]]:
     """A problem takes the time of a record near it."""
     line, origin, arrived = 1, None, inf
     for block in blocks:

@@ -26,7 +26,7 @@ ANSWER_SECONDS = 5
 KEEP_ALIVE_SECONDS = 30
 VERSIONS = (V5, V311)  # in MQTT 5 a broker can say that it refuses a message
 
-_BEHIND_A_QUEUE_SECONDS = 600
+_SUBSCRIBE_SECONDS = 600
 _WINDOW = 5000  # messages that the broker may send ahead of our acknowledgements
 _UNANSWERED_PINGS = 3
 _FAILURE, _UNSUPPORTED_VERSION, _SESSION_TAKEN_OVER = 0x80, 0x84, 0x8E
@@ -39,8 +39,8 @@ class BrokerError(ConnectionError):
     """There is no connection, or it is of no more use."""
 
 
-class _NotSpoken(BrokerError):
-    """A broker should say so if it lacks a version of MQTT, but some hang up or never answer."""
+class _UnsupportedVersion(BrokerError):
+    """The broker may lack this version of MQTT. It should say so, but some hang up or never answer."""
 
 
 class Login(NamedTuple):
@@ -62,7 +62,7 @@ async def connected(
         with closing(Client(version, patience or ANSWER_SECONDS)) as client:
             try:
                 await client.log_in(login)
-            except _NotSpoken:
+            except _UnsupportedVersion:
                 if version == versions[-1]:
                     raise
             else:
@@ -71,13 +71,13 @@ async def connected(
 
 
 class Client(asyncio.Protocol):
-    """Good for one connection, because an acknowledgement would mean another message on the next.
+    """Serves one connection only, because packet ids mean other messages on the next.
 
     Its methods raise BrokerError.
     """
 
     def __init__(self, version: int, patience: float) -> None:
-        self._version, self._patience = version, patience
+        self._version, self._timeout = version, patience
         self._no_properties = b"\0" * (version == V5)
         self._transport: asyncio.Transport | None = None
         self._framer = wire.Framer()
@@ -85,28 +85,28 @@ class Client(asyncio.Protocol):
         self._acks = bytearray()
         self._arrived = asyncio.Event()
         self._ids = cycle(range(1, 1 << 16))
-        self._answers: dict[int, asyncio.Future[bytes | None]] = {}  # by id, or by minus a kind that has none
+        self._answers: dict[int, asyncio.Future[bytes | None]] = {}  # by packet id, or by -type for those without
         self._publishing = asyncio.Lock()  # a broker may allow only one unacknowledged message
         self._pinging: asyncio.TimerHandle | None = None
         self._unanswered_pings = 0
-        self._end: str | None = None
+        self._close_cause: str | None = None
         self.granted: Any = None  # the properties of an MQTT 5 broker's CONNACK
         self.session_present = self.taken_over = self.was_refused = False
 
     async def log_in(self, login: Login) -> None:
         loop = asyncio.get_running_loop()
         try:
-            async with asyncio.timeout(self._patience):
+            async with asyncio.timeout(self._timeout):
                 await loop.create_connection(lambda: self, login.hostname, login.port, ssl=login.tls)
         except (OSError, UnicodeError) as error:
             raise BrokerError(_cause(error)) from None
-        keep_alive = max(KEEP_ALIVE_SECONDS, round(self._patience))
+        keep_alive = max(KEEP_ALIVE_SECONDS, round(self._timeout))
         try:
-            answer = await self._ask(-wire.CONNACK, _connect(login, self._version, keep_alive), self._patience)
+            answer = await self._request(-wire.CONNACK, _connect(login, self._version, keep_alive), self._timeout)
         except BrokerError as error:
-            raise _NotSpoken(str(error)) from None
+            raise _UnsupportedVersion(str(error)) from None
         if len(answer) < 2 + len(self._no_properties) or answer[1] == _UNSUPPORTED_VERSION:
-            raise _NotSpoken("the broker speaks neither MQTT 5 nor 3.1.1")
+            raise _UnsupportedVersion("the broker speaks neither MQTT 5 nor 3.1.1")
         if code := answer[1]:
             raise BrokerError(_reason(PacketTypes.CONNACK, code) if code >= _FAILURE else connack_string(code))
         self.session_present = bool(answer[0] & 1)
@@ -117,7 +117,7 @@ class Client(asyncio.Protocol):
 
     async def subscribe(self, topics: Sequence[str]) -> list[int]:
         """Asks for QoS 1, and returns what is granted. The answer waits behind whatever the broker had queued."""
-        answer = await self._change(wire.SUBSCRIBE, b"".join(counted(topic) + b"\1" for topic in topics))
+        answer = await self._change_subscription(wire.SUBSCRIBE, b"".join(counted(topic) + b"\1" for topic in topics))
         granted = list(answer[-len(topics) :])
         for topic, code in zip(topics, granted, strict=False):
             if code >= _FAILURE:
@@ -127,7 +127,7 @@ class Client(asyncio.Protocol):
         return granted
 
     async def unsubscribe(self, topics: Sequence[str]) -> None:
-        await self._change(wire.UNSUBSCRIBE, b"".join(map(counted, topics)))
+        await self._change_subscription(wire.UNSUBSCRIBE, b"".join(map(counted, topics)))
 
     async def deliver(self, topic: str, payload: bytes) -> None:
         """Returns once the broker has taken the message. Raises Refused."""
@@ -139,7 +139,7 @@ class Client(asyncio.Protocol):
         if not qos:  # the answer to a ping shows at least that it has arrived
             number, packet = -wire.PINGRESP, packet + encoded(wire.PINGREQ)
         async with self._publishing:
-            answer = await self._ask(number, packet, 3 * self._patience)
+            answer = await self._request(number, packet, 3 * self._timeout)
         if answer and answer[0] >= _FAILURE:
             self.was_refused = True
             raise Refused(f"the broker refused the message on {topic}: {_reason(PacketTypes.PUBACK, answer[0])}")
@@ -179,14 +179,14 @@ class Client(asyncio.Protocol):
                     if number:  # we subscribe at QoS 1, so it is never 2
                         self._acks += _PUBACK + number
                 else:
-                    self._hear(first, body)
+                    self._handle_packet(first, body)
         except ValueError as error:
             self._finish(f"the server does not keep to MQTT: {error}")
         if self._messages and self._transport:
             self._transport.pause_reading()
             self._arrived.set()
 
-    def _hear(self, kind: int, body: bytes) -> None:
+    def _handle_packet(self, kind: int, body: bytes) -> None:
         if kind == wire.DISCONNECT:
             code = int.from_bytes(body[:1])
             self.taken_over = code == _SESSION_TAKEN_OVER
@@ -201,12 +201,12 @@ class Client(asyncio.Protocol):
         if answer := self._answers.pop(number, None):
             answer.set_result(body)
 
-    async def _change(self, kind: int, filters: bytes) -> bytes:
+    async def _change_subscription(self, kind: int, filters: bytes) -> bytes:
         number = next(self._ids)
         packet = encoded(kind | 2, number.to_bytes(2) + self._no_properties + filters)
-        return await self._ask(number, packet, _BEHIND_A_QUEUE_SECONDS)
+        return await self._request(number, packet, _SUBSCRIBE_SECONDS)
 
-    async def _ask(self, number: int, packet: bytes, seconds: float) -> bytes:
+    async def _request(self, number: int, packet: bytes, seconds: float) -> bytes:
         self._send(packet)
         if not self._messages:
             self._open_transport().resume_reading()
@@ -218,11 +218,11 @@ class Client(asyncio.Protocol):
         finally:
             self._answers.pop(number, None)
         if not answer.done() or (body := answer.result()) is None:
-            raise BrokerError(self._end or f"the broker did not answer in {seconds:g} s")
+            raise BrokerError(self._close_cause or f"the broker did not answer in {seconds:g} s")
         return body
 
     def _ping(self, seconds: float) -> None:
-        """It counts pings and not time, so neither a stall nor a pause in reading is held against the broker."""
+        """Counts unanswered pings and not seconds, so that the daemon's own stall does not look like a dead broker."""
         if self._unanswered_pings == _UNANSWERED_PINGS:
             self._finish("the broker has stopped answering")
         elif self._transport and not self._transport.is_closing():
@@ -235,11 +235,11 @@ class Client(asyncio.Protocol):
 
     def _open_transport(self) -> asyncio.Transport:
         if self._transport is None or self._transport.is_closing():
-            raise BrokerError(self._end or "the broker closed the connection")
+            raise BrokerError(self._close_cause or "the broker closed the connection")
         return self._transport
 
     def _finish(self, cause: str) -> None:
-        transport, self._transport, self._end = self._transport, None, self._end or cause
+        transport, self._transport, self._close_cause = self._transport, None, self._close_cause or cause
         if transport:
             transport.abort()
         if self._pinging:

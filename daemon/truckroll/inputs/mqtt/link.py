@@ -31,7 +31,7 @@ Commit = Callable[[list[Message]], Awaitable[None]]
 
 
 def login_of(settings: MqttSettings) -> Login:
-    """With no session. The certificates are read at each call, since they are renewed. Raises BrokerError."""
+    """A login without a persistent session. The certificates are read each time, as they get renewed."""
     assert settings.url and settings.address
     url = urlsplit(settings.url.get_secret_value())
     username = settings.username or unquote(url.username or "")
@@ -126,7 +126,7 @@ class MqttLink:
             except ExceptionGroup as errors:
                 raise errors.exceptions[0] from None
             finally:
-                self._dropped = not client.was_refused  # which may end it too
+                self._dropped = not client.was_refused  # some brokers also hang up after a refusal
                 if client.taken_over:
                     self._rival_at = time.monotonic()
                 self._connected.clear()

@@ -48,7 +48,7 @@ def salvage(payload: bytes) -> Parsed:
     """Every event that can be read from a message that is not clean."""
     if events := _without_extra_keys(payload):
         return Parsed(events)
-    parsed, _ = _Walk(MAX_PROBLEMS).through(payload, last=True)
+    parsed, _ = _Scanner(MAX_PROBLEMS).read(payload, last=True)
     if not (parsed.events or parsed.problems) and b"".join(payload.removeprefix(BOM_UTF8).split()) not in (b"", b"[]"):
         parsed.problems.append(Problem("malformed", "line 1", "it holds no event"))
     return parsed
@@ -67,7 +67,7 @@ def decode(payload: bytes, otherwise: Callable[[bytes], Parsed] = salvage) -> Pa
 
 def read_events(file: BinaryIO) -> Iterator[Parsed]:
     """The events of a file of any size, a chunk at a time."""
-    walk, rest = _Walk(), b""
+    scanner, rest = _Scanner(), b""
     while chunk := file.read(_CHUNK_BYTES):
         data = rest + chunk + file.readline(MAX_EVENT_CHARACTERS)
         try:
@@ -76,16 +76,16 @@ def read_events(file: BinaryIO) -> Iterator[Parsed]:
             events = _without_extra_keys(data)
         if events:
             parsed, rest = Parsed(events), b""
-            walk.line += int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n")))  # quicker than data.count
+            scanner.line += int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n")))  # quicker than data.count
         else:
-            parsed, rest = walk.through(data, last=False)
+            parsed, rest = scanner.read(data, last=False)
         yield parsed
     if rest:
-        yield walk.through(rest, last=True)[0]
+        yield scanner.read(rest, last=True)[0]
 
 
 def _without_extra_keys(data: bytes) -> list[Event]:
-    """The events, if their only flaw is keys of the sender's own. That is common enough to deserve its own speed."""
+    """The events, if their only flaw is keys of the sender's own. That is common enough to have a fast path."""
     try:
         objects = _plain_array(data) if data[:1] == b"[" else _plain_lines(data)
         extra = list(islice(filter(is_extra, set().union(*objects)), _MAX_EXTRA_KEYS))
@@ -95,20 +95,20 @@ def _without_extra_keys(data: bytes) -> list[Event]:
         return []
 
 
-class _Bad(Exception):
+class _BadEvent(Exception):
     def __init__(self, reason: Reason, cause: str, length: int | None = None) -> None:
         self.reason, self.cause, self.length = reason, cause, length
 
 
-class _Walk:
-    """A place in a text that is read value by value, whatever brackets, commas and line ends stand between them."""
+class _Scanner:
+    """Reads a text one JSON value at a time, whatever brackets, commas and line ends stand between the values."""
 
     def __init__(self, max_problems: float = float("inf")) -> None:
         self.max_problems = max_problems
         self.line = 1
         self.item = 0  # values met on this line
 
-    def through(self, data: bytes, *, last: bool) -> tuple[Parsed, bytes]:
+    def read(self, data: bytes, *, last: bool) -> tuple[Parsed, bytes]:
         """Unless it is the `last`, returns the end of the data unread, since an event may be cut in two there."""
         text = data.decode(errors="surrogateescape")
         stop = len(text) if last else len(text) - MAX_EVENT_CHARACTERS
@@ -142,7 +142,7 @@ class _Walk:
                 event, length = _event(text[start : start + MAX_EVENT_CHARACTERS])
                 parsed.events.append(event)
                 end += length
-            except _Bad as bad:
+            except _BadEvent as bad:
                 item = f", item {self.item}" if self.item > 1 or "[" in gap else ""
                 parsed.problems.append(Problem(bad.reason, f"line {self.line}{item}", bad.cause))
                 end = start + bad.length if bad.length else _end_of_broken(text, start)
@@ -158,30 +158,30 @@ def _event(text: str) -> tuple[Event, int]:
     try:
         value, length = _first_value(text)
     except RecursionError:
-        raise _Bad("too_deep", _TOO_DEEP) from None
+        raise _BadEvent("too_deep", _TOO_DEEP) from None
     except ValueError as error:
         raise _not_json(text, error) from None
     if text[0] != "{" and text[length : length + 1] not in ",]\r\n":
-        raise _Bad("malformed", "it is not JSON")  # words that begin with a number, say
+        raise _BadEvent("malformed", "it is not JSON")  # words that begin with a number, say
     if text.count("{", 0, length) + text.count("[", 0, length) > MAX_NESTING and _nesting(value) > MAX_NESTING:
-        raise _Bad("too_deep", _TOO_DEEP, length)
+        raise _BadEvent("too_deep", _TOO_DEEP, length)
     try:
         return repair(value), length
     except ValueError as error:
-        raise _Bad("invalid", str(error), length) from None
+        raise _BadEvent("invalid", str(error), length) from None
 
 
-def _not_json(text: str, error: ValueError) -> _Bad:
+def _not_json(text: str, error: ValueError) -> _BadEvent:
     if "\0" in text[:8]:
-        return _Bad("malformed", "it is not UTF-8 text; if it is UTF-16, save it as UTF-8")
+        return _BadEvent("malformed", "it is not UTF-8 text; if it is UTF-16, save it as UTF-8")
     if text[0] != "{" or not isinstance(error, json.JSONDecodeError):
-        return _Bad("malformed", "it is not JSON")
+        return _BadEvent("malformed", "it is not JSON")
     if len(text) == MAX_EVENT_CHARACTERS and (error.pos >= len(text) - 8 or error.msg.startswith("Unterminated")):
-        return _Bad("too_large", f"the event does not end within {MAX_EVENT_CHARACTERS:,} characters, the limit")
+        return _BadEvent("too_large", f"the event does not end within {MAX_EVENT_CHARACTERS:,} characters, the limit")
     if error.lineno > 1 and not _BLOCK.match(text):
-        return _Bad("malformed", "it is not valid JSON: the line ends before the event does")
+        return _BadEvent("malformed", "it is not valid JSON: the line ends before the event does")
     cause = error.msg.removesuffix(" at").removesuffix(" starting").lower()
-    return _Bad("malformed", f"it is not valid JSON: {cause} at character {error.pos + 1} of the event")
+    return _BadEvent("malformed", f"it is not valid JSON: {cause} at character {error.pos + 1} of the event")
 
 
 def _end_of_broken(text: str, start: int) -> int:

@@ -1,22 +1,22 @@
-"""Gives events in truckroll's own JSON the node table's names."""
+"""Replaces the host names in events with node names, and finds the nodes of callers and subscribers."""
 
 from truckroll.events import Call, Event, Level, Link, Override, Ping, Presence, Session
 from truckroll.inputs.common.directory import Directory, host_key
 from truckroll.inputs.tables.subscribers import Subscribers
 
-_ONLY_OF_A_NODE = frozenset({Ping, Presence, Level})
+_READINGS = frozenset({Ping, Presence, Level})
 
 
 def place(events: list[Event], directory: Directory, subscribers: Subscribers) -> None:
-    """Changes the events in place. A name that no one node has is left for the engine to report."""
+    """Changes the events in place. A name that matches no node, or several, is left for the engine to report."""
     known = directory.topology.index
     # Nearly all are readings of known nodes, which this passes over quickly.
-    unsettled = [
+    to_look_up = [
         each
         for each in events
-        if type(each) not in _ONLY_OF_A_NODE or (known and each.node not in known)  # type: ignore[union-attr, operator]
+        if type(each) not in _READINGS or (known and each.node not in known)  # type: ignore[union-attr, operator]
     ]
-    for event in unsettled:
+    for event in to_look_up:
         name = getattr(event, "node", None)
         if name is not None and name not in known and (node := directory.only(name)):
             event.node = node  # type: ignore[union-attr]  # it has one

@@ -14,7 +14,7 @@ from truckroll.inputs.common.times import read_time, unix_seconds
 
 _TYPES: dict[str, type[Event]] = {kind.__struct_config__.tag: kind for kind in get_args(Event)}
 _OTHER_SPELLINGS = {"canceled": "cancelled", "timestamp": "time"}
-_TRUTH = {"true": True, "yes": True, "false": False, "no": False}
+_BOOLEANS = {"true": True, "yes": True, "false": False, "no": False}
 _PATH = re.compile(r"(.*) - at `\$\.(.*)`")
 
 
@@ -33,7 +33,7 @@ def repair(value: object) -> Event:
         raise ValueError("an event is a JSON object with a `type`")
     type_key, kind = _type_of(value)
     fields: dict[str, Any] = {}
-    for key, name, mend in _plan(kind, type_key, tuple(value)):
+    for key, name, convert in _fields_in(kind, type_key, tuple(value)):
         given = value[key]
         if isinstance(given, str):
             given = given.strip()
@@ -42,7 +42,7 @@ def repair(value: object) -> Event:
         if given is None or given == "":
             continue
         try:
-            fields[name] = mend(given) if mend else given
+            fields[name] = convert(given) if convert else given
         except ValueError as error:
             raise ValueError(f"`{name}`: {error}") from None
     try:
@@ -75,24 +75,24 @@ def _name(given: object) -> object:
     return str(given) if type(given) is int else given
 
 
-def _truth(given: object) -> object:
-    return _TRUTH.get(str(given).lower(), given)
+def _boolean(given: object) -> object:
+    return _BOOLEANS.get(str(given).lower(), given)
 
 
-_Mend = Callable[[Any], object]
-_MENDS: dict[str, _Mend] = {
+_Converter = Callable[[Any], object]
+_CONVERTERS: dict[str, _Converter] = {
     **dict.fromkeys(("time", "start", "end", "until"), _moment),
     **dict.fromkeys(("scope", "result", "cause", "action"), _word),
-    **dict.fromkeys(("cancelled", "mains", "up"), _truth),
+    **dict.fromkeys(("cancelled", "mains", "up"), _boolean),
     **dict.fromkeys(("node", "to", "target", "prober"), _name),
 }
 
 
 @lru_cache(maxsize=64)
-def _plan(kind: type[Event], type_key: str, keys: tuple[str, ...]) -> list[tuple[str, str, _Mend | None]]:
+def _fields_in(kind: type[Event], type_key: str, keys: tuple[str, ...]) -> list[tuple[str, str, _Converter | None]]:
     """The keys that are fields of this type. A sender spells them the same way each time, hence the cache."""
     key_of = {key.strip().lower(): key for key in keys if key != type_key}
     for spelling, name in _OTHER_SPELLINGS.items():
         if spelling in key_of:
             key_of.setdefault(name, key_of[spelling])
-    return [(key_of[name], name, _MENDS.get(name)) for name in kind.__struct_fields__ if name in key_of]
+    return [(key_of[name], name, _CONVERTERS.get(name)) for name in kind.__struct_fields__ if name in key_of]

@@ -25,8 +25,8 @@ from truckroll.inputs.netbox.records import (
 T = TypeVar("T")
 
 _TIMEOUT_SECONDS = 120
-_NO_LEAVE = "it refuses the request; set NETBOX_TOKEN to a token that may view devices and interfaces"
-_ON_THE_WAY = ("dcim.frontport", "dcim.rearport", "circuits.circuittermination")
+_UNAUTHORIZED = "it refuses the request; set NETBOX_TOKEN to a token that may view devices and interfaces"
+_PASS_THROUGH_TYPES = ("dcim.frontport", "dcim.rearport", "circuits.circuittermination")
 
 
 class _Listing(msgspec.Struct):
@@ -38,7 +38,7 @@ class _Refused(Unreadable):
     pass
 
 
-class _Absent(Unreadable):
+class _NotFound(Unreadable):
     pass
 
 
@@ -64,7 +64,7 @@ class NetBox:
                 return [each async for each in self._list(path, kind)]
             except _Refused:
                 found.remarks.append(f"The token may not view {path.split('/')[1].replace('-', ' ')}, so {otherwise}.")
-            except _Absent:  # from an older release
+            except _NotFound:  # from an older release
                 pass
             return []
 
@@ -80,8 +80,8 @@ class NetBox:
             found.wireless_lans.update((each.id, each) for each in lans)
         # An interface names only the nearest circuit, and none that is behind a patch panel.
         for each in interfaces.values() if found.circuits else ():
-            if each.is_usable and each.link_peers_type in _ON_THE_WAY:
-                with suppress(_Absent):  # deleted since it was listed
+            if each.is_usable and each.link_peers_type in _PASS_THROUGH_TYPES:
+                with suppress(_NotFound):  # deleted since it was listed
                     trace = await self._get(self._api / f"dcim/interfaces/{each.id}/trace/")
                     found.traces[each.id] = _decode(trace, list[Hop])
         return found
@@ -102,9 +102,9 @@ class NetBox:
     async def _get(self, url: URL) -> bytes:
         status, body = await http.get(self._session, url, self._headers, _TIMEOUT_SECONDS)
         if status in (401, 403):
-            raise _Refused(f"{_NO_LEAVE} (status {status})")
+            raise _Refused(f"{_UNAUTHORIZED} (status {status})")
         if status == 404:
-            raise _Absent("there is no NetBox API at this address (status 404)")
+            raise _NotFound("there is no NetBox API at this address (status 404)")
         if status != 200:
             raise Unreadable(f"it answered {url.path} with status {status}")
         return body

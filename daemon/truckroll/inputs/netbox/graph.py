@@ -1,4 +1,4 @@
-"""The nodes that NetBox's devices make, and what joins them. A node has the id of its first device."""
+"""The graph of NetBox's devices. A node is a device or a stack of them, and has the id of its first device."""
 
 import re
 from collections.abc import Collection, Iterable
@@ -28,7 +28,7 @@ class Graph:
         self.members = _stacked(devices)
         self.node_of = {device.id: node for node, members in self.members.items() for device in members}
         self.links: dict[int, dict[int, list[Path]]] = {node: {} for node in self.members}
-        self.ways_out: dict[int, list[Path]] = {}  # circuits to other companies, but not to customers
+        self.exits: dict[int, list[Path]] = {}  # circuits to other companies, but not to customers
         self._media: dict[Medium, dict[int, list[Path]]] = {}
         self._media_of: dict[int, set[Medium]] = {node: set() for node in self.members}
         chassis = [
@@ -39,13 +39,13 @@ class Graph:
                 self._add(self.node_of[path.near], path)
         for legs in self._media.values():
             if len(legs) == 1:
-                self._lead_out(legs)
+                self._add_exits(legs)
 
     def neighbours(self, node: int) -> int:
         return len(self.links[node]) + sum(len(self._media[medium]) - 1 for medium in self._media_of[node])
 
     def depths(self, tops: Iterable[int]) -> dict[int, int]:
-        """Of every node that can be reached from them."""
+        """The number of hops to each node that can be reached from the tops."""
         depths, crossed = dict.fromkeys(tops, 0), set[Medium]()
         for node in (waiting := list(depths)):
             media = self._media_of[node] - crossed
@@ -56,8 +56,8 @@ class Graph:
                     waiting.append(other)
         return depths
 
-    def cross_media(self, tops: Iterable[int]) -> None:
-        """Links a medium's members to those of them that are nearest the top, since the others feed nobody there."""
+    def link_media(self, tops: Iterable[int]) -> None:
+        """Turns each shared medium into links, from its members that are nearest the top to each of the others."""
         depths = self.depths(tops)
         for legs in self._media.values():
             if len(legs) == 1 or not legs.keys() <= depths.keys():
@@ -68,7 +68,7 @@ class Graph:
                 for upper in uppers:
                     self._link(upper, lower, legs[upper] + legs[lower])
             if len(uppers) == len(legs):
-                self._lead_out(legs)
+                self._add_exits(legs)
 
     def _add(self, node: int, path: Path) -> None:
         if path.far is not None:
@@ -77,18 +77,18 @@ class Graph:
             self._media.setdefault(path.medium, {}).setdefault(node, []).append(path)
             self._media_of[node].add(path.medium)
         else:
-            self._lead_out({node: [path]})
+            self._add_exits({node: [path]})
 
     def _link(self, one: int, other: int, paths: list[Path]) -> None:
         if one != other:
             self.links[one].setdefault(other, []).extend(paths)
             self.links[other].setdefault(one, []).extend(paths)
 
-    def _lead_out(self, legs: dict[int, list[Path]]) -> None:
+    def _add_exits(self, legs: dict[int, list[Path]]) -> None:
         for node, paths in legs.items():
             for path in paths:
                 if path.circuits and not _is_customers(path, self.members[node][0]):
-                    self.ways_out.setdefault(node, []).append(path)
+                    self.exits.setdefault(node, []).append(path)
 
 
 def _stacked(devices: Iterable[Device]) -> dict[int, list[Device]]:
@@ -97,10 +97,10 @@ def _stacked(devices: Iterable[Device]) -> dict[int, list[Device]]:
     for device in devices:
         chassis = device.virtual_chassis
         stacks.setdefault((chassis.id, device.site and device.site.id) if chassis else device.id, []).append(device)
-    ordered = (sorted(members, key=_seniority) for members in stacks.values())
+    ordered = (sorted(members, key=_master_first) for members in stacks.values())
     return {members[0].id: members for members in ordered}
 
 
-def _seniority(device: Device) -> tuple[bool, int]:
+def _master_first(device: Device) -> tuple[bool, int]:
     master = device.virtual_chassis and device.virtual_chassis.master
     return not master or master.id != device.id, device.vc_position or 0

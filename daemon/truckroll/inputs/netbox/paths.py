@@ -63,17 +63,17 @@ def wireless(inventory: Inventory, in_service: Collection[int]) -> tuple[list[Pa
         for lan in radio.wireless_lans:
             if inventory.wireless_lans.get(lan.id, lan).is_active:
                 points.setdefault(lan.id, []).append(radio)
-    paths, unsure = [], []
+    paths, ambiguous = [], []
     for station in (each for each in _with_role("station", radios) if not each.wireless_link):
-        heard = [point for lan in station.wireless_lans for point in points.get(lan.id, ())]
+        on_its_lans = [point for lan in station.wireless_lans for point in points.get(lan.id, ())]
         channel = station.rf_channel_frequency
-        tuned = [point for point in heard if channel and point.rf_channel_frequency == channel]
-        devices = {point.device.id for point in tuned or heard} - {station.device.id}
+        tuned = [point for point in on_its_lans if channel and point.rf_channel_frequency == channel]
+        devices = {point.device.id for point in tuned or on_its_lans} - {station.device.id}
         if len(devices) == 1:
             paths.append(Path(station.device.id, devices.pop(), is_wireless=True))
         elif devices:
-            unsure.append(station.device.id)
-    return paths, unsure
+            ambiguous.append(station.device.id)
+    return paths, ambiguous
 
 
 def _with_role(role: str, radios: list[Interface]) -> list[Interface]:

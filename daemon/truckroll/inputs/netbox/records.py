@@ -134,7 +134,7 @@ class Interface(Struct):
 
 
 class Inventory(NamedTuple):
-    """By their ids."""
+    """All that was fetched. Each dict is keyed by NetBox's ids."""
 
     devices: dict[int, Device]
     interfaces: dict[int, Interface]

@@ -9,7 +9,7 @@ _ROLES = (re.compile(r"\b(router|gateway|firewall|edge|bng|bras)s?\b"), re.compi
 
 
 def guess_tops(graph: Graph) -> list[int]:
-    """In each island, the likeliest of the nodes with a circuit to another company. With none at all, the hub.
+    """In each connected part, the best-ranked nodes with a circuit to another company. Else the best-connected node.
 
     A circuit alone is no sign, since one to a customer is often recorded just like one to a carrier.
     """
@@ -19,7 +19,7 @@ def guess_tops(graph: Graph) -> list[int]:
         if first not in sizes:
             island = graph.depths([first])
             sizes |= dict.fromkeys(island, len(island))
-            exits = [node for node in island if node in graph.ways_out and ranks[node]]
+            exits = [node for node in island if node in graph.exits and ranks[node]]
             best = max((ranks[node] for node in exits), default=0)
             tops.update(node for node in exits if ranks[node] == best)
     hubs = sorted(graph.members, key=lambda node: (-sizes[node], -ranks[node], -graph.neighbours(node)))
@@ -27,7 +27,7 @@ def guess_tops(graph: Graph) -> list[int]:
 
 
 def _rank(graph: Graph, node: int) -> int:
-    if any(map(is_upstream, graph.ways_out.get(node, ()))):
+    if any(map(is_upstream, graph.exits.get(node, ()))):
         return len(_ROLES)
     role = graph.members[node][0].role_slug
     return max((rank for rank, words in enumerate(_ROLES, 1) if words.search(role)), default=0)

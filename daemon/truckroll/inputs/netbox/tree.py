@@ -38,25 +38,25 @@ class Tree:
         self.remarks = list(inventory.remarks)
         self._names = _unique_names(inventory.devices.values())
         devices = self._in_service(inventory.devices.values(), tops, skip, keep)
-        radio, unsure = paths.wireless(inventory, devices)
+        radio, ambiguous = paths.wireless(inventory, devices)
         self._graph = graph = Graph(devices.values(), [*paths.cabled(inventory), *radio])
         self._links = graph.links
         stacks = [" + ".join(self._names[each.id] for each in own) for own in graph.members.values() if len(own) > 1]
         self._remark("A virtual chassis is one node, with the first name", stacks, most=10)
-        self._remark("Stations with several access points to choose from", [self._names[each] for each in unsure])
+        self._remark("Stations with several access points to choose from", [self._names[each] for each in ambiguous])
         firsts = self._named(tops) if tops else guess_tops(graph)
         if not tops:
             self._remark("Guessed to be at the top; name the true ones with --top", [self._names[n] for n in firsts])
-        graph.cross_media(firsts)
+        graph.link_media(firsts)
         self._parents = self._search(firsts)
         self._backups = self._close_loops()
-        strays = [self._names[node] for node in graph.members if node not in self._parents]
-        self._remark("Not placed, for want of a path to a top device", strays)
+        unplaced = [self._names[node] for node in graph.members if node not in self._parents]
+        self._remark("Not placed, for want of a path to a top device", unplaced)
 
     def rows(self) -> Iterator[Row]:
         for node, parent in self._parents.items():
             members, backup = self._graph.members[node], self._backups.get(node)
-            uplinks = self._graph.ways_out.get(node, []) if parent is None else self._links[node][parent]
+            uplinks = self._graph.exits.get(node, []) if parent is None else self._links[node][parent]
             circuits = dict.fromkeys("".join(circuit.cid.split()) for path in uplinks for circuit in path.circuits)
             counts = [int(text) for each in members if (text := str(each.custom_fields.get("subscribers"))).isdecimal()]
             yield Row(
@@ -77,10 +77,12 @@ class Tree:
         kept, left_out = {}, dict[str, list[str]]()
         for device in sorted(devices, key=lambda device: self._names[device.id]):
             role, name = device.role_slug, self._names[device.id]
-            is_idle = role in skip or (role not in keep and _NO_TRAFFIC.search(role) and not _TRAFFIC.search(role))
+            carries_no_traffic = role in skip or (
+                role not in keep and _NO_TRAFFIC.search(role) and not _TRAFFIC.search(role)
+            )
             if not device.status.is_active:
                 left_out.setdefault(f"the status {device.status.value}", []).append(name)
-            elif is_idle and name not in tops:
+            elif carries_no_traffic and name not in tops:
                 left_out.setdefault(f"the role {role}", []).append(name)
             else:
                 kept[device.id] = device

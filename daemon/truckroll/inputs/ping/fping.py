@@ -26,7 +26,7 @@ _RESULT = re.compile(
 )
 _INTERVAL_HEADING = re.compile(r"\[\d\d:\d\d:\d\d\]")
 _UNKNOWN_HOST = re.compile(r"(\S+): .*(?:not known|No address|name resolution|not supported).*")
-_CHATTER = re.compile(r"|ICMP .*|.*: duplicate for .*|.*error while sending.*|[\d.]+ [a-zA-Z( ].*")
+_IGNORED_LINE = re.compile(r"|ICMP .*|.*: duplicate for .*|.*error while sending.*|[\d.]+ [a-zA-Z( ].*")
 _JSON_KINDS: dict[str, Kind] = {
     "resp": "packet",
     "timeout": "packet",
@@ -62,15 +62,15 @@ def read(lines: Iterable[bytes], zone: tzinfo = UTC) -> list[Reading | Problem]:
         if kind != "summary":
             runs[reading.host].append((reading, kind))
         elif reading.host in runs:
-            readings += _once(runs.pop(reading.host), reading)
+            readings += _count_once(runs.pop(reading.host), reading)
         else:
             readings.append(reading)
     for run in runs.values():
-        readings += _once(run, None)
+        readings += _count_once(run, None)
     return [*problems, *sorted(readings, key=attrgetter("line"))]
 
 
-def _once(run: list[tuple[Reading, Kind]], summary: Reading | None) -> list[Reading]:
+def _count_once(run: list[tuple[Reading, Kind]], summary: Reading | None) -> list[Reading]:
     """One host's probes in one run of fping, in the finest detail that tells when they were sent."""
     packets = [reading for reading, kind in run if kind == "packet"]
     if packets and packets[0].time is not None:
@@ -79,8 +79,8 @@ def _once(run: list[tuple[Reading, Kind]], summary: Reading | None) -> list[Read
         return [summary or replace(packets[0], sent=len(packets), lost=sum(packet.lost for packet in packets))]
     intervals = [reading for reading, _ in run]
     if _are_cumulative(intervals, summary):
-        intervals[1:] = [_less(later, [earlier]) for earlier, later in pairwise(intervals)]
-    if summary and (rest := _less(summary, intervals)).sent > 0:
+        intervals[1:] = [_subtract(later, [earlier]) for earlier, later in pairwise(intervals)]
+    if summary and (rest := _subtract(summary, intervals)).sent > 0:
         return [*intervals, replace(rest, time=rest.time or intervals[-1].time)]
     return intervals
 
@@ -92,7 +92,7 @@ def _are_cumulative(intervals: list[Reading], summary: Reading | None) -> bool:
     return rises and (sum(sent) > summary.sent if summary else sent[-1] - sent[0] > 1)
 
 
-def _less(total: Reading, parts: list[Reading]) -> Reading:
+def _subtract(total: Reading, parts: list[Reading]) -> Reading:
     return replace(total, sent=total.sent - sum(p.sent for p in parts), lost=total.lost - sum(p.lost for p in parts))
 
 
@@ -100,7 +100,7 @@ def _text_line(number: int, text: str, zone: tzinfo) -> tuple[Reading, Kind] | N
     if not (match := _RESULT.fullmatch(text)):
         if unknown := _UNKNOWN_HOST.fullmatch(text):
             return Reading(number, unknown[1]), "summary"
-        if _CHATTER.fullmatch(text):
+        if _IGNORED_LINE.fullmatch(text):
             return None
         raise ValueError
     if match["packet"]:

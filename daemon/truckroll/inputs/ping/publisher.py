@@ -33,7 +33,7 @@ class Publisher:
             raise Failure(f"cannot publish to the broker: {error}") from None
 
     async def _drain(self, client: Client) -> None:
-        """Stops at a message that fails. Some brokers only hang up on one past their packet limit, so it is halved."""
+        """Returns when a message fails, and halves their size: some brokers just hang up on one that is too large."""
         while lines := list(islice(self._waiting, self._in_a_message)):
             try:
                 await client.deliver(self._topic, b"\n".join(lines))

@@ -33,7 +33,7 @@ class _Line(Struct, gc=False):
 
 
 class Value(Struct, gc=False):
-    """Of a ping item."""
+    """One value of a ping item."""
 
     arrived: float
     reading: Reading
@@ -48,10 +48,10 @@ class Zabbix:
 
     layout = Layout(
         is_log=lambda name: name.startswith("history-") and name.endswith((".ndjson", ".ndjson.old")),
-        whole=lambda data: data.rfind(b"\n") + 1,
-        stamp=re.compile(rb'"clock":\s*(\d{9,10})\b'),
+        complete_length=lambda data: data.rfind(b"\n") + 1,
+        timestamp=re.compile(rb'"clock":\s*(\d{9,10})\b'),
     )
-    trouble = None
+    error = None
 
     def __init__(self, matcher: PingMatcher, settings: ZabbixSettings) -> None:
         self._matcher, self._count = matcher, settings.count
@@ -76,8 +76,8 @@ class Zabbix:
                 found.append(Problem("malformed", f"line {number}", f"it is not a line of Zabbix's export: {cause}"))
         return found
 
-    def absorb(self, values: list[Value | Problem], now: float | None = None) -> Parsed:
-        """Both items tell of the same packets, and the loss says more."""
+    def to_events(self, values: list[Value | Problem], now: float | None = None) -> Parsed:
+        """Leaves out `icmpping` for a host that has a loss item, since both measure the same packets."""
         if len(self._last_loss) > _HOSTS_KEPT:
             self._last_loss.clear()
         for value in values:

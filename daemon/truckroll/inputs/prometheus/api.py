@@ -14,13 +14,13 @@ from truckroll.inputs.common.parsed import Unreadable
 from truckroll.settings.prometheus import PrometheusSettings
 
 _NOT_FINITE = re.compile(rb"NaN|[+-]?Inf")
-_TOO_MUCH = re.compile(r"too many samples|exceed|more than -search")
-_NO_LEAVE = "it refuses the request; check token, tenant, or the user in the url"
-_HINTS = {401: _NO_LEAVE, 403: _NO_LEAVE, 404: "there is no Prometheus API at its url; check the path"}
+_LIMIT_EXCEEDED = re.compile(r"too many samples|exceed|more than -search")
+_UNAUTHORIZED = "it refuses the request; check token, tenant, or the user in the url"
+_HINTS = {401: _UNAUTHORIZED, 403: _UNAUTHORIZED, 404: "there is no Prometheus API at its url; check the path"}
 
 
 class Page(NamedTuple):
-    """From `start` up to `end`: whole steps, or a part of one."""
+    """The time range of one request, from `start` up to `end`. It holds whole steps, or less than one."""
 
     start: int
     end: int
@@ -32,18 +32,18 @@ class Page(NamedTuple):
 
     @property
     def width(self) -> int:
-        """Of each step."""
+        """The length of each of its steps."""
         return min(self.step, self.end - self.start)
 
 
 class Samples(NamedTuple):
-    """In order of series, and then of time."""
+    """Parallel arrays with an entry for each sample, sorted by series and then by time."""
 
     labels: list[bytes]  # of each series, as JSON
     series: NDArray[np.intp]
     time: NDArray[np.int64]
     value: NDArray[np.float64]  # NaN where it was not a finite number
-    missing: str | None = None  # what the server says that it could not read
+    warning: str | None = None  # the server's warning, if its answer is partial
 
 
 class _Series(msgspec.Struct, gc=False):
@@ -71,7 +71,7 @@ _labels = msgspec.json.Decoder(dict[str, object]).decode
 
 
 def labels_of(series: bytes) -> dict[str, str]:
-    """Without the metric's name."""
+    """A series' labels, without the metric's name."""
     return {label: str(value)[:256] for label, value in _labels(series).items() if label != "__name__"}
 
 
@@ -85,36 +85,36 @@ class Api:
             self._headers |= {"X-Scope-OrgID": server.tenant, "THANOS-TENANT": server.tenant}
         self._checked: tuple[Page, bool] | None = None
 
-    async def stored(self, selector: str, start: int, end: int) -> Samples:
-        """The samples from `start` to `end`, and some before: releases differ on whether a range holds its start."""
-        return await self._ask("query", query=f"{selector}[{(end - start) // 1000 + 2}s]", time=f"{end / 1000:.3f}")
+    async def raw_samples(self, selector: str, start: int, end: int) -> Samples:
+        """The raw samples from `start` to `end`, and a little before, as Prometheus 3 leaves out a range's start."""
+        return await self._request("query", query=f"{selector}[{(end - start) // 1000 + 2}s]", time=f"{end / 1000:.3f}")
 
-    async def evaluated(self, promql: str, page: Page, earlier: int = 0) -> Samples:
-        """The results at the end of each step, and of some `earlier` ones."""
+    async def evaluate(self, promql: str, page: Page, earlier: int = 0) -> Samples:
+        """The query's results at the end of each step of the page, and of so many `earlier` steps."""
         query = promql.replace("$step", f"{page.step // 1000}s")
         moments = range(page.start - earlier * page.step + page.width - 1, page.end, page.step)
-        if await self._keeps_steps(page):
-            return await self._over(query, moments)
-        return _merged([await self._ask("query", query=query, time=f"{each / 1000:.3f}") for each in moments])
+        if await self._keeps_times(page):
+            return await self._range_query(query, moments)
+        return _merged([await self._request("query", query=query, time=f"{each / 1000:.3f}") for each in moments])
 
-    async def _keeps_steps(self, page: Page) -> bool:
-        """Whether a range query gives the results for the very moments that it names, as an instant query does.
+    async def _keeps_times(self, page: Page) -> bool:
+        """Whether the server evaluates a range query at exactly the times that it is asked for.
 
         The frontends of Thanos and Mimir can round those down to a multiple of the step. With steps of under a minute,
         VictoriaMetrics overwrites the results of the last 30 seconds with the one before.
         """
         if self._checked is None or self._checked[0] != page:
-            times = await self._over("time()", range(page.end - 1, page.end, page.step))
+            times = await self._range_query("time()", range(page.end - 1, page.end, page.step))
             self._checked = page, np.rint(times.value * 1000).tolist() == [page.end - 1]
         return self._checked[1]
 
-    async def _over(self, query: str, moments: range) -> Samples:
+    async def _range_query(self, query: str, moments: range) -> Samples:
         start, end = (f"{moment / 1000:.3f}" for moment in (moments[0], moments[-1]))
-        return await self._ask("query_range", query=query, start=start, end=end, step=str(moments.step // 1000))
+        return await self._request("query_range", query=query, start=start, end=end, step=str(moments.step // 1000))
 
-    async def _ask(self, endpoint: str, **parameters: str) -> Samples:
+    async def _request(self, endpoint: str, **parameters: str) -> Samples:
         address = self._server.address
-        parameters["nocache"] = "1"  # or VictoriaMetrics moves the moments
+        parameters["nocache"] = "1"  # otherwise VictoriaMetrics aligns the times with its cache
         url = (address / "api/v1" / endpoint).with_query({**address.query, **parameters})
         return read(*await http.get(self._session, url, self._headers, self._server.timeout_seconds, self._tls))
 
@@ -125,19 +125,19 @@ def read(status: int, body: bytes) -> Samples:
         answer = _answer(body)
         if status == 200 and answer.status == "success" and answer.data:
             # Remarks on the PromQL itself come as warnings too, and mean no missing data.
-            missing = [warning for warning in answer.warnings or () if not warning.startswith("PromQL ")]
-            missing += ["a storage node did not answer"] * answer.is_partial
-            return _as_arrays(answer.data, missing[0] if missing else None)
+            warning = [warning for warning in answer.warnings or () if not warning.startswith("PromQL ")]
+            warning += ["a storage node did not answer"] * answer.is_partial
+            return _as_arrays(answer.data, warning[0] if warning else None)
         error = answer.error
     except (ValueError, RecursionError):
         error = ""
     if status in _HINTS or not error:
         hint = _HINTS.get(status, "its answer is not that of a Prometheus API" if status == 200 else "it failed")
         raise Unreadable(f"{hint} (status {status})")
-    raise (http.TooLarge if _TOO_MUCH.search(error) else Unreadable)(" ".join(error.split())[-300:])
+    raise (http.TooLarge if _LIMIT_EXCEEDED.search(error) else Unreadable)(" ".join(error.split())[-300:])
 
 
-def _as_arrays(data: _Data, missing: str | None) -> Samples:
+def _as_arrays(data: _Data, warning: str | None) -> Samples:
     """Reads `[[time,"value"],...]` of all series as one flat list, which makes no object for each pair."""
     result, is_instant = data.result or [], data.result_type == "vector"
     texts = [b"[%b]" % bytes(series.value) if is_instant else bytes(series.values) for series in result]
@@ -151,15 +151,15 @@ def _as_arrays(data: _Data, missing: str | None) -> Samples:
     in_order = ((np.diff(time) >= 0) | (np.diff(series) > 0)).all() and (abs(time) < YEAR_2200).all()
     if not (in_order and all(each.startswith(b"{") and each.decode() for each in labels)):
         raise ValueError
-    return Samples(labels, series, np.rint(time * 1000).astype(np.int64), value, missing)
+    return Samples(labels, series, np.rint(time * 1000).astype(np.int64), value, warning)
 
 
 def _merged(answers: list[Samples]) -> Samples:
-    """Those for successive moments as one."""
+    """Joins the answers to successive instant queries."""
     rows: dict[bytes, int] = {}
     numbers = [np.array([rows.setdefault(each, len(rows)) for each in answer.labels], np.intp) for answer in answers]
     series = np.concatenate([own[answer.series] for own, answer in zip(numbers, answers, strict=True)])
     order = series.argsort(kind="stable")
     time, value = np.concatenate([each.time for each in answers]), np.concatenate([each.value for each in answers])
-    missing = next((each.missing for each in answers if each.missing), None)
-    return Samples(list(rows), series[order], time[order], value[order], missing)
+    warning = next((each.warning for each in answers if each.warning), None)
+    return Samples(list(rows), series[order], time[order], value[order], warning)

@@ -1,4 +1,4 @@
-"""Sums samples up to one event for each place and step. A grid has a row for each place and a column for each step."""
+"""Aggregates samples to one event for each place and step. A grid has a row for each place, and a column a step."""
 
 from collections.abc import Callable
 from math import inf
@@ -13,7 +13,7 @@ from truckroll.inputs.prometheus.places import Place
 
 Grid = NDArray[np.float64]  # NaN where there is no result
 
-LONGEST_SCRAPE = 300_000  # Prometheus itself gives a series up after five minutes
+MAX_SCRAPE_INTERVAL = 300_000  # Prometheus itself takes a series for stale after five minutes
 
 _RANGES = {
     "up": (0, 1),
@@ -33,12 +33,12 @@ class Column(NamedTuple):
     """One figure of the events."""
 
     value: Grid
-    samples: Grid  # how many are behind it
-    time: Grid  # of the last of them
+    samples: Grid  # how many samples the value rests on
+    time: Grid  # of the last of those samples
 
 
 class Events(NamedTuple):
-    """An entry for each event."""
+    """Parallel arrays with an entry for each event. `place` is an index into `places`."""
 
     places: list[Place]
     time: NDArray[np.int64]
@@ -56,18 +56,18 @@ def range_of(figure: str) -> str:
 
 
 def by_series(kind: str, figure: str, samples: Samples, page: Page, after: NDArray[np.int64]) -> Column:
-    """A row for each series, of its samples later than `after`. Probes add up; of a state, the last word counts."""
+    """A row for each series, from its samples after `after`. Pings add up in a step; otherwise the last one counts."""
     series, time, value = samples.series, samples.time, samples.value
     usable = (time > after[series]) & (time < page.end)
-    if figure == "online":  # a port with no number spoils the sum over its device
+    if figure == "online":  # NaN is kept, since a sum without this port would look like subscribers gone
         value = np.where(out_of_range(figure, samples), np.nan, value)
     else:
         usable &= ~np.isnan(value) & ~out_of_range(figure, samples)
     if figure in ("sent", "received"):
         value = np.diff(value, prepend=np.nan)
-        usable[1:] &= (series[1:] == series[:-1]) & (np.diff(time) <= LONGEST_SCRAPE * 1.1)
+        usable[1:] &= (series[1:] == series[:-1]) & (np.diff(time) <= MAX_SCRAPE_INTERVAL * 1.1)
         usable[:1] = False
-        value[value < 0] = np.nan  # the prober has restarted, which spoils the step
+        value[value < 0] = np.nan  # a counter reset: the prober has restarted, so the step has no result
     if not usable.all():
         series, time, value = series[usable], time[usable], value[usable]
     cell = series * page.steps + (time - page.start) // page.step
@@ -112,7 +112,7 @@ _JOINS: dict[str, Callable[[Grid], Grid]] = {
 
 
 def as_events(kind: str, columns: dict[str, Column], places: list[Place], probes: int) -> Events:
-    """`probes` is the number behind a `loss`."""
+    """`probes` is the number of packets that a `loss` ratio stands for."""
     figures = _pings(columns, probes) if kind == "ping" else {name: each.value for name, each in columns.items()}
     measured = ~np.isnan(next(iter(figures.values())))
     time = next(iter(columns.values())).time[measured].astype(np.int64)
@@ -126,7 +126,7 @@ def _pings(columns: dict[str, Column], probes: int) -> dict[str, Grid]:
         sent, lost = np.full_like(loss.samples, probes), probes * loss.value / loss.samples
     else:
         requests, replies = columns["sent"], columns["received"]
-        # The two are asked for in turn, and a scrape that lands between would look like loss.
+        # The counters are fetched one after the other, and a scrape between the two requests would look like loss.
         sent = np.where(requests.time == replies.time, np.rint(requests.value), np.nan)
         lost = requests.value - replies.value
     sent = np.where((sent >= 1) & (sent <= MAX_SENT) & ~np.isnan(lost), sent, np.nan)

@@ -11,11 +11,11 @@ from truckroll.inputs.prometheus.figures import Events
 
 _DECIMALS = {"lost": 2, "dbm": 2}
 _YES_OR_NO = ("up", "mains")
-_LINES_AT_ONCE = 1000  # which the processor's cache holds
+_LINES_AT_ONCE = 1000  # few enough to stay in the processor's cache
 
 
 def in_time_order(batches: Sequence[Events]) -> Iterable[bytes]:
-    """Runs of whole lines. Times are whole seconds."""
+    """The events of all batches, sorted by time, in chunks of whole lines. Times are rounded down to seconds."""
     if not (batches := [batch for batch in batches if len(batch.time)]):
         return []
     seconds = np.concatenate([batch.time for batch in batches]) // 1000
@@ -46,8 +46,8 @@ def _endings(figures: dict[str, NDArray[np.float64]]) -> tuple[list[bytes], NDAr
 
 
 def _distinct(values: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.intp]]:
-    """Where few values differ, this is several times as fast as `return_inverse`."""
-    distinct = np.unique(values[np.flatnonzero(np.diff(values, prepend=np.nan))])  # and most repeat the one before
+    """As `np.unique` with `return_inverse`, but several times as fast where most values repeat the one before."""
+    distinct = np.unique(values[np.flatnonzero(np.diff(values, prepend=np.nan))])
     return distinct, distinct.searchsorted(values)
 
 

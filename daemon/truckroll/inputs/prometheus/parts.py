@@ -1,4 +1,7 @@
-"""Joins the figures that several devices give for one place, once all have spoken. Times are Unix milliseconds."""
+"""Joins the figures of several devices at one place, once each has a new sample. Times are Unix milliseconds.
+
+A sum over only some of the devices would look like an outage, so a place has no event while one of them is missing.
+"""
 
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
@@ -10,19 +13,20 @@ import numpy as np
 
 from truckroll.inputs.common.parsed import Problem
 from truckroll.inputs.prometheus.api import Page, Samples, labels_of
-from truckroll.inputs.prometheus.figures import LONGEST_SCRAPE, Column, Grid
+from truckroll.inputs.prometheus.figures import MAX_SCRAPE_INTERVAL, Column, Grid
 from truckroll.inputs.prometheus.memo import Memo
 from truckroll.inputs.prometheus.places import Place
 from truckroll.settings.prometheus import Query
 
 Name = str  # of a part: the labels that tell it from the others, as JSON
+Rows = dict[Place, dict[Name, int]]  # the row of the grids for each part of each place
 
 _TARGET = ("job", "instance", "module")
-_PATIENCE = 2 * LONGEST_SCRAPE  # a scrape may come that seldom, and take as long again
-_PATIENCE_WITHOUT_UP = 86_400_000  # nothing tells whether such a device has failed or was removed
+_MAX_WAIT = 2 * MAX_SCRAPE_INTERVAL  # a scrape may come that seldom, and take as long again
+_MAX_WAIT_WITHOUT_UP = 86_400_000  # nothing tells whether such a device has failed or was removed
 
 
-def _known(pick: Callable[[list[float]], float]) -> Callable[[Sequence[float]], float]:
+def _ignoring_nan(pick: Callable[[list[float]], float]) -> Callable[[Sequence[float]], float]:
     return lambda values: pick([value for value in values if not isnan(value)] or [nan])
 
 
@@ -30,24 +34,24 @@ _JOINS: dict[str, Callable[[Sequence[float]], float]] = {
     "online": sum,
     "unpowered": sum,
     "dbm": lambda values: nan if any(map(isnan, values)) else median(values),
-    "up": _known(max),
-    "mains": _known(min),
-    "battery_minutes": _known(min),
+    "up": _ignoring_nan(max),
+    "mains": _ignoring_nan(min),
+    "battery_minutes": _ignoring_nan(min),
 }
 
 
 @dataclass(slots=True)
 class _Part:
-    values: Sequence[float] = ()  # its last word on each figure
+    values: Sequence[float] = ()  # the latest value of each figure
     time: float = -inf
     is_new: bool = False  # since the place's last event
-    waited: float = 0  # while the others spoke, so that a pause of the whole server does not count
+    waited: float = 0  # counted only while other parts have samples, so an outage of Prometheus adds nothing
     waited_until: float = inf
-    excused: float = 0  # how much of the wait had passed when its scrape last failed
+    waited_at_failure: float = 0  # how much of the wait had passed when its scrape last failed
 
 
 class Parts:
-    """Of the places of one query."""
+    """The parts of each place of one query."""
 
     def __init__(self, query: Query) -> None:
         self.labels = (*_TARGET, *query.device)
@@ -65,10 +69,10 @@ class Parts:
     def expect(self, shared: dict[str, list[Name]]) -> None:
         self._places |= {place.encode(): {name: _Part() for name in names} for place, names in shared.items()}
 
-    def turn_page(self) -> list[Problem]:
-        """Returns the problems since the last."""
-        self.name.turn_page()
-        self._labels_of.turn_page()
+    def end_page(self) -> list[Problem]:
+        """Forgets the series that have ended, and returns the page's problems."""
+        self.name.end_page()
+        self._labels_of.end_page()
         problems, self._problems = self._problems, []
         return problems
 
@@ -78,15 +82,15 @@ class Parts:
         own = {label: labels[label] for label in self.labels if label in labels}
         return msgspec.json.encode(own if own.keys() - {"job"} else labels, order="sorted").decode()
 
-    def join(self, rows: dict[Place, dict[Name, int]], columns: list[Column], failing: Samples, page: Page) -> None:
-        """The columns have a row for each part. A place's events are left in its first, and the others are emptied."""
+    def join(self, rows: Rows, columns: list[Column], failing: Samples, page: Page) -> None:
+        """Changes the columns, which have a row for each part. A place's first row gets its joined figures."""
         targets = [_target(self._labels_of(series)) for series in failing.labels]
         steps = ((failing.time - page.start) // page.step).tolist()
         failures = {(targets[series], step) for series, step in zip(failing.series.tolist(), steps, strict=True)}
         time = columns[0].time
         for place, own in rows.items():
             if not self._places.get(place):
-                self._places[place] = {name: _Part() for name in _there_from_the_start(own, time)}
+                self._places[place] = {name: _Part() for name in _initial_parts(own, time)}
             if len(own.keys() | self._places[place].keys()) == 1:
                 continue
             at = list(own.values())
@@ -94,64 +98,66 @@ class Parts:
             for column in columns:
                 column.value[at] = nan
             for step in range(page.steps):
-                if self._hear(place, zip(own, times[step], values[step], strict=True)):
+                if self._update(place, zip(own, times[step], values[step], strict=True)):
                     time[at[0], step] = now = max(part.time for part in self._places[place].values())
-                    self._wait(place, now, step, failures)
+                    self._expire(place, now, step, failures)
                     for column, value in zip(columns, self._figures(self._places[place].values()), strict=False):
                         column.value[at[0], step] = value
 
-    def _hear(self, place: Place, words: Iterable[tuple[Name, float, list[float]]]) -> bool:
-        """Whether any is new, since a poll reads the last few steps again."""
+    def _update(self, place: Place, samples: Iterable[tuple[Name, float, list[float]]]) -> bool:
+        """Stores each part's sample, and returns whether any was new. A poll reads the last few steps again."""
         parts = self._places[place]
-        news = {
+        updated = {
             name: _Part(values, time, is_new=True)
-            for name, time, values in words
+            for name, time, values in samples
             if time > (parts[name].time if name in parts else -inf)
         }
-        parts |= news
-        return bool(news)
+        parts |= updated
+        return bool(updated)
 
-    def _wait(self, place: Place, now: float, step: int, failures: set[tuple[tuple[str, ...], int]]) -> None:
-        """Gives up the parts that have ended. One whose scrape fails has not."""
+    def _expire(self, place: Place, now: float, step: int, failures: set[tuple[tuple[str, ...], int]]) -> None:
+        """Drops the parts that have been missing for too long. A part is kept for as long as its `up` is 0."""
         parts = self._places[place]
         for name, part in list(parts.items()):
-            part.is_new &= part.time >= now - LONGEST_SCRAPE
+            part.is_new &= part.time >= now - MAX_SCRAPE_INTERVAL
             if part.is_new:
                 continue
             before, labels = part.waited, self._labels_of(name.encode())
-            part.waited += min(max(now - part.waited_until, 0), LONGEST_SCRAPE)
+            part.waited += min(max(now - part.waited_until, 0), MAX_SCRAPE_INTERVAL)
             part.waited_until = now
             if (_target(labels), step) in failures:
-                part.excused = part.waited
+                part.waited_at_failure = part.waited
             has_up = "instance" in labels and labels.keys() <= {*_TARGET}
-            if part.waited - part.excused > (_PATIENCE if has_up else _PATIENCE_WITHOUT_UP):
+            if part.waited - part.waited_at_failure > (_MAX_WAIT if has_up else _MAX_WAIT_WITHOUT_UP):
                 del parts[name]
-            elif before <= _PATIENCE < part.waited:
+            elif before <= _MAX_WAIT < part.waited:
                 node = labels_of(place + b"}")["node"]
                 cause = f"a part of the figure for {node!r} is missing: {name}"
                 self._problems.append(Problem("unmeasured", "", cause))
 
     def _figures(self, parts: Collection[_Part]) -> list[float]:
-        """Those of an event, if one is due."""
+        """The joined figures, or none if a part that matters has no new sample."""
         new, missing = [part for part in parts if part.is_new], [part for part in parts if not part.is_new]
         figures = [join([part.values[i] for part in new]) for i, join in enumerate(self._joins)]
-        if not all(self._changes_nothing(part, figures[0]) for part in missing):
+        if not all(self._can_skip(part, figures[0]) for part in missing):
             return []
         for part in new:
             part.is_new = False
         return figures
 
-    def _changes_nothing(self, missing: _Part, figure: float) -> bool:
-        """A UPS that was last on mains must not hide that another is on battery, or is back."""
+    def _can_skip(self, missing: _Part, figure: float) -> bool:
+        """Whether a missing part need not be waited for. A silent UPS must not hide that another is on battery."""
         if not self._is_yes_or_no:
             return False
-        return self._joins[0]([figure, missing.values[0]]) == figure if missing.values else missing.waited > _PATIENCE
+        return self._joins[0]([figure, missing.values[0]]) == figure if missing.values else missing.waited > _MAX_WAIT
 
 
 def _target(labels: dict[str, str]) -> tuple[str, ...]:
     return labels.get("job", ""), labels.get("instance", "")
 
 
-def _there_from_the_start(rows: dict[Name, int], time: Grid) -> list[Name]:
+def _initial_parts(rows: dict[Name, int], time: Grid) -> list[Name]:
     firsts = np.fmin.reduce(time[list(rows.values())], axis=1)
-    return [name for name, first in zip(rows, firsts, strict=True) if first <= np.fmin.reduce(firsts) + LONGEST_SCRAPE]
+    return [
+        name for name, first in zip(rows, firsts, strict=True) if first <= np.fmin.reduce(firsts) + MAX_SCRAPE_INTERVAL
+    ]

@@ -1,4 +1,4 @@
-"""Finds, from a series' labels, what its events are about."""
+"""Finds a series' places from its labels."""
 
 import re
 from collections.abc import Iterable
@@ -27,7 +27,7 @@ class Places:
         self._directory, self._pings = translator.directory, translator.pings
         self.of = Memo(self._find)
         self._problems: set[Problem] = set()
-        self._telling: dict[Place, list[str]] = {}  # the labels in which the pings of one place have differed
+        self._splitting_labels: dict[Place, list[str]] = {}  # the labels in which the pings of one place have differed
         self._split: dict[Place, dict[Place, None]] = {}  # the places that those labels have made of it
 
     def keep_apart(self, series: list[bytes]) -> None:
@@ -45,31 +45,31 @@ class Places:
             labels = [set(labels_of(each).items()) for each in group]
             if differing := {label for label, _ in set.union(*labels) - set.intersection(*labels)}:
                 whole = self._matched(labels_of(group[0]), [])[0]
-                self._telling[whole] = sorted(differing.union(self._telling.get(whole, ())))
+                self._splitting_labels[whole] = sorted(differing.union(self._splitting_labels.get(whole, ())))
                 self.of = Memo(self._find)
 
     def within(self, place: Place) -> Iterable[Place]:
-        """Those into which it was split. They are what a result stands for if it lacks the labels that split it."""
+        """The places that `keep_apart` made of this one. A result without the splitting labels covers them all."""
         return self._split.get(place, ())
 
-    def turn_page(self) -> list[Problem]:
-        """Forgets the series that have ended. Returns the new ones that no node has."""
+    def end_page(self) -> list[Problem]:
+        """Forgets the series that have ended. Returns a problem for each new series that matches no node."""
         problems = sorted(self._problems, key=str)
-        self.of.turn_page()
+        self.of.end_page()
         self._problems = set()
         return problems
 
     def _find(self, series: bytes) -> list[Place]:
         labels = labels_of(series)
         wholes = self._matched(labels, [])
-        if not wholes or wholes[0] not in self._telling:
+        if not wholes or wholes[0] not in self._splitting_labels:
             return wholes
-        places = self._matched(labels, self._telling[wholes[0]])
+        places = self._matched(labels, self._splitting_labels[wholes[0]])
         for whole, place in zip(wholes, places, strict=True):
             self._split.setdefault(whole, {})[place] = None
         return places
 
-    def _matched(self, labels: dict[str, str], telling: list[str]) -> list[Place]:
+    def _matched(self, labels: dict[str, str], splitting: list[str]) -> list[Place]:
         query = self._query
         names = [labels[label] for label in query.node if labels.get(label, "").strip()]
         if not names:
@@ -77,17 +77,21 @@ class Places:
             self._problems.add(Problem("invalid", "", cause))
             return []
         for name in names:
-            if found := self._pinged(name, labels, telling) if query.type == "ping" else self._measured(name, labels):
+            if (
+                found := self._ping_keys(name, labels, splitting)
+                if query.type == "ping"
+                else self._device_keys(name, labels)
+            ):
                 return [msgspec.json.encode({"type": query.type, **keys})[:-1] for keys in found if keys]
         port = labels.get(query.port or "")
         name = f"{(self._device(names[0]) or names)[0]}/{port}" if port else names[0]
         self._problems.add(unmatched("", name, "hosts"))
         return []
 
-    def _pinged(self, name: str, labels: dict[str, str], telling: list[str]) -> list[dict[str, str]]:
+    def _ping_keys(self, name: str, labels: dict[str, str], splitting: list[str]) -> list[dict[str, str]]:
         query = self._query
         own = [labels[label] for label in query.prober if labels.get(label) and labels[label] != name]
-        own += [labels[label] for label in telling if label in labels]
+        own += [labels[label] for label in splitting if label in labels]
         keys = {
             "target": labels.get(query.target or "") or host_key(name),
             "prober": "/".join(filter(None, [self._server, *own]))[:256] or "prometheus",
@@ -99,7 +103,7 @@ class Places:
             if isinstance(ping, Ping)
         ]
 
-    def _measured(self, name: str, labels: dict[str, str]) -> list[dict[str, str]]:
+    def _device_keys(self, name: str, labels: dict[str, str]) -> list[dict[str, str]]:
         nodes = self._device(name)
         if port := labels.get(self._query.port or ""):
             nodes = self._port(name, nodes, port)
@@ -110,7 +114,7 @@ class Places:
         return [{"node": node, "to": to} if (to := self._far_end(node, texts)) else {} for node in nodes]
 
     def _device(self, name: str) -> list[str]:
-        """An `instance` often ends in the port that is scraped."""
+        """The nodes with this host. An `instance` often ends in the port that is scraped, as in olt-1:161."""
         bare = (match[1] or match[2]) if (match := _WITH_PORT.fullmatch(name)) else name
         return self._directory.with_host(name) or self._directory.with_host(bare)
 

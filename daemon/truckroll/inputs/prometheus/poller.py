@@ -11,21 +11,21 @@ from truckroll.events import Feed
 from truckroll.inputs.common.parsed import Parsed
 from truckroll.inputs.common.positions import Positions, Saved, Submit
 from truckroll.inputs.native.payload import decode
-from truckroll.inputs.prometheus.figures import LONGEST_SCRAPE
-from truckroll.inputs.prometheus.reader import Reader, open_readers, read_until, trouble, want_of_results
+from truckroll.inputs.prometheus.figures import MAX_SCRAPE_INTERVAL
+from truckroll.inputs.prometheus.reader import Reader, no_results_message, open_readers, read_until, server_error
 from truckroll.inputs.translator import Translator
 
 # In milliseconds. A step is read once its scrapes have had Prometheus's usual time limit to finish, and its events
 # should reach the engine just before the engine's own step ends.
 _SCRAPE_TIME = 10_000
 _LEAD = _SCRAPE_TIME + 5000
-_LONGEST_GAP = 86_400_000
+_MAX_CATCH_UP = 86_400_000
 
 
 class Position(msgspec.Struct):
     read_to: dict[str, int] = {}  # Unix milliseconds, by a digest of the query
     error: str | None = None
-    parts: dict[str, dict[str, list[str]]] = {}  # by the same digest: the devices of each place that has several
+    parts: dict[str, dict[str, list[str]]] = {}  # by the same digest: the parts of each place that has several
 
 
 class Servers(msgspec.Struct):
@@ -48,7 +48,7 @@ class PrometheusPoller:
         self._saved = Saved(positions, "prometheus", Servers())
         self._servers = {each.name: open_readers(each, translator, http) for each in translator.settings.prometheus}
         self._announced: dict[str, str | None] = {}
-        self._began = self._readable()
+        self._began = self._readable_until()
         for name, readers in self._servers.items():
             position = self._saved.state.servers.setdefault(name, Position())
             for reader in readers:
@@ -59,18 +59,18 @@ class PrometheusPoller:
         """Runs until it is cancelled."""
         await self.poll(list(self._servers))  # together, since the engine takes a backlog only in time order
         caught_up()
-        await self._retire()
+        await self._remove_old_servers()
         async with asyncio.TaskGroup() as tasks:
             for name in self._servers:
                 tasks.create_task(self._keep_polling(name))
 
     async def poll(self, names: Sequence[str]) -> None:
-        """A sample bears the time at which its scrape began, and can be stored much later. So each poll looks back."""
-        end = self._readable()
+        """Each poll reads the last minutes again, since a sample can be stored long after the time that it bears."""
+        end = self._readable_until()
         readers = self._readers(names)
         for reader in readers:
             read_to = self._saved.state.servers[reader.server].read_to[_key(reader)]
-            start = min(max(read_to, end - _LONGEST_GAP), end) - LONGEST_SCRAPE
+            start = min(max(read_to, end - _MAX_CATCH_UP), end) - MAX_SCRAPE_INTERVAL
             reader.position = start - (start + _LEAD) % self._step  # whole steps, so the engine knows a repeat
         async for progress in read_until(readers, end, self._step, -_LEAD):
             last = Parsed()
@@ -89,9 +89,9 @@ class PrometheusPoller:
                     position.parts.setdefault(_key(reader), {}).update(reader.parts.shared)
             await self._saved.commit(self._submit, last)
         for name in names:
-            error = trouble(self._servers[name])
-            if not error and end > self._began + LONGEST_SCRAPE:
-                error = want_of_results(self._servers[name])
+            error = server_error(self._servers[name])
+            if not error and end > self._began + MAX_SCRAPE_INTERVAL:
+                error = no_results_message(self._servers[name])
             await self._announce(name, error)
             if not error:
                 self._on_answer(name)
@@ -99,14 +99,14 @@ class PrometheusPoller:
     def _readers(self, names: Iterable[str]) -> list[Reader]:
         return [reader for name in names for reader in self._servers[name]]
 
-    def _readable(self) -> int:
+    def _readable_until(self) -> int:
         """The end of the last step that can be read."""
         moment = int(self._now() * 1000) - _SCRAPE_TIME
         return moment - (moment + _LEAD) % self._step
 
     async def _keep_polling(self, name: str) -> None:
         while True:
-            due = self._readable() + self._step + _SCRAPE_TIME
+            due = self._readable_until() + self._step + _SCRAPE_TIME
             await asyncio.sleep(due / 1000 - self._now() + 0.01)
             await self.poll([name])
 
@@ -117,8 +117,8 @@ class PrometheusPoller:
         position.error = self._announced[name] = error
         await self._saved.commit(self._submit, Parsed([Feed(name=name, error=error)]))
 
-    async def _retire(self) -> None:
-        """A server that has left the settings takes its notice with it."""
+    async def _remove_old_servers(self) -> None:
+        """Resolves the notices of servers that are no longer in the settings."""
         positions = self._saved.state.servers
         for name in sorted(positions.keys() - self._servers.keys()):
             await self._announce(name, None)

@@ -1,4 +1,4 @@
-"""The little that is known here of PromQL's text."""
+"""Inspects and rewrites users' PromQL."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -34,9 +34,10 @@ def is_recording_rule(selector: str) -> bool:
 
 
 def only_if_scraped(promql: str, seconds: float) -> str:
-    """Prometheus repeats a sample for five minutes. `up` says when each target was really scraped.
+    """Keeps only the results whose target was scraped in the last `seconds`, going by the time of its `up`.
 
-    Several targets may share the labels that a result has kept, and then a scrape of any of them will do.
+    Prometheus would otherwise repeat a sample for five minutes. If several targets share a result's labels, a scrape of
+    any of them will do.
     """
     targets = {"job, instance, module": 'up{module!=""}', "job, instance": "up", "instance": "up"}
     return f"({promql}\n)" + "".join(

@@ -16,15 +16,15 @@ from truckroll.inputs.common.http import TooLarge
 from truckroll.inputs.common.parsed import Problem, Unreadable, shown
 from truckroll.inputs.prometheus import figures, lines, promql
 from truckroll.inputs.prometheus.api import Api, Page, Samples, labels_of
-from truckroll.inputs.prometheus.figures import LONGEST_SCRAPE, Column, Events
+from truckroll.inputs.prometheus.figures import MAX_SCRAPE_INTERVAL, Column, Events
 from truckroll.inputs.prometheus.memo import Memo
-from truckroll.inputs.prometheus.parts import Name, Parts
+from truckroll.inputs.prometheus.parts import Name, Parts, Rows
 from truckroll.inputs.prometheus.places import Place, Places
 from truckroll.inputs.translator import Translator
 from truckroll.settings.prometheus import USUAL_PINGS, PrometheusSettings, Query
 
-_FIRST_STEPS = 8
-_MOST_STEPS = 360
+_FIRST_PAGE_STEPS = 8
+_MAX_PAGE_STEPS = 360
 _SAMPLES_A_PAGE = 200_000
 _NOTHING = Samples([], np.empty(0, np.intp), np.empty(0, np.int64), np.empty(0))
 _NOT_MEASURED = "some targets could not be probed, which is not loss; may the exporter ping, and do the names resolve?"
@@ -42,13 +42,13 @@ class Reader:
         self.parts = Parts(query)
         self.position = 0
         self.error: str | None = None  # of the last page, which is then still to be read
-        self.missing: str | None = None  # from the last page, which is not read again
+        self.warning: str | None = None  # if the last answer was partial; that page is not read again
         self.problems: list[Problem] = []
         self.has_results = False  # so far
         self.size = 0  # of the last page, in samples
-        self._heard: dict[Place, int] = {}  # the time of each place's last sample
+        self._last_sample_at: dict[Place, int] = {}  # the time of each place's last sample
         self._identity = Memo(lambda series: msgspec.json.encode(labels_of(series), order="sorted"))
-        self._complained: set[str] = set()
+        self._reported: set[str] = set()
         self._figures, self._may_hide_devices = query.figures, False
         self._are_stored = all(map(promql.is_selector, self._figures.values()))
         if query.online:
@@ -63,7 +63,7 @@ class Reader:
     async def fetch(self, page: Page) -> dict[str, Samples]:
         """Raises Unreadable."""
         query, (first, *others) = self.query, self._figures
-        before = LONGEST_SCRAPE if first == "sent" else 0  # a counter needs the sample before
+        before = MAX_SCRAPE_INTERVAL if first == "sent" else 0  # a counter needs the sample before
         fetched = dict.fromkeys([*self._figures, "unless", "ignore", "failing"], _NOTHING)
         fetched[first] = await self._samples(self._figures[first], self._are_stored, page, before)
         if fetched[first].labels:
@@ -74,53 +74,59 @@ class Reader:
             if query.ignore:
                 fetched["ignore"] = await self._samples(query.ignore, promql.is_selector(query.ignore), page)
             if query.type != "ping":
-                fetched["failing"] = await self._api.evaluated(promql.FAILING, page)
-        self.missing = next(filter(None, (samples.missing for samples in fetched.values())), None)
+                fetched["failing"] = await self._api.evaluate(promql.FAILING, page)
+        self.warning = next(filter(None, (samples.warning for samples in fetched.values())), None)
         # A count over some of the data would look like subscribers gone.
         is_safe = self._are_stored and query.type == "ping"
-        return fetched if is_safe or not self.missing else dict.fromkeys(fetched, _NOTHING)
+        return fetched if is_safe or not self.warning else dict.fromkeys(fetched, _NOTHING)
 
     async def _samples(self, text: str, are_stored: bool, page: Page, before: int = 0) -> Samples:
         if are_stored:
-            return await self._api.stored(text, page.start - before, page.end)
+            return await self._api.raw_samples(text, page.start - before, page.end)
         # A counter that is repeated between scrapes has not grown, and gives no event anyway.
         scraped = text if before else promql.only_if_scraped(text, page.width / 1000)
-        return await self._api.evaluated(scraped, page, ceil(before / page.step))
+        return await self._api.evaluate(scraped, page, ceil(before / page.step))
 
-    def digest(self, fetched: dict[str, Samples], page: Page) -> Events:
-        """The events that are new."""
+    def to_events(self, fetched: dict[str, Samples], page: Page) -> Events:
+        """The page's events, less those that an earlier page gave."""
         kind, first = self.query.type, next(iter(self._figures))
         wanted = self._without(fetched[first], fetched["ignore"])
         self._places.keep_apart(wanted.labels)
-        rows: dict[Place, dict[Name, int]] = {}  # of the columns: one for each part of a place
-        places: list[Place] = []
-        for series in wanted.labels:
-            name = self._part_of(series)
-            for place in self._places.of(series):
-                if rows.setdefault(place, {}).setdefault(name, len(places)) == len(places):
-                    places.append(place)
+        rows, places = self._rows(wanted.labels)
         columns = {
             figure: self._column(figure, wanted if figure == first else fetched[figure], rows, page)
             for figure in self._figures
         }
-        self._spoil(columns[first], fetched["unless"], rows, page)
+        self._apply_unless(columns[first], fetched["unless"], rows, page)
         if kind != "ping":
             self.parts.join(rows, list(columns.values()), fetched["failing"], page)
         if self._may_hide_devices and any(b'"instance"' not in each for each in wanted.labels):
-            self._complain("instance", Problem("invalid", "", _NO_DEVICE))
+            self._report_once("instance", Problem("invalid", "", _NO_DEVICE))
         events = figures.as_events(kind, columns, places, self.query.count or self._probes)
         self._remember(events, page)
-        self.problems += self._places.turn_page() + self.parts.turn_page()
-        self._identity.turn_page()
+        self.problems += self._places.end_page() + self.parts.end_page()
+        self._identity.end_page()
         self.position, self.has_results = page.end, self.has_results or len(events.time) > 0
         self.size = sum(max(len(each.time), len(each.labels) * page.steps) for each in fetched.values())
         return events
 
+    def _rows(self, all_series: list[bytes]) -> tuple[Rows, list[Place]]:
+        """Gives each part of each place a row of the grids. Also returns the place of each row."""
+        rows: Rows = {}
+        places: list[Place] = []
+        for series in all_series:
+            part = self._part_of(series)
+            for place in self._places.of(series):
+                if part not in rows.setdefault(place, {}):
+                    rows[place][part] = len(places)
+                    places.append(place)
+        return rows, places
+
     def _part_of(self, series: bytes) -> Name:
-        """Probes need no others to count."""
+        """Pings have no parts, since each prober's result counts by itself."""
         return "" if self.query.type == "ping" else self.parts.name(series)
 
-    def _column(self, figure: str, samples: Samples, rows: dict[Place, dict[Name, int]], page: Page) -> Column:
+    def _column(self, figure: str, samples: Samples, rows: Rows, page: Page) -> Column:
         kind, floor = self.query.type, max(page.start, self.position) - 1
         found = list(map(self._places.of, samples.labels))
         members: list[list[int]] = [[] for parts in rows.values() for _ in parts]
@@ -129,35 +135,39 @@ class Reader:
                 row = parts.get(self._part_of(samples.labels[number])) if len(parts) > 1 else min(parts.values())
                 if row is not None:
                     members[row].append(number)
-        heard = [self._heard.get(places[0], floor) if places else page.end for places in found]
-        column = figures.by_series(kind, figure, samples, page, np.maximum(np.array(heard, np.int64), floor))
+        read_up_to = [self._last_sample_at.get(places[0], floor) if places else page.end for places in found]
+        column = figures.by_series(kind, figure, samples, page, np.maximum(np.array(read_up_to, np.int64), floor))
         self._check_range(figure, samples)
         return figures.by_place(kind, figure, column, members)
 
-    def _spoil(self, column: Column, unless: Samples, rows: dict[Place, dict[Name, int]], page: Page) -> None:
-        """Takes out the steps in which nothing was measured."""
+    def _apply_unless(self, column: Column, unless: Samples, rows: Rows, page: Page) -> None:
+        """Blanks the steps for which the query's `unless` has a result."""
         steps = figures.by_series(self.query.type, "unless", unless, page, np.full(len(unless.labels), page.start - 1))
-        for series, spoilt in zip(unless.labels, steps.samples > 0, strict=True):
+        for series, unmeasured in zip(unless.labels, steps.samples > 0, strict=True):
             for whole in self._places.of(series):
                 for place in [whole] if whole in rows else self._places.within(whole):
                     for row in rows.get(place, {}).values():
-                        column.value[row, spoilt] = np.nan
-                        if self.query.type == "ping" and spoilt.any():
-                            self._complain("unless", Problem("unmeasured", "", _NOT_MEASURED))
+                        column.value[row, unmeasured] = np.nan
+                        if self.query.type == "ping" and unmeasured.any():
+                            self._report_once("unless", Problem("unmeasured", "", _NOT_MEASURED))
 
     def _remember(self, events: Events, page: Page) -> None:
         last = np.flatnonzero(np.diff(events.place, append=-1))
-        self._heard = {place: time for place, time in self._heard.items() if time >= page.start - 2 * LONGEST_SCRAPE}
-        self._heard |= zip([events.places[i] for i in events.place[last]], events.time[last].tolist(), strict=True)
+        self._last_sample_at = {
+            place: time for place, time in self._last_sample_at.items() if time >= page.start - 2 * MAX_SCRAPE_INTERVAL
+        }
+        self._last_sample_at |= zip(
+            [events.places[i] for i in events.place[last]], events.time[last].tolist(), strict=True
+        )
 
     def _check_range(self, figure: str, samples: Samples) -> None:
         if len(wrong := samples.value[figures.out_of_range(figure, samples)]):
             cause = f"`{figure}` is {wrong[0]:g}, and only values {figures.range_of(figure)} are read"
-            self._complain(figure, Problem("invalid", "", cause))
+            self._report_once(figure, Problem("invalid", "", cause))
 
-    def _complain(self, subject: str, problem: Problem) -> None:
-        if subject not in self._complained:
-            self._complained.add(subject)
+    def _report_once(self, subject: str, problem: Problem) -> None:
+        if subject not in self._reported:
+            self._reported.add(subject)
             self.problems.append(problem)
 
     def _without(self, samples: Samples, others: Samples) -> Samples:
@@ -183,7 +193,7 @@ def open_readers(server: PrometheusSettings, translator: Translator, http: aioht
 class Progress(NamedTuple):
     """What one page gave."""
 
-    lines: Iterable[bytes]  # runs of events, in time order
+    lines: Iterable[bytes]  # chunks of JSON Lines, in time order
     times: NDArray[np.int64]
     problems: list[Problem]
     reached: int
@@ -192,8 +202,8 @@ class Progress(NamedTuple):
 async def read_until(
     readers: Sequence[Reader], end: int, step: int, origin: int = 0, *, together: bool = False
 ) -> AsyncIterator[Progress]:
-    """Steps begin at `origin`. A reader that fails stays behind, and if they go `together`, all stop with it."""
-    steps, most_steps = _FIRST_STEPS, _MOST_STEPS
+    """Reads pages up to `end`, in steps aligned to `origin`. A reader that fails stops; with `together`, all do."""
+    steps, most_steps = _FIRST_PAGE_STEPS, _MAX_PAGE_STEPS
     for reader in readers:
         reader.error = None
     while going := [reader for reader in readers if reader.position < end and not reader.error]:
@@ -211,7 +221,7 @@ async def read_until(
             reader.error = str(answers[reader])
         if together and len(fetched) < len(due):
             return
-        yield await asyncio.to_thread(_digest, fetched, page)
+        yield await asyncio.to_thread(_page_progress, fetched, page)
         size = sum(reader.size for reader in fetched)
         steps = max(1, min(most_steps, 4 * steps, steps * _SAMPLES_A_PAGE // (size + 1)))
 
@@ -223,8 +233,8 @@ async def _attempt(reader: Reader, page: Page) -> dict[str, Samples] | Unreadabl
         return error
 
 
-def _digest(fetched: dict[Reader, dict[str, Samples]], page: Page) -> Progress:
-    batches = [reader.digest(samples, page) for reader, samples in fetched.items()]
+def _page_progress(fetched: dict[Reader, dict[str, Samples]], page: Page) -> Progress:
+    batches = [reader.to_events(samples, page) for reader, samples in fetched.items()]
     problems = []
     for reader in fetched:
         problems += [replace(each, where=f"{reader.server}, {reader.title}") for each in reader.problems]
@@ -233,16 +243,19 @@ def _digest(fetched: dict[Reader, dict[str, Samples]], page: Page) -> Progress:
     return Progress(lines.in_time_order(batches), times, problems, page.end)
 
 
-def trouble(readers: Sequence[Reader]) -> str | None:
+def server_error(readers: Sequence[Reader]) -> str | None:
     """What is wrong with the readers of one server. A query is named unless all have the same fault."""
-    faults = [reader.error or (reader.missing and f"its answer is partial: {reader.missing}") for reader in readers]
+    faults = [reader.error or (reader.warning and f"its answer is partial: {reader.warning}") for reader in readers]
     if len(set(faults)) == 1:
         return faults[0] and faults[0][:500]
     return next(f"{reader.title}: {fault}"[:500] for reader, fault in zip(readers, faults, strict=True) if fault)
 
 
-def want_of_results(readers: Sequence[Reader]) -> str | None:
-    """A misspelt metric is no error to Prometheus. Of the usual exporters, though, most networks have only one."""
+def no_results_message(readers: Sequence[Reader]) -> str | None:
+    """A message if a query has had no result, since Prometheus takes a misspelt metric for an empty one.
+
+    The queries for the usual exporters are excused, because most networks run only one of those.
+    """
     if not any(reader.has_results for reader in readers):
         return "no query has a result for any node; are the targets being probed, and in the node table's `hosts`?"
     idle = (reader for reader in readers if not reader.has_results and reader.query not in USUAL_PINGS)

@@ -69,7 +69,7 @@ class Record(Struct, kw_only=True, gc=False):
     status: Status
     arrived: float
     time: float  # when it happened, which is earlier if the NAS had to try again
-    began: float | None  # when the session did
+    began: float | None  # when the session began
     session: str
     cause: str
     interval: int  # between interim updates, or 0 if it does not say
@@ -82,19 +82,19 @@ class Record(Struct, kw_only=True, gc=False):
 
 
 def _is_detail_file(name: str) -> bool:
-    """Not the logs of authentication beside them, which can hold passwords."""
+    """This leaves out auth-detail and reply-detail, which can hold passwords."""
     return bool(_FILE_NAME.fullmatch(name))
 
 
-def _whole(data: bytes) -> int:
+def _complete_length(data: bytes) -> int:
     return found.end() if (found := _UP_TO_LAST_BOUNDARY.match(data)) else 0
 
 
-LAYOUT = Layout(_is_detail_file, _whole, re.compile(rb"\sTimestamp = (\d{9,10})\b"))
+LAYOUT = Layout(_is_detail_file, _complete_length, re.compile(rb"\sTimestamp = (\d{9,10})\b"))
 
 
 def read(data: bytes, zone: tzinfo, line: int = 1) -> list[Record | Problem]:
-    """`zone` is for records that have no `Timestamp`. A problem quotes nothing, since any line can name a person."""
+    """`zone` is for records that have no `Timestamp`. Problems quote no text, since any line can name a person."""
     found: list[Record | Problem] = []
     for text in _NEXT_RECORD.split(data.decode("utf-8-sig", "replace").replace("\r\n", "\n")):
         try:
@@ -111,14 +111,14 @@ def _record(text: str, line: int, zone: tzinfo) -> Record | None:
     if "Acct-Status-Type" not in given:
         raise ValueError("it is not an accounting record, with an Acct-Status-Type")
     if (status := _STATUSES.get(given["Acct-Status-Type"])) is None:
-        return None  # of a tunnel, say
+        return None  # Tunnel-Start, for example
     subscriber = [name for attribute in _SUBSCRIBER_NAMES if (name := given.get(attribute))]
     if not subscriber and status != "restart":
         raise ValueError("the record has no User-Name, Calling-Station-Id or circuit id")
     arrived = _arrival(text, given.get("Timestamp"), zone)
     delay = _number(given.get("Acct-Delay-Time")) or 0
     time = arrived - delay if delay <= _LONGEST_DELAY else arrived
-    lasted = 0 if status == "start" else _number(given.get("Acct-Session-Time"))
+    session_time = 0 if status == "start" else _number(given.get("Acct-Session-Time"))
     nas = [given.get(attribute, "") for attribute in ("NAS-IP-Address", "NAS-Identifier", "NAS-IPv6-Address")]
     nas.append(given.get("Packet-Src-IP-Address") or given.get("Packet-Src-IPv6-Address", ""))
     device = _DEVICE.search(text) if subscriber == [given.get("User-Name")] else None
@@ -127,7 +127,7 @@ def _record(text: str, line: int, zone: tzinfo) -> Record | None:
         status="service" if _is_of_a_service(given) else status,
         arrived=arrived,
         time=time,
-        began=None if lasted is None else time - lasted,
+        began=None if session_time is None else time - session_time,
         session=given.get("Acct-Session-Id", ""),
         cause=given.get("Acct-Terminate-Cause", ""),
         interval=_number(given.get("Acct-Interim-Interval")) or 0,

@@ -14,7 +14,7 @@ _SEPARATORS = re.compile(r"[-:.]")
 
 
 def subscriber_of(record: Record, subscribers: Subscribers) -> tuple[str, str, str | None]:
-    """The subscriber's one name, the station if others could use that name too, and the node if the table has it."""
+    """The subscriber's canonical name, the station if others may share that name, and the node if the table has it."""
     user, *others = record.subscriber
     known = [(name, found) for name in (user, user.partition("@")[0], *others) if (found := subscribers.find(name))]
     # A name that the table has at two nodes says less than a later one that it has at one.
@@ -37,7 +37,7 @@ def node_of(record: Record, directory: Directory) -> str | None:
 
 
 def port_name(record: Record) -> str:
-    """As a user would list it in `hosts`."""
+    """The record's port, as a user would list it in `hosts`."""
     port = _port(record).partition(".")[0] or ".".join(_interface(record).split(".")[:2]) or record.called
     return _listed(":".join(filter(None, (record.nas.best_first()[0], port))))[:256]
 
@@ -53,16 +53,19 @@ def _port(record: Record) -> str:
 
 
 def _interface(record: Record) -> str:
-    """The one that Called-Station-Id names, alone or in front of its MAC address."""
+    """The interface that Called-Station-Id names, alone or in front of its MAC address."""
     found = _INTERFACE.fullmatch(record.called)
     return found[1] or found[2] if found else ""
 
 
 def _ports(record: Record) -> Iterator[str]:
-    return filter(None, dict.fromkeys((*_outwards(_port(record)), record.called, *_outwards(_interface(record)))))
+    return filter(
+        None,
+        dict.fromkeys((*_and_parents(_port(record)), record.called, *_and_parents(_interface(record)))),
+    )
 
 
-def _outwards(interface: str) -> Iterator[str]:
+def _and_parents(interface: str) -> Iterator[str]:
     """A subscriber's VLAN, the one that carries it, and so on to the port."""
     while interface:
         yield interface

@@ -1,4 +1,4 @@
-"""Spots the columns of a node table that seem meant for truckroll, under titles that it does not read."""
+"""Finds the titles in a node table that look like a misspelling or a synonym of a column that is read."""
 
 import re
 from collections.abc import Iterable, Iterator

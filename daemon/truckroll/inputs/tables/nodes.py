@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from sys import intern
 
@@ -37,6 +37,7 @@ _TITLES = {
     "shares": ("shares",),
     "max_wait_minutes": ("max wait minutes",),
 }
+_SHARES = list(_TITLES).index("shares")
 _WHOLE_NUMBER = re.compile(r"(\d+|[1-9]\d{0,2}(?:(?:,\d\d)*[,.\s'\u2019_]\d{3})+)(?:[.,]00?)?")
 _SCIENTIFIC = re.compile(r"\d(\.\d+)?[Ee]\+?0?\d")
 _AMOUNT = re.compile(r"(\d+|[1-9]\d{0,2}(?:,\d\d)*([,.\s'\u2019_])\d{3}(?:\2\d{3})*)(?:(?!\2)[.,](\d*))?")
@@ -51,7 +52,7 @@ log_warning: Warn = logging.getLogger(__name__).warning  # the daemon's log, or 
 
 
 def read_nodes(path: Path | str, columns: ColumnSettings | None = None, warn: Warn = log_warning) -> Topology:
-    """Raises BadSetup with the line and the cause. `warn` is told of what seemed meant to be read, and was not."""
+    """Raises BadSetup with the line and the cause. `warn` gets a message for each ignored row or suspect column."""
     columns = columns or ColumnSettings()
     sheet = _open(Path(path), columns)
     _warn_of_lookalikes(sheet, columns, warn)
@@ -83,7 +84,7 @@ def _open(path: Path, columns: ColumnSettings) -> Sheet:
 
 
 def _warn_of_lookalikes(sheet: Sheet, columns: ColumnSettings, warn: Warn) -> None:
-    """A guess could be wrong in silence, since an "Uplink" can be a port or a speed, so the user decides."""
+    """These columns are not guessed at, since "Uplink" can also be a port or a speed. The user decides."""
     read = set(sheet.position.values())
     unread = [title for position, title in enumerate(sheet.titles) if position not in read]
     missing = [column for column in _TITLES if column not in sheet.position and getattr(columns, column) is None]
@@ -95,43 +96,57 @@ def _warn_of_lookalikes(sheet: Sheet, columns: ColumnSettings, warn: Warn) -> No
 
 
 def _rows(sheet: Sheet, columns: ColumnSettings, warn: Warn) -> tuple[list[Node], list[int]]:
+    """The nodes, and the line of each."""
     roles: dict[str, Role] = {"": "", "region": "region", "cpe": "cpe"}
     roles |= {word.casefold(): role for word, role in columns.roles.items()}
     is_titled_as_inventory = plain(sheet.titles[sheet.position["node"]]) in map(plain, _INVENTORY_NAMES)
-    is_inventory = columns.node or columns.role or columns.roles or is_titled_as_inventory  # with roles of its own
+    has_own_roles = bool(columns.node or columns.role or columns.roles or is_titled_as_inventory)
     nodes: list[Node] = []
     lines, unnamed, spaced = [], [], None
     for line, cells in sheet.rows(*_TITLES, *(f"details: {title}" for title in columns.details)):
-        name, parent, subscribers, plant, role, hosts, zones, circuits, backup, cost, shares, wait, *details = cells
-        role, plant, parent = _filled(role).casefold(), intern(_filled(plant).casefold()), intern(parent)
-        if not name:  # an inventory lists patch panels and blanking plates too
+        if not cells[0]:  # an inventory lists patch panels and blanking plates too
             unnamed.append(line)
             continue
+        if len(nodes) == MAX_NODES:
+            raise sheet.error(line, f"there are more than {MAX_NODES:,} nodes, which is the limit")
         try:
-            if len(name) > MAX_NAME_LENGTH or "\n" in name:
-                raise ValueError(f"a node's name is one line of at most {MAX_NAME_LENGTH} characters")
-            if role not in roles and not is_inventory:
-                raise ValueError(f"the role {shown(role)} is neither `region` nor `cpe`; see `roles` under [columns]")
-            if len(nodes) == MAX_NODES:
-                raise ValueError(f"there are more than {MAX_NODES:,} nodes, which is the limit")
-            count, hourly_cost = _count(subscribers), _amount(cost, "hourly_cost", _CURRENCY) if cost else None
-            longest_wait = _amount(wait, "max_wait_minutes", _MINUTES, "a number of minutes") if wait else None
+            nodes.append(_node(cells, columns.details, roles, has_own_roles))
         except ValueError as error:
             raise sheet.error(line, str(error)) from None
-        passed_on = tuple(pair for pair in zip(columns.details, details, strict=True) if pair[1]) if details else ()
-        role = roles.get(role, "")
-        listed = _names(hosts), _names(zones), _names(circuits), passed_on
-        of_jobs = backup or None, hourly_cost, _names(shares.casefold()), longest_wait
-        nodes.append(Node(name, parent or None, count, plant, role, *listed + of_jobs))
         lines.append(line)
-        if shares and not spaced and (spaced := _SPACED_NUMBER.search(shares)):  # "Cable 1" and "Cable 2" share "cable"
-            typed, mended = shown(spaced[0]), shown(spaced[0].replace(" ", "-"))
-            warn(f"{sheet.path}, line {line}: in `shares`, {typed} is two names; if it is one, write {mended}")
+        # "Cable 1" and "Cable 2" would share the name "cable".
+        if cells[_SHARES] and not spaced and (spaced := _SPACED_NUMBER.search(cells[_SHARES])):
+            typed, joined = shown(spaced[0]), shown(spaced[0].replace(" ", "-"))
+            warn(f"{sheet.path}, line {line}: in `shares`, {typed} is two names; if it is one, write {joined}")
     for line in unnamed[:_LINES_SHOWN]:
         warn(f"{sheet.path}, line {line}: the row has no node name, so it is left out")
     if len(unnamed) > _LINES_SHOWN:
         warn(f"{sheet.path}: {len(unnamed) - _LINES_SHOWN:,} more rows have no node name, and are left out")
     return nodes, lines
+
+
+def _node(cells: list[str], detail_titles: Sequence[str], roles: dict[str, Role], has_own_roles: bool) -> Node:
+    """The cells are in the order of _TITLES, and then the details. Raises ValueError."""
+    name, parent, subscribers, plant, role, hosts, zones, circuits, backup, cost, shares, wait, *details = cells
+    if len(name) > MAX_NAME_LENGTH or "\n" in name:
+        raise ValueError(f"a node's name is one line of at most {MAX_NAME_LENGTH} characters")
+    if (role := _filled(role).casefold()) not in roles and not has_own_roles:
+        raise ValueError(f"the role {shown(role)} is neither `region` nor `cpe`; see `roles` under [columns]")
+    return Node(
+        name=name,
+        parent=intern(parent) or None,
+        subscribers=_count(subscribers),
+        plant=intern(_filled(plant).casefold()),
+        role=roles.get(role, ""),
+        hosts=_names(hosts),
+        zones=_names(zones),
+        circuits=_names(circuits),
+        details=tuple(pair for pair in zip(detail_titles, details, strict=True) if pair[1]) if details else (),
+        backup=backup or None,
+        hourly_cost=_amount(cost, "hourly_cost", _CURRENCY) if cost else None,
+        shares=_names(shares.casefold()),
+        max_wait_minutes=_amount(wait, "max_wait_minutes", _MINUTES, "a number of minutes") if wait else None,
+    )
 
 
 def _backup_is_about_power(nodes: list[Node]) -> bool:
@@ -180,16 +195,16 @@ def _amount(cell: str, column: str, unit: re.Pattern[str], kind: str = "an amoun
 
 
 def _with_links_as_listed(nodes: list[Node]) -> list[Node]:
-    """Mends parents and backups that are typed in another letter case, or as a dash for none."""
+    """Corrects parents and backups that are typed in another letter case, or as a dash for none."""
     names = {node.name for node in nodes}
-    strays = {link for node in nodes for link in (node.parent, node.backup) if link and link not in names}
-    if not strays:
+    unknown = {link for node in nodes for link in (node.parent, node.backup) if link and link not in names}
+    if not unknown:
         return nodes
     spellings: dict[str, list[str]] = {}
     for name in names:
         spellings.setdefault(name.casefold(), []).append(name)
-    meant: dict[str | None, str | None] = {stray: None for stray in strays if not _filled(stray)}
-    meant |= {stray: found[0] for stray in strays if len(found := spellings.get(stray.casefold(), [])) == 1}
+    meant: dict[str | None, str | None] = {stray: None for stray in unknown if not _filled(stray)}
+    meant |= {stray: found[0] for stray in unknown if len(found := spellings.get(stray.casefold(), [])) == 1}
     return [
         replace(node, parent=meant.get(node.parent, node.parent), backup=meant.get(node.backup, node.backup))
         for node in nodes

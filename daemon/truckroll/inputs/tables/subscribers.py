@@ -1,4 +1,4 @@
-"""Finds a caller's node, however the number is spelled."""
+"""The subscriber table: finds the node of a phone number, account or user name, however it is spelled."""
 
 import re
 from contextlib import suppress
@@ -67,14 +67,14 @@ class Subscribers:
     def __init__(self, directory: Directory, settings: CallSettings) -> None:
         self._directory = directory
         self._country = settings.country
-        self._known: dict[str, tuple[str, str | None]] = {}  # each name of a subscriber: the first name, and the node
+        self._known: dict[str, tuple[str, str | None]] = {}  # by any name: the canonical name, and the node
         self._has_table = settings.subscribers is not None
         if settings.subscribers:
             self._read(settings.subscribers, settings)
         self.size = len(self._known)
 
     def find(self, spelling: str) -> tuple[str, str | None] | None:
-        """The subscriber's one name, and the node if there is just one. None if the table has no such subscriber."""
+        """The subscriber's canonical name, and the node if there is just one. None if the table has no such row."""
         if not self._known or not (name := canonical(spelling, self._country)):
             return None
         if (found := self._known.get(name)) or self._country or not name.isdecimal():
@@ -82,7 +82,7 @@ class Subscribers:
         return self._known.get(canonical(f"+{name}") or "")  # trunks often send a country code with no plus
 
     def locate(self, *spellings: str) -> tuple[str | None, str | None]:
-        """As `find`, for the first spelling that is known. A stranger too gets one name."""
+        """As `find`, for the first spelling that is known. An unknown caller gets a canonical name and no node."""
         given = [text for text in spellings if text]
         if found := next(filter(None, map(self.find, given)), None):
             return found
@@ -138,4 +138,4 @@ class Subscribers:
             names = [caller for text in spellings if (caller := canonical(text, self._country))]
             for caller in names:
                 first, elsewhere = self._known.get(caller, (names[0], node))
-                self._known[caller] = first, node if elsewhere == node else None  # two sites tell of neither
+                self._known[caller] = first, node if elsewhere == node else None  # a name at two nodes has no node

@@ -1,4 +1,8 @@
-"""Follows each outside alert or maintenance notice through its updates, so that it stays one window at each node."""
+"""Follows each outside alert or maintenance notice through its updates, so that it stays one window at each node.
+
+A *bulletin* is one message. A *thread* is one storm or one piece of work, over all the bulletins about it. A thread has
+a *claim* for each zone or circuit: what the latest bulletin said of it. The `Noticeboard` holds the threads.
+"""
 
 from collections.abc import Iterable
 from hashlib import sha256
@@ -17,7 +21,7 @@ _EVENT: dict[Kind, type[Window]] = {"alert": Alert, "schedule": Schedule}
 _PLACES: dict[Kind, str] = {"alert": "zone:", "schedule": "circuit:"}
 _LONGEST = MAX_WINDOW_DAYS * 86_400
 _REMEMBERED_FOR = 7 * 86_400
-_MAX_BLIND_NODES = 1000
+_MAX_BLANKET_NODES = 1000
 
 
 class Interval(Struct, frozen=True, array_like=True):
@@ -58,11 +62,11 @@ class Part(Struct, frozen=True):
 
     places: list[str] | None  # None: wherever it was before
     span: Interval | None
-    thread: str | None = None  # the window's lasting name; None: that of the first message in the chain
+    thread: str | None = None  # None: the id of the first message that this one replaces
 
 
 class Bulletin(Struct, frozen=True):
-    """One message from outside. All that the messages which it `replaces` said (oldest first) is withdrawn."""
+    """One message from outside. It withdraws the messages that it `replaces`, which are listed oldest first."""
 
     kind: Kind
     message: str
@@ -79,7 +83,7 @@ class _Claim(Struct, array_like=True):
 
 class _Thread(Struct):
     kind: Kind
-    claims: dict[str, _Claim] = {}  # the latest word on each place
+    claims: dict[str, _Claim] = {}  # by place
 
 
 class _Message(Struct):
@@ -104,7 +108,7 @@ class Noticeboard(Struct):
         return [window for name, places in touched.items() for window in self._windows(name, places, directory)]
 
     def withdraw_all(self) -> None:
-        """Forgets what was said, but not which messages belong together."""
+        """Forgets all claims, but not which messages belong to one thread."""
         self.threads.clear()
         for message in self.messages.values():
             message.replaced_by = None
@@ -146,15 +150,15 @@ class Noticeboard(Struct):
             return []
         # A bare cancellation of something unknown here, perhaps converted from another file: it could be anywhere.
         places = [place for place in directory.places if place.startswith(_PLACES[kind])]
-        return places if len({node for place in places for node in directory.at(place)}) <= _MAX_BLIND_NODES else []
+        return places if len({node for place in places for node in directory.at(place)}) <= _MAX_BLANKET_NODES else []
 
     def _remember(self, bulletin: Bulletin, threads: list[str], keep_until: float) -> None:
         for name in (bulletin.message, *bulletin.replaces):
             message = self.messages.setdefault(name, _Message())
             message.threads = list(dict.fromkeys(message.threads + threads))
             message.keep_until = max(message.keep_until, keep_until)
-            is_news = message.replaced_by is None or message.replaced_by.is_before(bulletin.version)
-            if is_news and name in bulletin.replaces:
+            is_later = message.replaced_by is None or message.replaced_by.is_before(bulletin.version)
+            if is_later and name in bulletin.replaces:
                 message.replaced_by = bulletin.version
 
     def _windows(self, name: str, places: set[str], directory: Directory) -> Iterable[Window]:
@@ -196,5 +200,5 @@ class Document(Struct):
 
     @property
     def faults(self) -> list[Problem]:
-        """An entry about someone else's zone or circuit is none."""
+        """The entries that cannot be read. One about someone else's zone or circuit is no fault."""
         return [problem for problem in self.problems if problem.reason != "unmatched"]

@@ -34,17 +34,23 @@ _DURATION = re.compile(rb"^DURATION(?:;[^:\n]*)?:\+?P(?:(\d{1,9})W)?(?:(\d{1,9})
 _NEXT_CALENDAR = re.compile(rb"\n(?=BEGIN:VCALENDAR)", re.IGNORECASE)
 _NEXT_MAIL = re.compile(rb"\n(?=From \S+ +\w{3} \w{3} )")
 
-# The libraries add all lengths on the wall clock, where only days belong. These notes survive their expansion.
+# The libraries add a duration in local time, which is right only for its days. These properties carry the days and the
+# exact seconds through the expansion of a series.
 _DAYS, _SECONDS, _ALL_DAY = "X-TRUCKROLL-DAYS", "X-TRUCKROLL-SECONDS", "X-TRUCKROLL-ALL-DAY"
-_DISCUSSION = ("REPLY", "COUNTER", "DECLINECOUNTER", "REFRESH")  # RFC 5546's methods that leave an event as it is
-_ZONES = Lock()  # icalendar keeps the zones that calendars define in one cache for the process, by name
+_METHODS_WITHOUT_EFFECT = (
+    "REPLY",
+    "COUNTER",
+    "DECLINECOUNTER",
+    "REFRESH",
+)  # RFC 5546's methods that leave an event as it is
+_ZONE_CACHE_LOCK = Lock()  # icalendar keeps the zones that calendars define in one cache for the process, by name
 
 
 def read(data: bytes, directory: Directory, zone: tzinfo, since: float, until: float) -> Document:
     """Series are expanded from `since` to `until`. `zone` is for times that have none. Raises Unreadable."""
     document = Document()
     for text in _calendars(data):
-        with _ZONES:
+        with _ZONE_CACHE_LOCK:
             icalendar.timezone.tzp.use_default()  # which empties the cache
             _read_one(_parsed(text), directory, zone, since, until, document)
     return document
@@ -53,7 +59,7 @@ def read(data: bytes, directory: Directory, zone: tzinfo, since: float, until: f
 def _read_one(
     calendar: Entry, directory: Directory, zone: tzinfo, since: float, until: float, document: Document
 ) -> None:
-    if (method := _text(calendar, "METHOD").upper()) in _DISCUSSION:
+    if (method := _text(calendar, "METHOD").upper()) in _METHODS_WITHOUT_EFFECT:
         document.left_out.append(f"calendar with METHOD:{method}, which changes no work")
         return
     reader = _Reader(calendar, directory, zone, document)
@@ -77,7 +83,7 @@ def _calendars(data: bytes) -> list[bytes]:
         raise Unreadable(f"it is not a valid e-mail: {str(error)[:200]}") from None
     if not bodies:
         raise Unreadable("it does not start with BEGIN:VCALENDAR, and is no e-mail with a calendar attached")
-    return [text for body in bodies for text in _NEXT_CALENDAR.split(_mended(body))]
+    return [text for body in bodies for text in _NEXT_CALENDAR.split(_repaired(body))]
 
 
 def _parsed(text: bytes) -> Entry:
@@ -90,15 +96,15 @@ def _parsed(text: bytes) -> Entry:
     return calendars[0]
 
 
-def _mended(data: bytes) -> bytes:
-    """Without the flaws of carriers' files that the library refuses: spaces after a value, and dates like 20201013Z."""
+def _repaired(data: bytes) -> bytes:
+    """Removes the flaws in carriers' files that the library refuses: spaces after a value, and dates like 20201013Z."""
     unfolded = re.sub(rb"\n[ \t]", b"", b"\n".join(data.splitlines()))
     noted = _WHOLE_DAYS.sub(rb"\1\n%b:1" % _ALL_DAY.encode(), b"\n".join(map(bytes.rstrip, unfolded.splitlines())))
     return _DURATION.sub(_with_its_days, _DATE_IN_UTC.sub(rb"\1T000000Z", noted))
 
 
 def _with_its_days(duration: re.Match[bytes]) -> bytes:
-    """Once parsed, P1D cannot be told from PT24H."""
+    """Adds a property with the duration's days, since once parsed, P1D cannot be told from PT24H."""
     weeks, days = map(int, duration.groups(b"0"))
     return b"%b\n%b:%d" % (duration[0], _DAYS.encode(), 7 * weeks + days)
 
@@ -130,8 +136,8 @@ def _where(entry: Entry) -> str:
     return f"calendar entry {shown(_text(entry, 'SUMMARY') or _text(entry, 'UID'))}"
 
 
-def _on_the_wall(entry: Entry, name: str) -> datetime:
-    """By the clock of the entry's start."""
+def _local_time(entry: Entry, name: str) -> datetime:
+    """The property as a naive time in the zone of the entry's start."""
     moment, zone = _all(entry, name)[0].dt, _all(entry, "DTSTART")[0].dt.tzinfo
     if not isinstance(moment, datetime):
         return datetime.combine(moment, time())
@@ -163,9 +169,9 @@ class _Reader:
         moved = [entry for entry in entries if "RECURRENCE-ID" in entry]
         if moved:  # each has a SEQUENCE of its own
             version = Version(max(self._version(entry).sent for entry in entries))
-        is_off = any(map(self._is_cancelled, masters))
+        is_cancelled = any(map(self._is_cancelled, masters))
         for entry in entries:
-            self._note_length(entry)
+            self._store_length(entry)
         if any(map(_recurs, masters)):
             occurrences = self._expand([masters[-1], *moved], since, until)
         else:
@@ -175,7 +181,9 @@ class _Reader:
             # A series names an occurrence by its first planned start, which a move leaves as it was.
             key = "RECURRENCE-ID" if "RECURRENCE-ID" in entry else "DTSTART" if threads else None
             threads[f"{uid}/{utc(self._seconds(entry, key)):%Y%m%dT%H%M%SZ}" if key else uid] = entry
-        parts = [part for thread, entry in threads.items() for part in self._parts(entry, thread, is_off=is_off)]
+        parts = [
+            part for thread, entry in threads.items() for part in self._parts(entry, thread, is_cancelled=is_cancelled)
+        ]
         return Bulletin("schedule", uid, version, [uid] if masters else [], parts)
 
     def _version(self, entry: Entry) -> Version:
@@ -188,13 +196,13 @@ class _Reader:
         signs = (_text(entry, name) for name in ("STATUS", "X-MAINTNOTE-STATUS", "SUMMARY"))
         return self._is_cancellation or any(map(_CANCELLED.match, signs))
 
-    def _note_length(self, entry: Entry) -> None:
-        """For timed entries. An RDATE can be a period with a length of its own, which the library gets right."""
+    def _store_length(self, entry: Entry) -> None:
+        """Stores a timed entry's length in it, unless an RDATE is a period, which the library gets right."""
         with suppress(ValueError, LookupError, AttributeError):  # `_span` says what is wrong
             if "/" in _written(entry, "RDATE") or not isinstance(_all(entry, "DTSTART")[0].dt, datetime):
                 return
             if "DTEND" in entry and _ALL_DAY in entry:
-                entry[_DAYS], rest = divmod(_on_the_wall(entry, "DTEND") - _on_the_wall(entry, "DTSTART"), timedelta(1))
+                entry[_DAYS], rest = divmod(_local_time(entry, "DTEND") - _local_time(entry, "DTSTART"), timedelta(1))
                 entry[_SECONDS] = rest.total_seconds()
             elif "DTEND" in entry:
                 entry[_DAYS], entry[_SECONDS] = 0, self._seconds(entry, "DTEND") - self._seconds(entry, "DTSTART")
@@ -215,9 +223,9 @@ class _Reader:
             raise ValueError(f"it recurs {len(found):,} times, and the limit is {MAX_OCCURRENCES:,}")
         return sorted(found, key=lambda entry: self._seconds(entry, "DTSTART"))
 
-    def _parts(self, entry: Entry, thread: str, *, is_off: bool) -> Iterator[Part]:
-        is_off = is_off or self._is_cancelled(entry)
-        span = None if is_off else self._span(entry)
+    def _parts(self, entry: Entry, thread: str, *, is_cancelled: bool) -> Iterator[Part]:
+        is_cancelled = is_cancelled or self._is_cancelled(entry)
+        span = None if is_cancelled else self._span(entry)
         impact = _text(entry, "X-MAINTNOTE-IMPACT")
         objects = [value for value in _all(entry, "X-MAINTNOTE-OBJECT-ID") if str(value).strip()]
         for value in objects:
@@ -232,11 +240,11 @@ class _Reader:
             return
         title = _text(entry, "SUMMARY")
         nodes = self._directory.mentioned_in(_text(entry, "LOCATION")) or self._directory.mentioned_in(title)
-        if _HARMLESS.search(impact or title) and not is_off:
+        if _HARMLESS.search(impact or title) and not is_cancelled:
             self._leave_out(entry, f"{shown(title)}, which has no impact")
         elif nodes:
             yield Part(list(map(named, nodes)), span, thread)
-        elif is_off or _text(entry, "X-MAINTNOTE-STATUS").upper() in ("IN-PROCESS", "COMPLETED", "RE-SCHEDULED"):
+        elif is_cancelled or _text(entry, "X-MAINTNOTE-STATUS").upper() in ("IN-PROCESS", "COMPLETED", "RE-SCHEDULED"):
             yield Part(None, span, thread)
         else:
             self._report(Problem("unmatched", _where(entry), "its location and title name no node", title[:256]))
@@ -306,14 +314,14 @@ def _check_rule(rule: object, start: datetime) -> None:
     if start.year < 1990:
         raise ValueError("the series starts before 1990")
     # The search for a day that never comes, like 30 February, ends only in the year 9999. So try from just before it.
-    trial = start.replace(year=next(year for year in range(9970, 0, -1) if _shape(year) == _shape(start.year)))
+    trial = start.replace(year=next(year for year in range(9970, 0, -1) if _year_type(year) == _year_type(start.year)))
     pattern: Any = icalendar.vRecur({part: value for part, value in rule.items() if part not in ("UNTIL", "COUNT")})
     if next(iter(rrulestr(pattern.to_ical().decode(), dtstart=trial)), None) is None:
         raise ValueError("its RRULE names a day that never comes")
 
 
-def _shape(year: int) -> tuple[int, int]:
-    """Years of the same shape have the same calendar."""
+def _year_type(year: int) -> tuple[int, int]:
+    """Years of the same type have the same calendar."""
     return date(year, 1, 1).weekday(), date(year, 12, 31).weekday()
 
 

@@ -30,9 +30,9 @@ _REFUSALS = {
     packets.NOT_AUTHORIZED: "its user name or password is wrong",
     packets.BAD_ID: "a durable session needs a client id",
 }
-_GRACE = 1.5  # of a client's keep-alive, as MQTT has it
+_KEEP_ALIVE_FACTOR = 1.5  # of a client's keep-alive, as MQTT has it
 _READ_BYTES = 1 << 18
-_SHARED = re.compile(r"^\$share/[^/]*/")  # in `mqtt.topics`, where the daemon is the only one to share with
+_SHARED = re.compile(r"^\$share/[^/]*/")  # ignored in `mqtt.topics`, since the daemon is the group's only member
 
 
 class _Connection(NamedTuple):
@@ -40,12 +40,12 @@ class _Connection(NamedTuple):
     ended: asyncio.Event
 
 
-class _Line:
+class _PacketReader:
     """Reads a client's packets. Only the time spent waiting for it counts against its keep-alive."""
 
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._reader, self._writer = reader, writer
-        self.patience: float | None = _LOGIN_SECONDS
+        self.timeout: float | None = _LOGIN_SECONDS
 
     async def batches(self) -> AsyncGenerator[list[Packet], None]:
         """All the packets that have arrived, until the client is gone or has broken the protocol."""
@@ -66,9 +66,9 @@ class _Line:
         # Not asyncio.timeout, which after a stall of the daemon would cancel a read whose bytes have come.
         reading = asyncio.create_task(self._read())
         try:
-            if not (await asyncio.wait([reading], timeout=self.patience))[0]:
+            if not (await asyncio.wait([reading], timeout=self.timeout))[0]:
                 self._writer.transport.abort()
-                raise TimeoutError(f"it has sent or taken nothing for {self.patience:g} s")
+                raise TimeoutError(f"it has sent or taken nothing for {self.timeout:g} s")
             return reading.result()
         finally:
             reading.cancel()
@@ -82,7 +82,7 @@ class _Line:
 
 
 class EmbeddedBroker:
-    """To the daemon it is a link that is always up."""
+    """It has the interface of `MqttLink`, and is always connected."""
 
     address: Address
     error: str | None = None
@@ -98,7 +98,7 @@ class EmbeddedBroker:
     ) -> None:
         self._settings, self.topics, self._commit = settings, topics, commit
         self._sessions = Sessions(positions or {}, submit)
-        self._told_of_version: set[str] = set()
+        self._logged_peers: set[str] = set()
         self._connected: dict[str, _Connection] = {}
         self._arrivals: asyncio.Queue[tuple[asyncio.StreamReader, asyncio.StreamWriter]] = asyncio.Queue()
 
@@ -134,9 +134,9 @@ class EmbeddedBroker:
             await asyncio.sleep(_SAVE_AGAIN_SECONDS)
 
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        line = _Line(reader, writer)
+        incoming = _PacketReader(reader, writer)
         with closing(writer):
-            async with aclosing(line.batches()) as batches:
+            async with aclosing(incoming.batches()) as batches:
                 first = await anext(batches, None)
                 if not first or (login := first[0].login) is None:
                     return
@@ -144,12 +144,12 @@ class EmbeddedBroker:
                     self._log_refusal(writer.get_extra_info("peername"), refusal)
                     writer.write(encoded(wire.CONNACK, bytes([0, refusal])))
                     return
-                line.patience, batch = _GRACE * login.keep_alive or None, first[1:]
+                incoming.timeout, batch = _KEEP_ALIVE_FACTOR * login.keep_alive or None, first[1:]
                 async with self._session(login, writer) as session:
                     while await self._answer(session, batch, writer):
                         if not (batch := await anext(batches, [])):
                             writer.close()
-                            await self._take([login.will] if login.will else [])
+                            await self._commit_and_route([login.will] if login.will else [])
                             return
 
     def _refusal(self, login: Login) -> int:
@@ -164,9 +164,9 @@ class EmbeddedBroker:
     def _log_refusal(self, peer: tuple[str, int] | None, refusal: int) -> None:
         """Many clients try MQTT 5 first at each connection, as `truckroll probe` does at each round."""
         if refusal == packets.WRONG_VERSION and peer:
-            if peer[0] in self._told_of_version:
+            if peer[0] in self._logged_peers:
                 return
-            self._told_of_version.add(peer[0])
+            self._logged_peers.add(peer[0])
         log.warning("an MQTT client is refused", peer=peer, cause=_REFUSALS[refusal])
 
     @asynccontextmanager
@@ -190,8 +190,8 @@ class EmbeddedBroker:
     async def _answer(self, session: Session, batch: list[Packet], writer: asyncio.StreamWriter) -> bool:
         """Returns whether the client stays."""
         sent = list(takewhile(lambda packet: packet.kind != wire.DISCONNECT, batch))
-        await self._take(_fresh(sent, session.received))
-        answers = b"".join(self._obey(session, packet) for packet in sent)
+        await self._commit_and_route(_without_repeats(sent, session.received))
+        answers = b"".join(self._handle_packet(session, packet) for packet in sent)
         if any(packet.kind != wire.PUBLISH for packet in sent):  # a publisher does not wait for others' changes
             await self._sessions.save()
         if not writer.is_closing():
@@ -201,7 +201,7 @@ class EmbeddedBroker:
                 self._sessions.offer_retained(session, topics)
         return len(sent) == len(batch)
 
-    def _obey(self, session: Session, packet: Packet) -> bytes:
+    def _handle_packet(self, session: Session, packet: Packet) -> bytes:
         """Returns the answer."""
         number = packet.id.to_bytes(2)
         match packet.kind:
@@ -222,7 +222,7 @@ class EmbeddedBroker:
                 return encoded(wire.PINGRESP)
         return b""
 
-    async def _take(self, messages: list[Message]) -> None:
+    async def _commit_and_route(self, messages: list[Message]) -> None:
         wanted, events = [_SHARED.sub("", topics) for topics in self.topics], []
         for message in messages:
             if any(matches(topics, message.topic) for topics in wanted):
@@ -235,8 +235,8 @@ class EmbeddedBroker:
             self._sessions.route(message)
 
 
-def _fresh(batch: list[Packet], received: set[int]) -> list[Message]:
-    """Its messages, less those of QoS 2 that have come before. Until it is released, an id stands for one message."""
+def _without_repeats(batch: list[Packet], received: set[int]) -> list[Message]:
+    """The batch's messages, less the QoS 2 repeats. A packet id stands for one message until its PUBREL."""
     messages = []
     for packet in batch:
         if packet.kind == wire.PUBREL:

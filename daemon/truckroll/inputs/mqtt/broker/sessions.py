@@ -18,9 +18,9 @@ from truckroll.store import Unavailable
 log = structlog.get_logger()
 
 _KEPT_SECONDS = 7 * 86_400
-_OWN_BYTES = 4 << 20  # which are written whole at each change
+_OWN_BYTES = 4 << 20  # of the daemon's own messages, which are all written again at each change
 _RELAYED_BYTES = 64 << 20
-_MESSAGE_BYTES = 200  # that one takes besides its topic and payload
+_MESSAGE_BYTES = 200  # the overhead of a queued message
 _WINDOW = 100  # messages of a queue that are sent ahead of their acknowledgements
 
 matches = lru_cache(10_000)(topic_matches_sub)

@@ -7,7 +7,7 @@ from truckroll.backoff import Backoff
 from truckroll.errors import Failure
 from truckroll.events import utc
 from truckroll.inputs.common.http import session
-from truckroll.inputs.prometheus.reader import Progress, open_readers, read_until, trouble, want_of_results
+from truckroll.inputs.prometheus.reader import Progress, no_results_message, open_readers, read_until, server_error
 from truckroll.inputs.translator import Translator
 
 _RETRIES, _BACKOFF = 2, Backoff(first=2, longest=4)
@@ -17,7 +17,7 @@ def stamp(moment: int) -> str:
     return f"{utc(moment // 1000):%Y-%m-%dT%H:%M:%SZ}"
 
 
-async def read_past(
+async def read_history(
     translator: Translator, start: int, end: int, step: int, remark: Callable[[str], None]
 ) -> AsyncIterator[Progress]:
     """Raises Failure where it cannot go on, and at the end if an answer was partial or all were empty."""
@@ -29,8 +29,8 @@ async def read_past(
             reader.position = start
         while True:
             async for page in read_until(readers, end, step, together=True):
-                for name in (reader.server for reader in readers if reader.missing):
-                    gaps.setdefault(name, f"{name}: {trouble(servers[name])}; first after {stamp(reached)}")
+                for name in (reader.server for reader in readers if reader.warning):
+                    gaps.setdefault(name, f"{name}: {server_error(servers[name])}; first after {stamp(reached)}")
                 reached, failures = page.reached, 0
                 yield page
             if reached == end:
@@ -38,11 +38,11 @@ async def read_past(
             if reached == start or failures == _RETRIES:
                 name = next(reader.server for reader in readers if reader.error)
                 rest = f"; go on with --since {stamp(reached)}" if reached > start else ""
-                raise Failure(f"{name}: {trouble(servers[name])}{rest}")
+                raise Failure(f"{name}: {server_error(servers[name])}{rest}")
             await asyncio.sleep(_BACKOFF.seconds(failures + 1))  # a long import should outlive a moment's failure
             failures += 1
-    wants = [f"{name}: {want}" for name, each in servers.items() if (want := want_of_results(each))]
+    messages = [f"{name}: {message}" for name, each in servers.items() if (message := no_results_message(each))]
     if gaps or not any(reader.has_results for reader in readers):
-        raise Failure("\n".join(gaps.values() or wants))
-    for want in wants:
-        remark(want)
+        raise Failure("\n".join(gaps.values() or messages))
+    for message in messages:
+        remark(message)
