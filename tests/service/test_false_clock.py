@@ -147,6 +147,24 @@ async def test_a_false_leap_costs_no_job_that_rests_on_an_operators_word_and_no_
     assert [each.node for each in (*view.holds(), *view.windows())] == ["oak-avenue", "mill-lane"]
 
 
+@pytest.mark.parametrize("restart", [False, True], ids=["stepped", "restarted"])
+async def test_a_slow_clock_that_was_believed_costs_no_mute(embedded, stopped, restart):
+    time, dispatch = stopped
+    running = await embedded(time=time)
+    time.error = -400 * DAY
+    await live(running, time, 4, time.error)
+    assert running.engine.now == time.now + time.error
+    await running.post([{"type": "mute", "node": "ridge-tower", "until": STOPPED + HOUR}])  # by the operator's watch
+    time.error = 0
+    if restart:
+        await running.stop()
+        running = await embedded(time=time)
+    await live(running, time, 3)
+    ends = {each.node: each.until for each in View(running.engine).holds()}
+    assert ends == pytest.approx({"oak-avenue": STOPPED + HOUR + 1800, "ridge-tower": STOPPED + HOUR}, abs=300)
+    assert dispatch.id in [each.id for each in open_dispatches(running)]
+
+
 async def test_a_crews_report_counts_while_the_clock_is_in_doubt(embedded, stopped):
     time, _ = stopped
     running = await embedded(time=time)

@@ -45,6 +45,10 @@ def _prepare_leap(engine: Engine, leap: float, now: float) -> None:
     for job in engine.deciders.dispatcher.jobs.values():
         if (job.unseen or not job.seen) and now - job.sent >= FADED_SECONDS:
             job.sent += leap
+    # A leap that undoes a step back shows that to have been false, and takes along the mutes that it had moved.
+    until, slow_by = engine.network.facts.muted_until, -engine.clock.leapt
+    if slow_by > DAY and abs(leap - slow_by) < DAY:
+        until |= {node: end + slow_by for node, end in until.items() if now - leap < end < now - leap / 2}
 
 
 def _set_back(engine: Engine, was: float, now: float) -> None:
