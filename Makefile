@@ -4,21 +4,27 @@ VENV ?= .venv
 # Options for `truckroll demo` and for pytest, as in: make test ARGS="-k outbox"
 ARGS ?=
 
+# Without bytecode, each of the tests' many processes would compile all its imports again.
+unexport PYTHONDONTWRITEBYTECODE
+
 INSTALL = "$(VENV)/bin/python" -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
 
-.PHONY: demo test lint constraints
+.PHONY: demo test lint tools constraints
 
 demo: $(VENV)/.installed
 	@"$(VENV)/bin/truckroll" demo $(ARGS)
 
+# Three workers keep two cores busy, since many tests wait for a server.
 test: $(VENV)/.installed-test
-	"$(VENV)/bin/python" -m pytest -n 2 $(ARGS)
+	"$(VENV)/bin/python" -m pytest -n 3 --dist worksteal $(ARGS)
 
 lint: $(VENV)/.installed-lint
 	"$(VENV)/bin/ruff" check .
 	"$(VENV)/bin/ruff" format --check .
 	"$(VENV)/bin/lint-imports" --no-cache --no-logo
 	"$(VENV)/bin/mypy"
+
+tools: $(VENV)/.installed-lint $(VENV)/.installed-test
 
 # Pins the newest versions that pyproject.toml allows, for every platform and Python version. Needs uv.
 constraints:
@@ -39,5 +45,5 @@ $(VENV)/.installed-test: EXTRAS = test,peers,postgres
 $(VENV)/.installed-lint: EXTRAS = lint,postgres
 $(VENV)/.installed-test $(VENV)/.installed-lint: pyproject.toml constraints.txt | $(VENV)/bin/pip
 	@echo "Installing truckroll[$(EXTRAS)] into $(VENV)" >&2
-	@$(INSTALL) ".[$(EXTRAS)]"
+	@$(INSTALL) ".[$(EXTRAS)]" --no-compile
 	@touch "$@"

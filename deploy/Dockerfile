@@ -8,7 +8,7 @@ COPY pyproject.toml constraints.txt README.md ./
 COPY daemon daemon
 COPY models models
 RUN python -m venv /opt/truckroll
-RUN /opt/truckroll/bin/pip install --no-cache-dir --constraint constraints.txt .
+RUN /opt/truckroll/bin/pip install --no-cache-dir --constraint constraints.txt ".[postgres]"
 
 FROM python:${PYTHON}-slim-bookworm
 COPY --from=build /opt/truckroll /opt/truckroll

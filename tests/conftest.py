@@ -10,8 +10,16 @@ from hypothesis import settings
 
 ROOT = Path(__file__).parent.parent
 
+# Workers and their commands share the cores, and each one's idle BLAS threads would spin on them.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_collection_modifyitems(items):
+    """The folders with the longest tests go first, or one worker would still be at them when the others are done."""
+    items.sort(key=lambda item: item.path.parent.name not in ("deploy", "learning", "staffing"))
 
 
 def missing(what):

@@ -1,6 +1,6 @@
 """Runs the demo as on a fresh, small machine: nothing compiled, and one core. It ends at the first dispatch.
 
-python -m tests.first_start
+python -m tests.first_start [EMPTY_FOLDER_TO_KEEP_THE_KERNELS_IN]
 """
 
 import os
@@ -10,7 +10,7 @@ import sys
 import tempfile
 import threading
 import time
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 from tests.service.rig import http, unused_port
 
@@ -40,7 +40,7 @@ def main():
     listen, answers, done, began = f"127.0.0.1:{unused_port()}", [], threading.Event(), time.monotonic()
     poller = threading.Thread(target=poll_health, args=(f"http://{listen}/healthz", answers, done))
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    with tempfile.TemporaryDirectory() as cache:
+    with nullcontext(sys.argv[1]) if sys.argv[1:] else tempfile.TemporaryDirectory() as cache:
         command = [sys.executable, "-c", WATCHED, "demo", "--listen", listen, "--exit-after", "240"]
         with subprocess.Popen(command, env=os.environ | {"NUMBA_CACHE_DIR": cache}, **pipes) as demo:
             poller.start()

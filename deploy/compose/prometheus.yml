@@ -18,3 +18,5 @@ scrape_configs:
       credentials_file: /run/secrets/http-token
     static_configs:
       - targets: ["truckroll:9870"]
+    file_sd_configs:
+      - files: [more-targets.yml]  # standby.yaml mounts it

@@ -7,7 +7,15 @@ groups:
         for: 3m
         labels: { severity: critical }
         annotations:
-          summary: truckroll does not answer, so nobody is watching for damage.
+          summary: truckroll does not answer. Unless a standby has taken over, nobody is watching for damage.
+
+      # Daemons that stand by export none of the metrics below, so no other rule would fire.
+      - alert: TruckrollNoLeader
+        expr: max by (job) (truckroll_leader) == 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: No truckroll leads, so nobody is watching for damage. Check PostgreSQL.
 
       - alert: TruckrollRestarting
         expr: changes(process_start_time_seconds{job="truckroll"}[30m]) >= 3

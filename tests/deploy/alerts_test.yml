@@ -14,7 +14,22 @@ tests:
         alertname: TruckrollDown
         exp_alerts:
           - exp_labels: { severity: critical, job: truckroll, instance: bad }
-            exp_annotations: &down { summary: "truckroll does not answer, so nobody is watching for damage." }
+            exp_annotations: &down
+              summary: truckroll does not answer. Unless a standby has taken over, nobody is watching for damage.
+
+  - name: a standby takes over, and then the database goes
+    interval: 1m
+    input_series:
+      - { series: 'truckroll_leader{job="truckroll",instance="first"}', values: 1 1 0x10 }
+      - { series: 'truckroll_leader{job="truckroll",instance="second"}', values: 0 0 0 1 1 1 0x5 }
+    alert_rule_test:
+      - { eval_time: 2m, alertname: TruckrollNoLeader }
+      - { eval_time: 5m, alertname: TruckrollNoLeader }
+      - eval_time: 8m
+        alertname: TruckrollNoLeader
+        exp_alerts:
+          - exp_labels: { severity: critical, job: truckroll }
+            exp_annotations: { summary: "No truckroll leads, so nobody is watching for damage. Check PostgreSQL." }
 
   - name: the job has no target at all
     interval: 1m

@@ -12,6 +12,8 @@ from pathlib import Path
 import pytest
 
 from tests.deploy.support import DEPLOY, ROOT, fetch, output, query, rewrite, until
+from tests.service.postgres import PASSWORD
+from tests.service.rig import Mosquitto
 
 
 @pytest.fixture
@@ -26,15 +28,22 @@ def test_secrets_are_private_distinct_and_made_once(stack):
     made = [file.read_text() for file in sorted((stack / "secrets").iterdir())]
     output(stack / "make-secrets")
     assert made == [file.read_text() for file in sorted((stack / "secrets").iterdir())]
-    assert [len(secret) for secret in set(made)] == [48] * 4
+    assert [len(secret) for secret in set(made)] == [48] * 5
     assert (stack / "secrets").stat().st_mode & 0o077 == 0
 
 
-def test_compose_accepts_the_file_and_all_it_names_exists(program, stack):
-    config = json.loads(output(program("docker-compose"), "config", "--format", "json", cwd=stack))
+def merged(program, stack, *more):
+    files = [f"--file={name}" for name in ("compose.yaml", *more)]
+    return json.loads(output(program("docker-compose"), *files, "config", "--format", "json", cwd=stack))
+
+
+@pytest.mark.parametrize(("more", "added"), [([], []), (["standby.yaml"], ["truckroll-2", "postgres"])])
+def test_compose_accepts_the_file_and_all_it_names_exists(program, stack, more, added):
+    config = merged(program, stack, *more)
     services = config["services"].values()
-    assert config["services"].keys() == {"truckroll", "mosquitto", "prometheus", "alertmanager", "grafana"}
-    assert {port["host_ip"] for service in services for port in service["ports"]} == {"127.0.0.1"}
+    assert config["services"].keys() == {"truckroll", "mosquitto", "prometheus", "alertmanager", "grafana", *added}
+    ports = [(port["host_ip"], port["published"]) for service in services for port in service.get("ports", [])]
+    assert ({address for address, _ in ports}, len(set(ports))) == ({"127.0.0.1"}, len(ports))
     mounted = [volume["source"] for service in services for volume in service["volumes"] if volume["type"] == "bind"]
     secrets = [secret["file"] for secret in config["secrets"].values()]
     assert [path for path in mounted + secrets if not Path(path).exists()] == []
@@ -101,3 +110,37 @@ def test_the_stack_works_together(program, stack, spawn, prometheus, free_port, 
     test = [sys.executable, "-m", "truckroll", "notify-test", "--config", stack / "config/truckroll.toml"]
     assert output(*test, "--receiver", "alertmanager-1", "--receiver", "mqtt").count(" ok ") == 2
     assert "TEST" in fetch(alerts, "/api/v2/alerts")
+
+
+def test_one_of_the_two_daemons_leads_and_the_other_takes_over(
+    program, stack, spawn, prometheus, postgres, free_port, tmp_path
+):
+    services, ports = merged(program, stack, "standby.yaml")["services"], {}
+    (stack / "secrets/store-password").write_text(PASSWORD)
+    shutil.copy(DEPLOY / "prometheus/alerts.yml", stack)
+    with Mosquitto(program("mosquitto"), tmp_path).start() as broker:
+        on_loopback = {
+            "/run/secrets": stack / "secrets",
+            "mosquitto:1883": f"127.0.0.1:{broker.port}",
+            "postgres:5432/truckroll": f"127.0.0.1:{postgres.port}/{postgres.new_database()}",
+            "alertmanager:9093": f"127.0.0.1:{free_port()}",
+            "15s": "1s",
+        }
+        (config := stack / "config/truckroll.toml").write_text(rewrite(config.read_text(), on_loopback))
+        for name in ("truckroll", "truckroll-2"):
+            port = free_port()
+            on_loopback[f"{name}:9870"] = f"127.0.0.1:{port}"
+            environment = {key: rewrite(value, on_loopback) for key, value in services[name]["environment"].items()}
+            environment |= {"TRUCKROLL_HTTP__LISTEN": f"127.0.0.1:{port}", "TRUCKROLL_STATE_DIR": str(tmp_path / name)}
+            ports[port] = spawn(
+                sys.executable, "-m", "truckroll", "run", "--config", config, env=os.environ | environment
+            )
+        for mount in services["prometheus"]["volumes"]:
+            if mount["type"] == "bind" and mount["target"] != "/etc/prometheus/alerts.yml":
+                (stack / Path(mount["target"]).name).write_text(rewrite(Path(mount["source"]).read_text(), on_loopback))
+        scraper = prometheus(stack / "prometheus.yml")
+        until(lambda: query(scraper, "count(truckroll_leader) == 2 and sum(truckroll_leader) == 1"), *ports.values())
+        [leader] = until(lambda: [port for port in ports if fetch(port, "/readyz")])
+        ports.pop(leader).kill()
+        [(standby, daemon)] = ports.items()
+        until(lambda: fetch(standby, "/readyz"), daemon)

@@ -48,7 +48,7 @@ def test_the_installed_package_runs_on_a_read_only_root(program, spawn, free_por
     shutil.rmtree(source)
 
     environment = dict(rest.split("=", 1) for step, rest in steps if step == "ENV")
-    environment |= {"HOME": "/", "TMPDIR": str(writable)}
+    environment |= {"HOME": "/", "TMPDIR": str(writable), "NUMBA_OPT": "0"}  # which compiles sooner
     config = tmp_path / "truckroll.toml"
     config.write_text(f'http.listen = "127.0.0.1:{port}"\nbroker.listen = "127.0.0.1:{free_port()}"')
     command = [*json.loads(dict(steps)["ENTRYPOINT"]), *json.loads(dict(steps)["CMD"])[:-1], config]

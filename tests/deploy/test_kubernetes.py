@@ -10,6 +10,8 @@ from truckroll.service.setup import Setup
 from truckroll.service.shards import mqtt_settings
 from truckroll.settings.daemon import load_settings
 
+SECRETS = ["http-token", "mqtt-password", "store-password"]
+
 
 @pytest.fixture
 def render(program):
@@ -31,7 +33,7 @@ def set_up_pods(objects, folder, monkeypatch):
     for mount in container["volumeMounts"]:
         volume = volumes.get(mount["name"], {})
         files = config_maps[volume["configMap"]["name"]] if "configMap" in volume else {}
-        files |= dict.fromkeys(["http-token", "mqtt-password"] if "secret" in volume else [], "x" * 32)
+        files |= dict.fromkeys(SECRETS if "secret" in volume else [], "x" * 32)
         for name, text in files.items():
             path = Path(rewrite(mount["mountPath"], moved), name)
             path.parent.mkdir(exist_ok=True)
@@ -48,14 +50,15 @@ def set_up_pods(objects, folder, monkeypatch):
         yield Setup.read(load_settings(Path(rewrite(config, moved))))
 
 
-@pytest.mark.parametrize("name", ["base", "shards"])
+@pytest.mark.parametrize("name", ["base", "shards", "standby"])
 def test_the_objects_fit_the_schemas_and_each_other(render, name, tmp_path, monkeypatch):
     objects = render(name)
-    [service], [monitor], [statefulset] = (of_kind(objects, k) for k in ("Service", "ServiceMonitor", "StatefulSet"))
+    [monitor], [statefulset] = (of_kind(objects, kind) for kind in ("ServiceMonitor", "StatefulSet"))
+    scraped = monitor["spec"]["selector"]["matchLabels"].items()
+    [service] = [each for each in of_kind(objects, "Service") if scraped <= each["metadata"].get("labels", {}).items()]
     for each in objects:
         if each is not monitor:  # its schema comes with the Prometheus Operator
             kubernetes_validate.validate(each, "1.33", strict=True)
-    assert monitor["spec"]["selector"]["matchLabels"].items() <= service["metadata"]["labels"].items()
     assert service["metadata"]["labels"][monitor["spec"]["jobLabel"]] == "truckroll"
     assert monitor["spec"]["endpoints"][0]["port"] == service["spec"]["ports"][0]["name"]
     template = statefulset["spec"]["template"]
@@ -75,3 +78,18 @@ def test_the_shards_know_each_other_and_share_no_node_topic_or_session(render, t
     first, second = (mqtt_settings(setup.settings) for setup in setups)
     assert set(first.topics).isdisjoint(second.topics)
     assert first.client_id != second.client_id
+
+
+def test_the_replicas_share_a_store_and_a_session_and_only_the_ready_one_is_served(render, tmp_path, monkeypatch):
+    objects = render("standby")
+    first, second = (setup.settings for setup in set_up_pods(objects, tmp_path, monkeypatch))
+    assert first == second
+    assert first.store.url.get_secret_value().startswith("postgresql://")
+    assert first.store.password.get_secret_value() == "x" * 32
+    [statefulset] = (each["spec"] for each in of_kind(objects, "StatefulSet"))
+    # With any other choice, Kubernetes would wait for the standby to get ready.
+    assert (statefulset["podManagementPolicy"], statefulset["updateStrategy"]["type"]) == ("Parallel", "OnDelete")
+    assert "volumeClaimTemplates" not in statefulset
+    [leader] = (each["spec"] for each in of_kind(objects, "Service") if each["metadata"]["name"] == "truckroll-leader")
+    assert leader["selector"].items() <= statefulset["template"]["metadata"]["labels"].items()
+    assert "publishNotReadyAddresses" not in leader

@@ -36,8 +36,9 @@ def test_every_credential_reaches_its_setting(tmp_path, monkeypatch):
         (tmp_path / name).write_text(f"the secret for {name}\n")
     monkeypatch.setenv("CREDENTIALS_DIRECTORY", str(tmp_path))
     monkeypatch.setenv("TRUCKROLL_MQTT__USERNAME", "truckroll")
+    monkeypatch.setenv("TRUCKROLL_STORE__URL", "postgresql://truckroll@127.0.0.1/truckroll")
     settings = load_settings().model_dump()
-    assert len(names) == 6
+    assert len(names) == 7
     for name in names:
         value = settings
         for key in name.split("."):

@@ -1,0 +1,1 @@
+- targets: ["truckroll-2:9870"]
