@@ -8,7 +8,7 @@ import pytest
 
 from tests.inputs.samples import ACCESS, NOW, reasons
 from truckroll.engine import Engine
-from truckroll.events import Feed, Ping, seconds
+from truckroll.events import Feed, Ping, Session, seconds
 from truckroll.inputs.files import read_history
 from truckroll.inputs.formats import Format
 from truckroll.inputs.logs import folder
@@ -555,3 +555,18 @@ def test_a_nas_that_is_cut_off_does_not_vouch_for_its_dark_node(translator_with)
 @pytest.mark.parametrize(("trouble", "trucks"), [(cut, ["tower-0"]), (nas_restart, []), (server_down, [])])
 def test_only_a_cut_gets_a_truck(translator_with, trouble, trucks):
     assert trucks_for(translator_with(TOWERS).translate(day_of_accounting(trouble)).events) == trucks
+
+
+@pytest.mark.parametrize("batch", [1, 7, 10_000])
+def test_a_node_whose_subscribers_all_log_in_elsewhere_is_back_however_they_are_batched(batch):
+    def sessions(minute, node, names, up):
+        return [Session(time=NOW + 60 * minute + name / 1000, node=node, subscriber=name, up=up) for name in names]
+
+    events = sessions(0, "old", range(40), True) + sessions(30, "old", range(40), False)
+    events += sessions(300, "new", range(900), True)
+    engine = Engine(Topology([Node("old", subscribers=40), Node("new", subscribers=900)]), Policy(), Model())
+    for first in range(0, len(events), batch):
+        engine.feed(events[first : first + batch])
+    engine.tick(NOW + 60 * 330)
+    [outage] = engine.take_outages(and_open=True)
+    assert (outage.node, round((seconds(outage.end) - NOW) / 60)) == ("old", 300)
