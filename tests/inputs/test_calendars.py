@@ -92,6 +92,16 @@ def test_a_series_keeps_its_local_hour_with_skipped_moved_and_cancelled_weeks(tr
     assert [(w.id, w.cancelled) for w in alone.events] == [(before.events[2].id, True)]
 
 
+@pytest.mark.parametrize("with_the_series", [False, True])
+def test_a_series_can_be_called_off_from_one_occurrence_on(translator, with_the_series):
+    series = notice("RRULE:FREQ=DAILY;COUNT=4")
+    windows = {window.id: window for window in translator.translate(calendar(series)).events}
+    since = "RECURRENCE-ID;RANGE=THISANDFUTURE:20260319T010000Z"
+    rest = notice(since, "SEQUENCE:2", "STATUS:CANCELLED", start="20260319T010000Z", end="20260319T050000Z")
+    windows |= {each.id: each for each in translator.translate(calendar(*[series] * with_the_series, rest)).events}
+    assert [window.start for window in windows.values() if not window.cancelled] == [at(1, 17), at(1, 18)]
+
+
 @pytest.mark.parametrize(
     ("header", "start", "end", "span"),
     [

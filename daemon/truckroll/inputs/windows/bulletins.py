@@ -63,6 +63,7 @@ class Part(Struct, frozen=True):
     places: list[str] | None  # None: wherever it was before
     span: Interval | None
     thread: str | None = None  # None: the id of the first message that this one replaces
+    ends_series: bool = False  # the later occurrences, whose threads are named SERIES/START, are called off too
 
 
 class Bulletin(Struct, frozen=True):
@@ -129,7 +130,7 @@ class Noticeboard(Struct):
             for place, claim in claims.items():
                 if claim.message in bulletin.replaces and not bulletin.version.is_before(claim.version):
                     claims[place] = _Claim(bulletin.message, bulletin.version, None)
-        for part in () if outdated else bulletin.parts:
+        for part in () if outdated else [*bulletin.parts, *self._later_occurrences(bulletin)]:
             name = part.thread or root
             if places := self._places(part, name, bulletin.kind, directory, is_known=bool(earlier)):
                 names[name] = None
@@ -140,6 +141,13 @@ class Noticeboard(Struct):
             keep_until = max([now, *(part.span.end for part in bulletin.parts if part.span)]) + _REMEMBERED_FOR
             self._remember(bulletin, list(names), keep_until)
         return list(names)
+
+    def _later_occurrences(self, bulletin: Bulletin) -> list[Part]:
+        ends = [part.thread for part in bulletin.parts if part.ends_series and part.thread]
+        series = f"{bulletin.message}/"
+        return [
+            Part(None, None, name) for end in ends for name in self.threads if name.startswith(series) and name > end
+        ]
 
     def _places(self, part: Part, name: str, kind: Kind, directory: Directory, *, is_known: bool) -> list[str]:
         if part.places is not None:

@@ -144,6 +144,10 @@ def _local_time(entry: Entry, name: str) -> datetime:
     return (moment.astimezone(zone) if moment.tzinfo and zone else moment).replace(tzinfo=None)
 
 
+def _covers_later_ones(entry: Entry) -> bool:
+    return any(value.params.get("RANGE", "").upper() == "THISANDFUTURE" for value in _all(entry, "RECURRENCE-ID"))
+
+
 def _recurs(entry: Entry) -> bool:
     return "RRULE" in entry or "RDATE" in entry
 
@@ -183,6 +187,11 @@ class _Reader:
             threads[f"{uid}/{utc(self._seconds(entry, key)):%Y%m%dT%H%M%SZ}" if key else uid] = entry
         parts = [
             part for thread, entry in threads.items() for part in self._parts(entry, thread, is_cancelled=is_cancelled)
+        ]
+        parts += [
+            Part(None, None, thread, ends_series=True)
+            for thread, entry in threads.items()
+            if not masters and self._is_cancelled(entry) and _covers_later_ones(entry)
         ]
         return Bulletin("schedule", uid, version, [uid] if masters else [], parts)
 
