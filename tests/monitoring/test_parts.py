@@ -66,7 +66,14 @@ def test_so_do_sums_that_are_added_up(run, form):
     assert "no label `instance`" not in run.said
 
 
-@pytest.mark.parametrize("online", ['abs(sum by (pop) (sessions{instance="d"}))', "pop:sessions:sum"])
+@pytest.mark.parametrize(
+    "online",
+    [
+        'abs(sum by (pop) (sessions{instance="d"}))',
+        'sum by (pop) (max by (pop) (sessions{instance="d"}))',
+        "pop:sessions:sum",
+    ],
+)
 def test_a_sum_that_cannot_be_split_is_told_of(run, online):
     counts = run("presence", "online", online=online, node="pop")
     assert counts == {"uneven": dict.fromkeys(range(120), 98)}

@@ -54,7 +54,10 @@ class Reader:
         if query.online:
             split = {name: promql.split_total(text, self.parts.labels) for name, text in query.figures.items()}
             self._figures = {name: split[name] or text for name, text in query.figures.items()}
-            self._may_hide_devices = promql.is_recording_rule(query.online) if self._are_stored else not split["online"]
+            if self._are_stored:
+                self._may_hide_devices = promql.is_recording_rule(query.online)
+            else:  # the result of an `or vector(0)` has no instance, and hides no device
+                self._may_hide_devices = not (split["online"] and "vector" in query.online)
 
     @property
     def title(self) -> str:
