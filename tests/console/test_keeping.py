@@ -1,11 +1,14 @@
 """The records outside the console: what an upgrade finds, whom an outage reached, and how long all is kept."""
 
+import re
 import tarfile
 from contextlib import closing
 
 import pytest
+from playwright.sync_api import expect
 
-from tests.console.scene import Stage
+from tests.console.pages import region
+from tests.console.scene import Stage, streets
 from tests.service.rig import START
 from tests.store.record import DATA
 from truckroll.decisions import Action, Outage
@@ -95,3 +98,24 @@ def test_bad_settings_are_refused_in_words(tmp_path, settings, cause):
     with pytest.raises(BadSetup, match=cause) as refused:
         load_settings(tmp_path / "truckroll.toml")
     assert "my password" not in str(refused.value)
+
+
+def test_a_nodes_page_turns_back_through_its_shortest_outages(stage, visit):
+    isp = stage(streets(3))
+    for dark, minutes in ((set(), 20), ({"street-0"}, 1)) * 9:
+        isp.dark = dark
+        isp.play(minutes)
+    outages = region(visit(isp.play(1), "node?node=street-0"), "Outages")
+    expect(outages.locator(".past > li")).to_have_count(8)
+    outages.get_by_role("link", name="Next").click()
+    expect(outages.locator(".past > li")).to_have_text([re.compile("11:20500 subscribers out until 11:21, 1 min")])
+
+
+def test_levels_are_not_missed_where_the_subscribers_are_offline(stage):
+    def readings(online):
+        counts = [{"type": "presence", "node": f"street-{i}", "online": 490 if i else online} for i in range(3)]
+        levels = [{"type": "level", "node": each["node"], "dbm": -20} for each in counts if each["online"] > 9]
+        return lambda _: counts + levels
+
+    feeds = stage(streets(3)).play(60, readings(490)).play(30, readings(5)).read("summary")["feeds"]
+    assert {each["name"]: each["state"] for each in feeds}["Levels"] == "ok"

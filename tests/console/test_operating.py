@@ -248,6 +248,6 @@ def test_a_node_that_is_gone_can_be_retired_with_all_below_it(stage, visit):
     expect(page.get_by_role("dialog")).to_contain_text("as do those of the 1 node below it")
     press(page, "Retire the node")
     expect(page.get_by_role("status")).to_have_text("Retired street-0")
-    expect(region(page, "Decisions")).to_contain_text("street-0 has been retired")
+    expect(region(page, "Earlier decisions")).to_contain_text("street-0 has been retired")
     assert isp.play(180).read("summary")["open"]["dispatch"] == 0
     assert isp.send("POST", "retirements", {"node": "nowhere"})[0] == 404

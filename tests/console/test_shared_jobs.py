@@ -108,6 +108,8 @@ def test_a_crews_late_word_is_about_every_outage_of_its_job(isp, result, was):
     assert {node: row["found"] for node, row in rows.items()} == dict.fromkeys({"hub", *PORTS}, result) | {
         "pon-1": None
     }
+    causes = {each["name"]: each["outages"] for each in isp.read("report")["causes"]}
+    assert (causes.get("upstream", 0), causes.get("passing")) == (4 * (result == "upstream"), None)
     own = next(each for each in isp.read("log", kind="job")["items"] if each["node"] == "hub")
     waited = datetime.fromisoformat(own["opened"]) - datetime.fromisoformat(rows["hub"]["start"])
     assert rows["hub"]["minutes_to_dispatch"] == waited.total_seconds() / 60 > 0

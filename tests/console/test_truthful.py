@@ -109,6 +109,7 @@ def test_staffing_has_one_figure_and_the_whole_shift(stage, visit):
     expect(page.locator("article.staffing")).to_contain_text(f"{told['agents']} agents needed")
     hours = page.get_by_role("list", name="Agents needed / on the roster").locator("li:visible")
     expect(hours).to_have_count(12)
+    expect(region(page, "Calls per half hour")).to_contain_text("on the roster, as decided at")
     asked = [hour["agents"] for hour in told["hours"] if hour["start"] >= summary["calls"]["hours"][0]["start"]]
     assert [int(text.lstrip("▲")) for text in hours.locator("b").all_inner_texts()][: len(asked)] == asked
 

@@ -317,9 +317,9 @@ class View:
         """By type of event, for the types that are evidence and have come at all."""
         network, ledger, found = self._engine.network, self._engine.deciders.ledger, {}
         seen, watch = network.fleet.seen[: len(self.topology)], network.fleet.watch
-        seen_dark = (seen["depth"] == DARK) & ~is_stale(
-            seen, network.fleet.now
-        )  # these have no counts or levels to give
+        # A dark node has no count to give, and levels are measured at the subscribers who are online.
+        depth = seen["depth"] * ~is_stale(seen, network.fleet.now)
+        excused = {"ping": np.False_, "level": depth >= PART}
         detectors = {
             "ping": watch.pings,
             "presence": watch.counts,
@@ -332,7 +332,7 @@ class View:
                 memory = detector.memory[: len(self.topology)]
                 sending, last = memory["newest"] > 0, float(detector.memory["newest"].max())
                 stopped = is_stale(memory, network.fleet.now) if detector.RESULTS else np.zeros(len(memory), bool)
-                stale = np.count_nonzero(stopped if kind == "ping" else stopped & ~seen_dark)
+                stale = np.count_nonzero(stopped & ~excused.get(kind, depth == DARK))
                 found[kind] = Heard(last, int(sending.sum()), int(stale), bool(ledger.keys(f"no_{detector.NAME}")))
         if self.accepted["session"] and "presence" in found:  # sessions end up as counts
             found["session"] = msgspec.structs.replace(found["presence"], last=network.sessions.last())

@@ -92,7 +92,7 @@ def compile_report(store: Store, topology: Topology, since: float, until: float)
             "acknowledge": _median(row.minutes_to_acknowledge for row in rows),
             "repair": _median(row.minutes_to_repair for row in rows),
         },
-        causes=_tallies((row.cause, row) for row in rows),
+        causes=_tallies((_cause_of(row), row) for row in rows),
         regions=_regions(rows, topology, minutes),
         offenders=sorted((it for it in repeated if it.outages > 1), key=lambda it: -it.outages)[:_OFFENDERS],
         trucks=_band(0, 1, trucks),
@@ -141,6 +141,11 @@ def _row(it: Outage, period: Period, jobs: dict[str, Job], log: JobLog) -> Row:
     if it.found == "repaired" or (sent and not it.found and it.cause in ("damage", "unknown")):
         row.minutes_to_repair = minutes_to([it.end])
     return row
+
+
+def _cause_of(row: Row) -> str:
+    """A record calls it passing if a crew found the fault upstream, or if it lasts and is only expected to pass."""
+    return "upstream" if row.found == "upstream" else "unknown" if row.cause == "passing" and not row.end else row.cause
 
 
 def _tallies(named: Iterable[tuple[str, Row]]) -> list[Tally]:

@@ -45,7 +45,7 @@ function plot({ recent, next, hours }) {
   });
 }
 
-function shift(hours) {
+function shift(hours, staffing) {
   const hour = ({ start, agents, roster, short }) =>
     h(
       "li",
@@ -54,7 +54,8 @@ function shift(hours) {
       h("span", h("b", short && "▲", number(agents)), roster !== null && h("small", `/${number(roster)}`)),
     );
   const heading = `Agents needed${hours.some(({ roster }) => roster !== null) ? " / on the roster" : ""}`;
-  return [h("p.hint", heading), h("ol.shift", { "aria-label": heading }, hours.map(hour))];
+  const basis = staffing && `, as decided at ${when(staffing.reason_time)}`;
+  return [h("p.hint", heading, basis), h("ol.shift", { "aria-label": heading }, hours.map(hour))];
 }
 
 export function callPanel({ calls, agents, staffing }) {
@@ -71,7 +72,7 @@ export function callPanel({ calls, agents, staffing }) {
     h("span", risk),
     staffing && card(staffing),
     plot(calls),
-    shift(agents.hours),
+    shift(agents.hours, staffing),
     caveats.filter(Boolean).map((caveat) => h("p.hint", caveat)),
   );
 }

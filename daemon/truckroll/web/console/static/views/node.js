@@ -183,14 +183,14 @@ function pastPanel({ decisions }) {
       h(
         "div",
         chip("flag", KINDS[opened.kind]),
-        h("b", moment(opened.time), " – ", latest.status === "resolved" ? moment(latest.time) : "still open"),
+        h("b", moment(opened.time), " – ", moment(latest.time)),
       ),
       h("p", opened.reason),
-      latest.status === "resolved" && h("p", `Ended: ${latest.reason}`),
+      h("p", `Ended: ${latest.reason}`),
       deeds(latest.actions),
     );
-  const told = decisions.filter(({ opened }) => opened.topic !== "action");
-  return told.length > 0 && panel("Decisions", null, h("ul.past", told.map(line)));
+  const told = decisions.filter(({ latest }) => latest.status === "resolved" && latest.topic !== "action");
+  return told.length > 0 && panel("Earlier decisions", null, h("ul.past", told.map(line)));
 }
 
 function outagePanel({ node, below }, { total, items, pager, uptime: periods }) {

@@ -9,6 +9,7 @@ export const CAUSES = {
   power: "Power cut",
   maintenance: "Maintenance",
   passing: "Passed by itself",
+  upstream: "Upstream",
   unknown: "Cause unknown",
 };
 const SOURCES = { calendar: "A calendar", program: "A program" };
