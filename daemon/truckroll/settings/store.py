@@ -8,7 +8,7 @@ from truckroll.settings.policy import Section
 class StoreSettings(Section):
     url: SecretStr | None = None
     password: SecretStr | None = None
-    lease_seconds: float = Field(5, ge=1, le=600)
+    lease_seconds: float = Field(3, ge=1, le=600)
 
     @field_validator("url")
     @classmethod
