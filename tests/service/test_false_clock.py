@@ -198,4 +198,4 @@ async def test_a_notice_of_silence_does_not_make_the_first_events_late(embedded,
     running = await embedded(time=Time(STOPPED))
     await eventually(lambda: running.decisions)
     assert (await running.post(outage(START))).json["rejected"] == 0
-    assert [each.kind for each in running.engine.open_decisions()] == ["dispatch"]
+    await eventually(lambda: [each.kind for each in running.engine.open_decisions()] == ["dispatch"])
