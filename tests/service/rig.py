@@ -155,8 +155,8 @@ class Daemon(_Process):
         listen = f'[http]\nlisten = "127.0.0.1:{self.port}"'
         self.config.write_text(f'nodes = "nodes.csv"\n{top}\n{broker}\n{listen}\n{tables}\n')
 
-    def start(self, ready=True):
-        command = [sys.executable, "-m", "truckroll", "run", "--config", self.config]
+    def start(self, ready=True, program=("-m", "truckroll")):
+        command = [sys.executable, *program, "run", "--config", self.config]
         with (self.folder / "log").open("ab") as log:
             self.process = subprocess.Popen(command, stderr=log, env=os.environ | self.env)
         if ready:

@@ -32,6 +32,12 @@ EVERY_FORMAT = pytest.mark.parametrize(
 )
 
 
+@pytest.fixture(autouse=True)
+def quick_stops(monkeypatch):
+    """The scene's Slack takes a message a second, so each stop would wait for it as long as it may."""
+    monkeypatch.setattr("truckroll.service.daemon._DRAIN_SECONDS", 0)
+
+
 def test_no_stored_form_changes_without_a_new_format():
     assert forms.describe() == (PRESENT / "forms.txt").read_text().splitlines(), (
         "a stored form has changed: unless its format is still unreleased, add a step to store/formats/;"

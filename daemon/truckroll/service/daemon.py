@@ -49,6 +49,7 @@ log = structlog.get_logger()
 
 _CHORES = ("training", "feeds", "clock", "upkeep", "broker watch", "receiver watch", "shards")
 _MOVERS = ("mqtt", "intake", "outbox")  # these go on while the receivers get their last messages
+_DRAIN_SECONDS = 2
 
 
 class Service:
@@ -333,7 +334,7 @@ class Service:
         async with self._reloading:  # a reload that is not one of those tasks would start the feeds again
             await self.tasks.cancel(*_CHORES)
         if is_sound := self._leads and self.tasks.failure is None and not self.store.db.is_lost:
-            await self.outbox.drain(seconds=2)
+            await self.outbox.drain(_DRAIN_SECONDS)
         await self.tasks.close()
         async with self._term:
             if self._standby:
