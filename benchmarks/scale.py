@@ -15,11 +15,11 @@ from pathlib import Path
 from benchmarks.load import LOADS, batches, command_cpu, cpu_seconds, peak_megabytes, post_all, write_nodes
 from tests.service.rig import START, Daemon, pings
 from truckroll.engine import Engine
-from truckroll.events import Call, Ping, Schedule
+from truckroll.events import Call, Link, Ping, Schedule
 from truckroll.inputs.tables.nodes import read_nodes
 from truckroll.service.warmup import warm_up
 from truckroll.settings.policy import Policy
-from truckroll.topology import Topology
+from truckroll.topology import Node, Topology
 from truckroll_models.fleet import Model
 
 BY_EVENTS = 'clock = "events"'
@@ -97,6 +97,19 @@ def days(folder, size):
     for minute in range(size * 1440):
         dark = [streets[minute // 240 % len(streets)]] if minute % 240 > 120 else []
         yield round_of_pings(names, minute, dark) + calls(dark * (minute % 10 == 0), minute)
+
+
+def dual_homed_sites(_, size):
+    """Their primary core dies, and each reports its link to it as down."""
+    sites = [Node(f"site-{n}", "primary", 100, backup="secondary") for n in range(size)]
+    engine = Engine(
+        Topology([Node("isp"), Node("primary", "isp"), Node("secondary", "isp"), *sites]), Policy(), Model()
+    )
+    yield engine
+    for minute in range(20):
+        yield round_of_pings(engine.topology.names[1:], minute, {"primary"} if minute > 4 else ())
+        if minute == 5:
+            yield [Link(time=START + 301.0, node=site.name, to="primary", up=False) for site in sites]
 
 
 def new_nodes(_, size):
@@ -254,6 +267,7 @@ def first_start(folder):
 
 
 SIZES = {nodes: 20_000, callers: 5000, open_decisions: 500, windows: 1000, days: 1, new_nodes: 1000}
+SIZES[dual_homed_sites] = 1000
 ROWS = {work.__name__: partial(growth, work, size) for work, size in SIZES.items()}
 ROWS |= {row.__name__: row for row in (million, stall, sessions, replay, first_start)}
 

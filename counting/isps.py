@@ -48,6 +48,7 @@ class Climate:
     blip_minutes: float
     blip_spread: float
     long_blips: float  # the share that last for hours, as on a leased line
+    timers: float  # the share of nodes that lose power or restart at one time each day
     days_between_storms: float  # in a region, as are the next four
     days_between_showers: float
     days_between_congestion: float
@@ -57,11 +58,14 @@ class Climate:
     storm_blips: float
     storm_blip_length: float
     squalls: float  # a day of storm
+    squall_blackouts: float  # the share of districts that a squall leaves without power
     days_between_power_cuts: float
     power_cut_minutes: float
     silent_share: float  # of damage
     degraded_share: float
     busy_share: float  # of nodes, whose links fill up in the evening
+    shared_rushes: float  # times a day that a link which several nodes share is full, in a region
+    long_rushes: float  # the share of rushes that last all evening
     noisy_share: float
     days_between_windows: float
     repair_minutes: float
@@ -72,11 +76,12 @@ class Climate:
         radio, steady = dice.chance(0.3), dice.chance(0.55)  # a steady one has good mains, and equipment that answers
         return cls(
             radio=radio,
-            days_between_damage=dice.scale(35, 200),
+            days_between_damage=dice.scale(30, 170),
             days_between_blips=dice.scale(1.5, 15) if radio else dice.scale(2, 60),
             blip_minutes=dice.scale(1.3, 7),
             blip_spread=dice.within(0.75, 1.15),
             long_blips=0 if steady else dice.pick(0, 0, 0.003, 0.02),
+            timers=dice.pick(0, 0, 0, 0.005) if steady else 0.008,
             days_between_storms=dice.scale(4, 25),
             days_between_showers=dice.scale(1, 6),
             days_between_congestion=dice.scale(1.5, 20),
@@ -86,11 +91,14 @@ class Climate:
             storm_blips=dice.scale(4, 20),
             storm_blip_length=dice.within(1.3, 2.7),
             squalls=dice.pick(0, 1, 2, 3),
-            days_between_power_cuts=dice.scale(200, 5000) if steady else dice.scale(15, 150),
+            squall_blackouts=dice.pick(0, 0, 0.02, 0.15) if steady else dice.pick(0.05, 0.15, 0.15),
+            days_between_power_cuts=dice.scale(300, 10_000) if steady else dice.scale(15, 150),
             power_cut_minutes=dice.scale(45, 300),
             silent_share=dice.within(0.08, 0.4),
             degraded_share=dice.within(0.12, 0.4),
             busy_share=dice.pick(0, 0, 0.02, 0.05, 0.1),
+            shared_rushes=dice.pick(0, 0.1, 0.4),
+            long_rushes=dice.pick(0, 0.1, 0.35),
             noisy_share=dice.within(0, 0.4 if radio else 0.12),
             days_between_windows=dice.scale(12, 100),
             repair_minutes=dice.scale(350, 750),
@@ -145,22 +153,23 @@ def _draw_rows(dice: Dice) -> _Rows:
     def size() -> int:
         return min(50_000, dice.minutes(median, spread)) if dice.chance(0.98) else dice.whole(1, 10)
 
-    if dice.chance(0.1):
+    if dice.chance(0.12):
         for _ in range(dice.whole(20, 200)):
             rows.add(-1, size())
         return rows
     regions, fan, deep, rings = dice.pick(1, 2, 3, 3, 4), dice.scale(4, 28), dice.chance(0.25), dice.chance(0.25)
     devices, served_at_hubs = dice.chance(0.12), dice.chance(0.25)
+    most = 600 if devices else 230
     for _ in range(regions):
         top, hubs, first = rows.add(-1), list[int](), len(rows.parent)
-        while len(rows.parent) - first < 230 / regions or len(hubs) < 2:
+        while len(rows.parent) - first < most / regions or len(hubs) < 2:
             in_ring = rings and 0 < len(hubs) < 5
             above = hubs[-1] if in_ring else dice.pick(top, *hubs) if deep else top
             hubs.append(rows.add(above, size() * (served_at_hubs and dice.chance(0.6))))
             for _ in range(dice.minutes(fan, 0.35)):
-                has_devices = devices and dice.chance(0.15)
+                has_devices = devices and dice.chance(0.5)
                 area = rows.add(hubs[-1], 0 if has_devices else size())
-                for _ in range(dice.whole(4, 32) * has_devices):
+                for _ in range(round(dice.scale(4, 32)) * has_devices):
                     rows.add(area, 1, is_cpe=True)
         if rings and len(hubs) > 2:
             rows.backup[hubs[:5][-1]] = hubs[0]
@@ -190,7 +199,8 @@ def draw_isp(dice: Dice, climate: Climate) -> Isp:
     graph = Graph(Layout([""] * count, parent, backup, is_region, is_cpe, subscribers, plants, shares))
 
     true_parent = graph.tree.parent.copy()
-    for node in np.flatnonzero((rng.random(count) < dice.pick(0, 0, 0.02)) & ~is_trunk & (parent >= 0)).tolist():
+    misfiled = np.where(is_cpe, dice.pick(0, 0.03, 0.06, 0.12), dice.pick(0, 0, 0.02))
+    for node in np.flatnonzero((rng.random(count) < misfiled) & ~is_trunk & (parent >= 0)).tolist():
         true_parent[node] = rng.choice(parent[is_cpe == is_cpe[node]].clip(0))
 
     def by_hub(share: float) -> Flags:

@@ -9,7 +9,8 @@ import numpy as np
 from truckroll_models.arrays import Flags, Indices, Records
 from truckroll_models.compiling import kernel
 from truckroll_models.fleet.detectors.base import CHILDREN, DARK, LEVELS, PART, UNANSWERED, WEAK
-from truckroll_models.fleet.detectors.symptoms import BELOW_DARK, EASED, FOLLOWING
+from truckroll_models.fleet.detectors.habits import EASED
+from truckroll_models.fleet.detectors.symptoms import BELOW_DARK, FOLLOWING
 from truckroll_models.fleet.signs import SYMBOLS
 from truckroll_models.fleet.states import (
     BRANCH,
@@ -52,7 +53,7 @@ _FROM_BELOW = _renaming(
 _PLAIN_TO_SEE = OWN_DARK | FALSE_SOURCE | NO_MAINS | BRANCH | among(Cause.SWITCHED_OFF)
 _KEEPS_ALL_ONLINE = ~TROUBLED | among(Cause.BUSY, Cause.WASHED)
 _SEEN_WITHIN_MINUTES = 10
-_MISCOUNTED = int(Cause.MISCOUNTED)
+_MISCOUNTED, _MOVED = int(Cause.MISCOUNTED), int(Cause.MOVED)
 _ALL_LOST = SYMBOLS["loss"]
 _IN_COMPANY = among(Cause.UNPOWERED, Cause.SHARED_PASSING)
 _CHANGED, _FADED, _FAINT, _SILENT, _DEAF, _CUT, _PASSING, _UNPOWERED, _SWITCHED_OFF = (
@@ -137,7 +138,7 @@ def label(
         if own in (0, _DEAF) and is_out and detached[v]:
             own = _SWITCHED_OFF
         elif me.began and me.depth == PART and inherited[v] < UNCOUNTED and _KEEPS_ALL_ONLINE[own]:
-            own = _CHANGED if is_parent[v] or own == _CHANGED else _MISCOUNTED
+            own = _MOVED if is_parent[v] or own == _MOVED else _MISCOUNTED
         elif own == 0 and me.began and inherited[v] == CLEAR and v < sites:
             if me.depth == WEAK and me.sources & LEVELS:
                 own = _FADED if rain[v] else _CHANGED

@@ -106,6 +106,7 @@ class Readings:
         online, unpowered, every = self._empty(), self._empty(), dice.pick(1, 1, 1, 2, 2, 5, 5, 5, 10)
         night = np.exp(-((((troubles.hour + 9) % 24 - 12) / 3.2) ** 4))
         hold, restless, dip = dice.pick(5, 15, 45, 45, 90), dice.within(0.2, 0.9), dice.pick(0.02, 0.12, 0.12, 0.2)
+        gives_causes, knows_power = dice.chance(0.6), dice.chance(0.7)  # of sessions' ends
         for hub in np.unique(graph.listed_parent[isp.counted]).tolist():
             nodes = np.flatnonzero(isp.counted & (graph.listed_parent == hub)).tolist()
             at_the_hub, by_sessions = bool(isp.gasps[nodes[0]]), self.counter[nodes[0]] == SESSIONS
@@ -143,6 +144,11 @@ class Readings:
                     gasped += np.round(in_use * troubles.stale_gasps[node])
                     lit = np.maximum.accumulate(np.where(self.dark[node] & np.roll(self.dark[node], 1), 0, minute))
                     unpowered[node, due] = (gasped[lit][as_of] * ~(self.miscounted[node] | times_out))[due]
+                elif by_sessions and gives_causes:  # a line that drops is told as such, and so are some that idle out
+                    gasped = without_power * troubles.gasped[node] + in_use * troubles.stale_gasps[node]
+                    gasped = np.round(gasped) * knows_power
+                    dropped = self.dark[node] | (troubles.gone[node] + troubles.unpowered[node] > 0.02)
+                    unpowered[node, due] = np.where(dropped[as_of] | dice.chance(0.04), gasped[as_of], np.nan)[due]
         return online, unpowered
 
     def _links(self) -> list[tuple[int, int, bool]]:

@@ -39,7 +39,7 @@ _AILMENT = np.array(
     [{"loss": 0, "more_loss": 0, "count": 1, "callers": 2, "gasps": 3}.get(table.name, -1) for table in TABLES]
 )
 _GASPS, _SHORTFALL, _NO_MAINS_LOOK = NUMBER["gasps"], NUMBER["shortfall"], 1
-_KEYS, _ROOM = Keys.of(COUNTED), 1 << 18
+_KEYS, _CELLS, _ROOM = Keys.of(COUNTED), MOVES.rows * STATES, 1 << 20
 
 
 def tally(seed: int, days: int) -> list[Tally]:
@@ -48,11 +48,11 @@ def tally(seed: int, days: int) -> list[Tally]:
     climate = Climate.draw(dice)
     troubles = Troubles(dice, climate, draw_isp(dice, climate), days)
     readings, graph = Readings(troubles), troubles.isp.graph
-    watch, counted = Watch(graph), np.zeros((len(COUNTED), _ROOM, 4), np.int64)
-    examples, used = np.empty((2 * _ROOM, len(COLUMN)), np.uint8), 0
+    watch, counted = Watch(graph), np.zeros((_ROOM, 4), np.int64)
+    examples, used = np.empty((_ROOM, len(COLUMN)), np.uint8), 0
     truths = (troubles.cause, readings.struck, troubles.storm, troubles.rain > 0.5, troubles.cut)
     cause, struck, storm, rain, cut = (array.T.copy() for array in truths)
-    labels, lines, spells = (
+    labels, lines, unseen_and_stale = (
         np.zeros((2, graph.vertices), np.uint8),
         np.zeros(graph.vertices, np.uint8),
         np.zeros((2, graph.vertices)),
@@ -72,7 +72,7 @@ def tally(seed: int, days: int) -> list[Tally]:
             tree.order,
             tree.detached,
             tree.sites,
-            spells,
+            unseen_and_stale,
             before,
             after,
             lines,
@@ -92,10 +92,12 @@ def tally(seed: int, days: int) -> list[Tally]:
             examples,
             used,
         )
-    found = []
-    for table, slots in zip(COUNTED, counted, strict=True):
-        keys, cells, counts, firsts = slots[slots[:, 2] > 0].T.copy()
-        found.append(Tally(keys, cells, counts, examples[firsts][:, [COLUMN[name] for name in table.contexts]]))
+    found, cases = [], counted[counted[:, 2] > 0]
+    for number, table in enumerate(COUNTED):
+        keys, cells, counts, firsts = cases[cases[:, 1] // _CELLS == number].T.copy()
+        found.append(
+            Tally(keys, cells % _CELLS, counts, examples[firsts][:, [COLUMN[name] for name in table.contexts]])
+        )
     return found
 
 
@@ -174,7 +176,7 @@ def _count(
     examples: np.ndarray,
     used: int,
 ) -> int:
-    """`counted[table]` is a hash table of cases, each with the place of its signs among the `examples` that are `used`.
+    """`counted` is a hash table of cases, each with the place of its signs among the `examples` that are `used`.
 
     `ailing` is where packets, subscribers or mains are missing, or people are upset.
     """
@@ -193,12 +195,12 @@ def _count(
                     continue
             else:
                 continue
-            contexts, cell = total(keys.terms, t, signs, v), row * STATES + symbol
+            contexts, cell = total(keys.terms, t, signs, v), t * _CELLS + row * STATES + symbol
             place = ((contexts + 7919 * cell) * 0x2545F4914F6CDD1D >> 32) % _ROOM
-            while counted[t, place, 2] and (counted[t, place, 0] != contexts or counted[t, place, 1] != cell):
+            while counted[place, 2] and (counted[place, 0] != contexts or counted[place, 1] != cell):
                 place = (place + 1) % _ROOM
-            if not counted[t, place, 2]:
-                counted[t, place, 0], counted[t, place, 1], counted[t, place, 3] = contexts, cell, used
+            if not counted[place, 2]:
+                counted[place, 0], counted[place, 1], counted[place, 3] = contexts, cell, used
                 examples[used], used = signs[v], used + 1
-            counted[t, place, 2] += 1
+            counted[place, 2] += 1
     return used

@@ -63,6 +63,10 @@ class Troubles:
         self.deaf[vertex, span] |= cause in (Cause.DEAF, Cause.SWITCHED_OFF)
         return span
 
+    def _rush_minutes(self, usual: float, spread: float) -> int:
+        """How long a link is full. Some are for the whole evening."""
+        return self.dice.minutes(*((270, 0.3) if self.dice.chance(self.climate.long_rushes) else (usual, spread)))
+
     def lose(self, vertex: int, start: int, end: int, cause: Cause, share: float) -> slice:
         span = self.paint(vertex, start, end, cause)
         self.loss[vertex, span] += np.minimum(0.8, share * self.bursts(span.stop - span.start))
@@ -99,7 +103,7 @@ class Troubles:
             storm[start:end] |= is_real
             if dice.chance(alerts):
                 warned = slice(max(0, start + dice.whole(-90, 15)), end + dice.whole(0, 120))
-                self.warned[[region] if whole else sites, warned] = 1
+                self.warned[[region] * whole + sites, warned] = 1
         self.storm[[region, *sites]] = storm & (whole | (self.warned[sites[0]] == 0))
         return storm
 
@@ -180,6 +184,10 @@ class Troubles:
                 span = self.paint(node, start, end, Cause.FAINT)
                 self.paint(node, start, min(end, start + 300 * (share > 0.15)), Cause.SILENT)
             self.gone[site if is_area else below, span] += share
+            if dice.chance(0.15):  # water gets into the next joint
+                self.gone[site if is_area else below, dice.whole(start, end) : end] += (1 - share) * dice.within(
+                    0.1, 0.8
+                )
         elif site < graph.nodes and draw > 1 - climate.degraded_share:
             span = self.lose(site, start, end, Cause.DEGRADED, dice.within(0.08, 0.5))
             dropping = dice.pick(0, dice.within(0, 0.12), dice.within(0, 0.12)) * self.bursts(span.stop - span.start)
@@ -221,15 +229,14 @@ class Troubles:
             for day in range(self.minutes // DAY):
                 if dice.chance(0.65):
                     start = day * DAY + 60 * hour + dice.whole(0, 90)
-                    span = self.lose(
-                        node, start, start + dice.minutes(100, 0.5), Cause.BUSY, share * dice.scale(0.6, 1.5)
-                    )
+                    end = start + self._rush_minutes(90, 0.5)
+                    span = self.lose(node, start, end, Cause.BUSY, share * dice.scale(0.6, 1.5))
                     self.upset[node, span] += 0.05
         for start in self.onsets(1 / 120 / headroom):  # a backup, an attack, or a limit on pings
             end = start + (dice.minutes(15, 1.1) if dice.chance(0.95) else dice.minutes(1000, 1))
             self.lose(node, start, end, Cause.BUSY, dice.scale(0.05, 0.5))
             self._visit(node, start, end)
-        if dice.chance(0.005):  # a timer cuts its power, or it restarts, at one time each day
+        if dice.chance(climate.timers):
             first, length = dice.whole(0, DAY), dice.scale(8, 200)
             for start in range(first, self.minutes, DAY):
                 self._go_dark(node, start + dice.whole(0, 5), start + dice.minutes(length, 0.1), Cause.LONG_PASSING)
@@ -240,7 +247,7 @@ class Troubles:
         for start in self.onsets(1 / 50):  # a new splice, a dish that is aimed again, or another optic
             self.fade[node, start:] += dice.within(-2.8, 2.8) if dice.chance(0.97) else dice.scale(3, 35)
         for start in self.onsets(1 / 3000):  # subscribers are moved or cut off by the ISP itself
-            self.moved[node, self.paint(node, start, self.minutes, Cause.CHANGED)] += dice.within(0.1, 0.6)
+            self.moved[node, self.paint(node, start, self.minutes, Cause.MOVED)] += dice.within(0.1, 0.6)
         if isp.ups[node] and dice.chance(0.1):  # its UPS tests itself
             for start in range(dice.whole(0, 7 * DAY), self.minutes, 7 * DAY):
                 self.mains += [(start, node, False, None), (start + dice.whole(1, 5), node, True, None)]
@@ -260,7 +267,7 @@ class Troubles:
         dice, evening = self.dice, np.abs(self.hour - 20) < 2
         for start in self.onsets((evening * 5.0 + 0.15) / self.climate.days_between_congestion):
             cause = dice.pick(Cause.CONGESTED, Cause.CONGESTED, Cause.CONGESTED, Cause.TRANSIT)
-            end = start + (dice.minutes(60, 0.7) if dice.chance(0.85) else dice.minutes(240, 0.3))  # or all evening
+            end = start + self._rush_minutes(60, 0.7)
             self.lose(region, start, end, cause, dice.within(0.04, dice.pick(0.3, 0.3, 0.5)))
         for start in self.onsets(1 / 60):
             self.paint(
@@ -279,22 +286,25 @@ class Troubles:
 
     def _shared(self, nodes: list[int], spans: list[int], storm: Flags) -> None:
         dice, climate, size = self.dice, self.climate, len(nodes) / 80
-        for start in self.onsets(size / climate.days_between_shared_blips):
-            length = dice.minutes(6, 0.8) if dice.chance(0.96) else dice.minutes(70, 0.9)
-            gap = dice.pick(0, 0, 0, 1, 2, 5)  # firmware is rolled out to one after another
+        # The nodes of a flat list hang on routers and links too, and each restart of one takes several of them.
+        unlisted = dice.scale(0.5, 5) * (self.isp.graph.listed_parent[nodes] == self.isp.graph.root - 1).all()
+        for start in self.onsets(size * (1 / climate.days_between_shared_blips + unlisted)):
+            length = dice.minutes(10 if unlisted else 6, 0.8) if dice.chance(0.96) else dice.minutes(70, 0.9)
+            gap = dice.pick(0, 0, 0, 0.1, 0.3, 1, 2, 5)  # firmware is rolled out to one after another
             for turn, node in enumerate(self._together(nodes)):
-                self._go_dark(node, start + turn * gap, end := start + turn * gap + length, Cause.SHARED_PASSING)
+                self._go_dark(node, began := start + int(turn * gap), end := began + length, Cause.SHARED_PASSING)
                 if dice.chance(0.015):  # it does not come back with the others
                     self.paint(node, end, until := end + dice.minutes(480, 0.5), Cause.CUT)
                     self._mend(node, end, until)
         for start in self.onsets(np.where(storm, 3, 1) * size / climate.days_between_shared_cuts):
             members, end = self._together(nodes), start + self._repair_minutes()
+            lag = dice.pick(0, 0, 0, 3)  # equipment may notice a cut only when its timers run out
             for site in members + ([dice.pick(*spans)] if spans and dice.chance(0.4) else []):
-                self.paint(site, start, end, Cause.SHARED_CUT)
+                self.paint(site, start + dice.whole(0, lag), end, Cause.SHARED_CUT)
             self._mend(members[0], start, end)
-        for start in self.onsets(size / 6):  # a link that the table lacks is full
-            end, share = start + dice.minutes(110, 0.8), dice.within(0.08, 0.4)
-            for node in self._together(nodes):
+        for start in self.onsets(size * climate.shared_rushes):  # a link that the table lacks is full
+            end, share = start + self._rush_minutes(110, 0.8), dice.within(0.08, 0.4)
+            for node in behind if len(behind := self._together(nodes)) > 3 else ():
                 self.lose(node, start + dice.whole(0, 10), end, Cause.BUSY, share)
         for hub in (node for node in nodes if self.isp.counted[self.isp.graph.listed_parent == node].any()):
             for start in self.onsets(1 / 70):
@@ -311,7 +321,8 @@ class Troubles:
             districts, left = [*districts, left[:size]], left[size:]
         for district in districts:
             often = np.where(storm, 22, 1) / climate.days_between_power_cuts / (1 if len(district) < 20 else 3)
-            struck = [start + dice.whole(0, 10) for start in squalls if len(district) < 20 and dice.chance(0.15)]
+            exposure = climate.squall_blackouts * (len(district) < 20)
+            struck = [start + dice.whole(0, 10) for start in squalls if dice.chance(exposure)]
             for start in self.onsets(often) + struck:
                 median = climate.power_cut_minutes * (1.8 if storm[min(start, self.minutes - 1)] else 1)
                 self._power_cut(district, start, start + dice.minutes(median, 0.95))
@@ -320,11 +331,13 @@ class Troubles:
         dice, isp = self.dice, self.isp
         heard, off = (
             dice.within(0.25, 0.95),
-            dice.pick(0.95, 0.95, 0.9, 1, 1),
+            dice.pick(0.95, 0.9, 1, 1, 1),
         )  # gasps collide, and some homes have a UPS
         for node in district:
             share = dice.within(0.15, 1) if node in (district[0], district[-1]) and dice.chance(0.65) else 1
             back = end + (dice.minutes(30, 1) if dice.chance(0.08) else 0)
+            if self.unpowered[node, start : back + 2].any():  # it is in another power cut
+                continue
             homes = self.paint(node, start, back + 2, Cause.BATTERY)
             self.unpowered[node, homes] = np.maximum(self.unpowered[node, homes], share * off)
             self.gasped[node, homes] = heard
@@ -346,13 +359,17 @@ class Troubles:
         battery = round(battery * dice.scale(0.85, 1.15))
         runs_out, up, stays_down = start + battery < end, end + dice.whole(1, 4), dice.chance(0.04)
         if isp.ups[node]:
-            told = battery * dice.scale(0.8, 1.25) if dice.chance(0.4) else None
+            is_worn = dice.chance(0.02)  # and its UPS does not know
+            told = battery * dice.scale(*((1.5, 5) if is_worn else (0.8, 1.25))) if dice.chance(0.4) else None
             late = dice.pick(0, 0, 0, 1, 3) if battery > 3 else 0
             self.mains += [(start + late, node, False, told)] * dice.chance(0.92)
             self.mains += [
                 (up if runs_out and not stays_down and dice.chance(0.5) else end, node, True, None)
             ] * dice.chance(0.92)
-        if runs_out:
+        if not runs_out and dice.chance(0.02):  # what brought the power line down takes the cable too
+            self.paint(node, cut := dice.whole(start, end), until := cut + self._repair_minutes(), Cause.CUT)
+            self._mend(node, cut, until)
+        elif runs_out:
             self.paint(node, start + battery, up, Cause.UNPOWERED)
             if stays_down:
                 self.paint(node, end, until := end + dice.minutes(480, 0.5), Cause.CUT)
@@ -360,15 +377,16 @@ class Troubles:
 
     def _rain(self, radios: list[int], storm: Flags) -> None:
         """Rain comes in cells, so each radio has its own share of a shower, at its own time. A wet dish takes an hour
-        to dry. Dew, fog and ducting lower a level steadily for hours."""
+        to dry. Dew, fog and ducting lower a level steadily for hours, which counts as a change and not as rain."""
         dice, rng, minute = self.dice, self.rng, np.arange(self.minutes)
         showers = [
             (start, dice.minutes(90, 0.9), dice.scale(0.2, 2))
             for start in self.onsets(1 / self.climate.days_between_showers)
         ]
-        reach, lag, stepwise = dice.pick(1, 1, 0.5, 0.2), dice.pick(0, 15, 60), dice.chance(0.2)
-        unevenness = dice.pick(1, 1, 1, 1, 1, 0.05)  # a wide front rains evenly
+        reach, lag, stepwise = dice.pick(1, 1, 0.5, 0.2), dice.pick(0, 15, 60), dice.chance(0.3)
+        unevenness = dice.pick(1, 1, 1, 0.3, 0.05)  # a wide front rains evenly
         calm_fades, wide = dice.pick(0, 0.05, 0.15, 0.4), self.onsets(dice.pick(1e-9, 0.1))
+        least_margin = dice.pick(2, 4, 8)  # dB between the usual level and the first lost packet
         for node in radios:
             rain = storm * dice.scale(0.3, 1.5)
             for start, length, strength in showers:
@@ -387,12 +405,14 @@ class Troubles:
             if dice.chance(calm_fades / 2):  # a path over water or a wet roof fades on many days, at about one hour
                 daily = range(dice.whole(0, DAY), self.minutes, DAY)
                 calm += [start + dice.whole(0, 90) for start in daily if dice.chance(0.6)]
+            steady = np.zeros(self.minutes)
             for start in calm:
                 length, edge = min(dice.minutes(180, 0.8), max(0, self.minutes - start)), dice.scale(3, 90)
                 ramp = np.minimum(np.arange(length), np.arange(length)[::-1]) / edge
-                fade[start : start + length] += dice.scale(1.5, 9) * np.minimum(1, ramp)
-            margin, width = dice.scale(4, 45), dice.pick(3, 10, 25)
-            loss = np.clip((fade - margin) / width, 0, 1)
+                steady[start : start + length] += dice.scale(1.5, 9) * np.minimum(1, ramp)
+            margin, width = dice.scale(least_margin, 45), dice.pick(0.3, 3, 10, 25)
+            loss = np.clip((fade + steady - margin) / width, 0, 1)
+            self.fade[node] += steady
             self.rain[node], self.dark[node] = fade, self.dark[node] | (loss >= 0.85)
             self.loss[node] += np.where(loss < 0.85, loss, 0)
             cause = np.select([loss >= 0.85, loss > 0.03, fade > 1.5], [Cause.RAINED_OUT, Cause.WASHED, Cause.FADED])

@@ -127,9 +127,9 @@ def test_a_spans_job_says_when_its_ring_breaks_again_and_when_it_is_mended(stage
     isp.dark = {"b", "c"}
     play(10, "ab", "cd")
     page = visit(isp, "node?node=a")
-    expect(region(page, "Verdict")).to_contain_text("the ring no longer serves everyone: b, c cut off")
+    expect(region(page, "Verdict")).to_contain_text("a second cut, and mending either brings back 18,000")
     isp.dark = set()
     play(10, "ab")
-    expect(region(page, "Verdict")).to_contain_text("the ring serves everyone again")
+    expect(region(page, "Verdict")).to_contain_text("no other cut in its ring leaves anybody out now")
     [first] = (each for each in isp.read("decisions", node="a", kind="dispatch") if each["to"] == "b")
     assert len(isp.read(f"decisions/{first['id']}")) == 3

@@ -3,7 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
-from tests.engine.timeline import FOREVER, LIKE_A_POWER_CUT, Day, isp
+from tests.engine.timeline import FOREVER, Day, isp
 from truckroll.decisions import Dispatch, Staffing
 from truckroll.events import Call, Outcome, Override, Ping, Schedule
 from truckroll.topology import Node
@@ -137,7 +137,8 @@ def test_crews_that_find_nothing_are_not_sent_in_a_loop():
 
 
 def test_a_cut_after_a_crew_found_no_fault_in_a_lossy_line_gets_a_truck():
-    day = Day(nodes=isp(subscribers=600)).cut(CABINET, 30, share=0.3).outcome(CABINET, 150, "no_fault")
+    day = Day(nodes=isp(subscribers=600)).cut(CABINET, 30, share=0.3).callers(CABINET, 30, 150, 0.01)
+    day.outcome(CABINET, 150, "no_fault")
     day.cut(CABINET, 200).callers(CABINET, 200, 330).play(330)
     assert day.sent_to(by=150) == [CABINET]
     assert day.trucks == [CABINET, CABINET]
@@ -194,7 +195,8 @@ def test_losing_the_internet_is_told_at_once():
 
 
 def test_a_cut_while_the_internet_is_lost_gets_its_truck():
-    assert CABINET in Day().lose([REGION], 30).cut(CABINET, 60).play(140).trucks
+    plain, day = Day().cut(CABINET, 60).play(240), Day().lose([REGION], 30).cut(CABINET, 60).play(240)
+    assert CABINET in day.sent_to(by=plain.truck_minute + 5)
 
 
 @pytest.mark.parametrize("every", [60, 300])
@@ -275,7 +277,6 @@ def test_half_a_splitter_with_callers_gets_a_truck():
     assert day.lose(devices[:8], 60).play(300).trucks == ["split"]
 
 
-@pytest.mark.xfail(reason=LIKE_A_POWER_CUT, strict=True)
 def test_one_home_filed_under_the_wrong_splitter_hides_nothing():
     day, devices = splitter(16)
     assert day.lose(devices[1:], 60).play(400).trucks == ["split"]

@@ -34,7 +34,8 @@ def test_a_lasting_outage_gets_one_truck_with_a_reason_and_resolves_when_mended(
     assert truck.since.timestamp() == timeline.at(30)
     assert truck.probability >= truck.threshold
     assert truck.cost_per_hour == pytest.approx(truck.probability * 750 * 2, rel=0.01)
-    assert [(step.status, timeline.minute(step)) for step in timeline.history(truck)][1:] == [("resolved", 210)]
+    later = [(step.status, timeline.minute(step)) for step in timeline.history(truck)][1:]
+    assert later == [("updated", 201), ("resolved", 210)]
 
 
 def test_the_wait_follows_maintenance_weather_plant_and_size():
@@ -220,7 +221,10 @@ def test_forty_nodes_that_go_dark_together_are_one_incident(size, subscribers):
     steps = [step for each in told for step in timeline.history(each) if timeline.minute(step) < 50]
     assert {name for step in steps for name in step.nodes or [step.node]} == set(names)
     *first, straggler = timeline.opened(Dispatch)
-    assert len(first) <= 1
+    assert len(first) <= 2
+    assert all(
+        timeline.minute(job) > 180 for job in first[1:]
+    )  # the first crew has said nothing for two and a half hours
     assert (straggler.node, timeline.minute(straggler) > 200) == (names[17], True)
 
 
@@ -415,10 +419,9 @@ def test_devices_alone_bring_a_truck_if_many_go_dark_at_once_at_any_hour(off, si
     assert timeline.lose([device.name for device in devices[:off]], since, since + 480).run(1200).trucks == trucks
 
 
-@pytest.mark.xfail(reason="after four hours it is taken for damage", strict=True)
 def test_an_evening_of_congestion_gets_no_truck_at_a_top_node_that_is_pinged():
     nodes = [Node("core"), *(Node(f"n{i}", "core", 500) for i in range(6))]
-    assert Timeline(nodes).cut("core", 60, 360, share=0.3).run(400).trucks == []
+    assert Timeline(nodes, start=MIDNIGHT - 7 * 3600).cut("core", 60, 360, share=0.3).run(400).trucks == []
 
 
 def test_callers_bring_a_truck_to_a_node_that_nobody_pings():
@@ -490,10 +493,10 @@ def test_a_hub_on_battery_covers_its_dark_cabinets():
     assert timeline.run(260).trucks == []
 
 
-@pytest.mark.parametrize("warm_up", [unmet(2, why="a network starts as all well"), 30])
+@pytest.mark.parametrize("warm_up", [2, 30])
 def test_a_burst_of_callers_tips_a_dispatch_before_the_next_ping(warm_up):
-    timeline = Timeline().run(warm_up)
-    calls = [Call(time=timeline.at(warm_up) + i / 10, node=BURIED, caller=i) for i in range(8)]
+    timeline = Timeline(isp(subscribers=1000)).run(warm_up)
+    calls = [Call(time=timeline.at(warm_up) + i / 10, node=BURIED, caller=i) for i in range(20)]
     assert [(decision.kind, decision.node) for decision in timeline.engine.feed(calls)] == [("dispatch", BURIED)]
 
 
@@ -507,9 +510,7 @@ def test_steps_of_a_second_give_the_same_truck():
     assert fine == pytest.approx(usual, abs=3)
 
 
-@pytest.mark.parametrize(
-    ("storm", "trucks"), [unmet(False, 0, why="each node alone is taken for damage after 150 minutes"), (True, 6)]
-)
+@pytest.mark.parametrize(("storm", "trucks"), [(False, 0), (True, 6)])
 def test_loss_that_many_share_is_congestion_in_fair_weather_and_damage_in_a_storm(storm, trucks):
     timeline = Timeline(isp(hubs=6, cabinets=10)).alert("r0", 0, 300 * storm)
     for i, name in enumerate(cabinets(timeline)[::10]):

@@ -84,6 +84,32 @@ def test_a_second_cut_darkens_what_lies_between_and_blames_the_spans(every):
     assert max(job.subscribers for job in day.open_at(360, Dispatch)) == 2000
 
 
+def test_the_first_span_s_job_tells_of_a_second_cut_while_that_lasts():
+    day = ring().link("a", "b", 60).link("d", "c", 300).lose("bc", 300, 340).link("d", "c", 340, up=True).play(360)
+    second_cut, mended = (each for each in day.history(day.jobs()[0]) if each.latest)
+    assert (day.minute(second_cut), day.minute(mended)) == pytest.approx((301, 341), abs=2)
+    assert "2,000 subscribers" in second_cut.latest
+
+
+def test_a_span_s_job_tells_of_those_whom_a_dead_site_then_cuts_off():
+    day = ring().link("a", "b", 60).lose("bc", 300).play(330)
+    [told] = (each.latest for each in day.history(day.jobs()[0]) if each.latest)
+    assert "1,000 subscribers" in told
+
+
+def test_the_first_span_s_notice_tells_of_a_second_cut():
+    day = ring().mute("a", 0, 999).link("a", "b", 60).link("d", "c", 100).lose("bc", 100).play(110)
+    assert [each for each in day.open_at(95) if "still serves everyone" in each.reason]
+    assert not [each for each in day.open_at(110) if "still serves everyone" in each.reason]
+
+
+def test_a_job_tells_at_once_that_its_node_is_back_and_that_it_is_dark_again():
+    day = Day().cut("r0-h0", 30, 100).cut("r0-h0", 105).play(130)
+    back, again = day.history(day.jobs()[0])[1:]
+    assert (day.minute(back), day.minute(again)) == pytest.approx((101, 106), abs=1)
+    assert ("back since 10:40" in back.latest, "dark since 10:45" in again.latest) == (True, True)
+
+
 def test_two_cuts_at_once_blame_the_spans():
     day = ring().link("a", "b", 60).link("d", "c", 60).lose("bc", 60).play(200)
     assert places(day) == ["a-b", "c-d"]
@@ -310,3 +336,21 @@ def test_nodes_on_one_named_cable_get_one_job_and_those_that_it_leaves_out_get_t
     shared, own = day.play(330).jobs()
     assert (sorted(shared.nodes), own.node, own.nodes) == (["n0", "n1", "n2"], "n2", ())
     assert "duct-17" in shared.reason
+
+
+def test_a_report_of_a_power_cut_at_a_node_that_is_back_leaves_nothing_open():
+    day = Day().cut("r0-h0-c1", 30, 60).outcome("r0-h0-c1", 90, "power").play(240)
+    assert [each for each in day.decisions if day.minute(each) > 80] == []
+
+
+def test_the_longest_wait_of_a_node_that_is_held_sends_no_truck_to_its_small_companion():
+    day = Day(Node("large", "r0-h0", 500), Node("small", "r0-h0", 5), dispatch={"max_wait_minutes": {400: 10}})
+    assert day.mute("large", 0, 999).cut("large", 60).cut("small", 60).play(80).trucks == []
+
+
+def test_an_outage_that_has_outlasted_the_blips_is_no_longer_on_record_as_passing():
+    def cause(minutes):
+        [record] = Day(call_feed=False).cut("r0-h0-c1", 30).play(minutes).engine.take_outages(and_open=True)
+        return record.cause
+
+    assert (cause(33), cause(70)) in (("passing", "unknown"), ("passing", "damage"))

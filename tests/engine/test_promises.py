@@ -7,30 +7,82 @@ from functools import cache
 from itertools import chain, groupby
 
 import pytest
+from msgspec.structs import replace
 
 from tests.engine.timeline import FOREVER, Day, isp
 from truckroll.decisions import Dispatch, Notice
-from truckroll.events import Alert, Call, Mute, Outcome, Ping, Power, Schedule
+from truckroll.events import Alert, Call, Level, Mute, Outcome, Ping, Power, Presence, Schedule
 from truckroll.topology import Node
 
 MINUTES, LAST_START, LAST_END = 720, 300, 420
 # A long run takes new seeds: PROMISE_SEEDS=100:400 pytest tests/engine/test_promises.py
 SEEDS = range(*map(int, os.environ.get("PROMISE_SEEDS", "0:12").split(":")))
+SOURCES = [
+    set(each.split()) for each in ("pings", "pings levels", "counts", "counts levels", "pings counts", "sessions")
+]
 
 
 class Chaos(Day):
-    """Up to `LAST_START` anything may begin. What ends at all has ended by `LAST_END`."""
+    """Up to `LAST_START` anything may begin. What ends at all has ended by `LAST_END`.
+
+    With an odd seed, cabinets have any mix of sources, each region has a ring, and crews may be few.
+    """
 
     def __init__(self, seed):
         rng = self.rng = random.Random(seed)
         nodes = isp(rng.choice([1, 2]), hubs=3, cabinets=4, subscribers=rng.choice([80, 150, 600]))
-        super().__init__(nodes=nodes, hour=rng.randrange(24), every=rng.choice([60, 60, 120, 300]), seed=seed)
-        self.round = self.every / 60
+        is_mixed, options = seed % 2, {"hour": rng.randrange(24), "every": rng.choice([60, 60, 120, 300]), "seed": seed}
+        if is_mixed:
+            nodes = [replace(it, backup=f"{it.name[:2]}-h0") if it.name.endswith("-h1") else it for it in nodes]
+            options |= rng.choice([{}, {"crews": {"on_duty": 1, "on_call": 1}}])
+        super().__init__(nodes=nodes, **options)
+        self.round, self.sites = self.every / 60, list(self.pinged)
+        self.sources = {name: rng.choice(SOURCES) if is_mixed and "-c" in name else {"pings"} for name in self.sites}
+        self.pinged = [name for name in self.sites if "pings" in self.sources[name]]
         kinds = [self._cut, self._cut, self._loss, self._flaps, self._storm, self._power_cut, self._work, self._muted]
         kinds += [self._visit, self._late, self._stopped, self._no_internet, self._new_table]
+        kinds += [self._span, self._branch, self._card] * is_mixed
+        self.branches = []
         for happen in [self._lasting_cut, *rng.choices(kinds, k=7)]:
             since = rng.randrange(20, LAST_START)
-            happen(rng.choice(self.pinged), since, min(LAST_END, since + rng.choice([5, 20, 45, 90, 200])))
+            happen(rng.choice(self.sites), since, min(LAST_END, since + rng.choice([5, 20, 45, 90, 200])))
+        for name in self.sites:
+            self._report(name)
+
+    def _report(self, name):
+        """All but its pings."""
+        sources, every = self.sources[name], int(self.round)
+        if "counts" in sources:
+            self.counts(name, lambda minute: self.size(name) - self.offline(name, minute), every=every)
+        if "levels" in sources:
+            self.levels(name, lambda minute: 6 * (0 < self.loss(name, minute) < 1))
+        if "sessions" in sources:
+            self.sessions(name, range(self.size(name)), 0, up=True)
+            for minute in range(1, MINUTES):
+                before, now = self.offline(name, minute - 1), self.offline(name, minute)
+                self.sessions(name, range(before, now), minute, cause="signal")
+                self.sessions(name, range(now, before), minute, up=True)
+
+    def arrivals(self, minutes):
+        def is_lost(event):
+            if not isinstance(event, Presence | Level):
+                return False
+            minute = (event.time - self.start) / 60
+            return self.unheard(event.node, minute) or (isinstance(event, Level) and self.loss(event.node, minute) == 1)
+
+        return [each for each in super().arrivals(minutes) if not is_lost(each[1])]
+
+    def _span(self, name, since, until):
+        ends = f"{name[:2]}-h1", f"{name[:2]}-h0"
+        self.link(*ends, since).link(*ends, until, up=True)
+
+    def _branch(self, name, since, until):
+        if self.sources[name] & {"counts", "sessions"}:
+            self.branches.append((name, since, until))
+
+    def _card(self, name, since, until):
+        for struck in self.rng.sample(self.below(name[:5])[1:], 3):
+            self._cut(struck, since, until)
 
     def _lasting_cut(self, name, since, until):
         self.victim = name
@@ -80,9 +132,20 @@ class Chaos(Day):
 
     def loss(self, name, minute):
         spells = (share for names, since, until, share in self.losses if name in names and since <= minute < until)
-        return max(spells, default=0)
+        worst = max(spells, default=0)
+        return worst if worst == 1 or "pings" in self.sources.get(name, ["pings"]) else 0
+
+    def size(self, name):
+        return int(self.topology.behind[self.topology.index[name]])
+
+    def offline(self, name, minute):
+        if self.loss(name, minute) == 1:
+            return self.size(name)
+        return any(it == name and since <= minute < until for it, since, until in self.branches) * self.size(name) // 3
 
     def unheard(self, name, minute):
+        if "sessions" in self.sources.get(name, ()):  # they speak only of changes, so they cannot be missed
+            return False
         return any(name in names and since <= self.at(minute) < until for names, since, until in self.stops)
 
     def heard(self, kind, name, minute):
@@ -117,7 +180,7 @@ def is_named(day, name, minute, decisions):
         topic, named = getattr(each, "topic", ""), {each.node, *getattr(each, "nodes", ())} - {None}
         if topic == "internet" and name not in day.regions:
             continue
-        if any(name in day.below(one) for one in named) or (topic == "no_pings" and not named):
+        if any(name in day.below(one) for one in named) or (topic in ("no_pings", "no_counts") and not named):
             return True
     return False
 
@@ -126,7 +189,7 @@ def silences(day):
     open_at, found = [day.open_at(minute) for minute in range(MINUTES)], []
     for name in day.topology.names:
         troubles = runs([m for m in range(MINUTES) if day.unheard(name, m)])
-        for first, last in runs([m for m in range(MINUTES) if day.loss(name, m)]):
+        for first, last in runs([m for m in range(MINUTES) if day.loss(name, m) or day.offline(name, m)]):
             troubles.append((next((m for m in range(first, last) if not day.unheard(name, m)), last), last))
         lasting = sorted({m for first, last in troubles for m in range(first + 30, last + 1)})
         unnamed = runs([m for m in lasting if not is_named(day, name, m, open_at[m])])
@@ -211,7 +274,13 @@ def false_circumstances(day, job):
         yield "there is maintenance"
     if "crew" in job.reason and not any(e.node == job.node for e in day.heard(Outcome, job.node, minute)):
         yield "no crew has been there"
-    if not rang and not any(day.loss(name, m) for name in below for m in range(int(minute) - 30, int(minute) + 1)):
+    if (
+        not rang
+        and not job.to
+        and not any(
+            day.loss(name, m) + day.offline(name, m) for name in below for m in range(int(minute) - 30, int(minute) + 1)
+        )
+    ):
         yield "nothing is wrong there"
 
 
@@ -222,14 +291,11 @@ def falsehoods(day):
 
 @cache
 def records(day):
-    """Each as its node, its first minute and its last."""
-    kept = (each for each in day.engine.take_outages(and_open=True) if not each.withdrawn)
+    """Each with its first minute and its last."""
+    kept = (each for each in day.engine.take_outages(and_open=True) if not each.withdrawn and not each.to)
+    start = day.start
     return [
-        (
-            it.node,
-            (it.start.timestamp() - day.start) / 60,
-            (it.end.timestamp() - day.start) / 60 if it.end else MINUTES,
-        )
+        (it, (it.start.timestamp() - start) / 60, (it.end.timestamp() - start) / 60 if it.end else MINUTES)
         for it in kept
     ]
 
@@ -237,18 +303,34 @@ def records(day):
 def is_seen(day, name, minute, dark):
     """Whether the node's results showed that, all through the rounds about that minute."""
     around = range(int(minute - 2 * day.round - 2), int(minute + 2 * day.round + 3))
-    return all(not day.unheard(name, m) and (day.loss(name, m) == 1 if dark else not day.loss(name, m)) for m in around)
+    return all(
+        not day.unheard(name, m) and (day.offline(name, m) if dark else not day.loss(name, m) + day.offline(name, m))
+        for m in around
+    )
 
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_node_is_on_record_as_out_just_while_it_is_seen_to_be(seed):
     day, wrong = played(seed), []
-    for name in (name for name in day.pinged if "-c" in name):
-        spans = [(first, last) for node, first, last in records(day) if name in day.below(node)]
+    for name in (name for name in day.sites if "-c" in name):
+        spans = [(first, last) for it, first, last in records(day) if name in day.below(it.node)]
         for minute in range(15, MINUTES - 15, 3):
             is_on_record = any(first <= minute < last for first, last in spans)
             wrong += [(name, minute)] * is_seen(day, name, minute, dark=not is_on_record)
     assert wrong == []
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_record_counts_those_who_were_out_and_one_that_lasts_has_decisions(seed):
+    day, told = played(seed), {each.id for each in played(seed).decisions}
+    for record, first, last in records(day):
+        cabinets, minutes = [name for name in day.below(record.node) if "-c" in name], range(int(first), int(last) + 1)
+        if not any(day.unheard(name, m) or 0 < day.loss(name, m) < 1 for name in cabinets for m in minutes):
+            most = max(sum(day.offline(name, m) for name in cabinets) for m in minutes)
+            assert record.subscribers == pytest.approx(most, rel=0.1), record
+            assert record.subscriber_minutes <= 1.1 * most * (last - first), record
+        assert told.issuperset(record.decisions)
+        assert record.decisions or last - first < 30 + day.round, record
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from tests.engine.timeline import MONDAY_NOON as T0
-from tests.engine.timeline import Timeline, flat, isp
+from tests.engine.timeline import Day, Timeline, flat, isp
 from truckroll.decisions import Dispatch
 from truckroll.engine import Engine
 from truckroll.engine.reports import node_report
@@ -124,7 +124,8 @@ def test_one_stray_time_does_no_harm(stray, place, kind):
     events, subject = Timeline().cut(HUB, 10).events(90), engine()
     [(node, time)] = trucks(engine().feed(events))
     # After years of silence the beliefs are those of an ordinary day, and not of a network that is all well.
-    expected = [(node, pytest.approx(time, abs=300 * isinstance(stray, datetime)))]
+    # A call that counts shows that there is a call feed, so that the lack of callers is weighed for a while.
+    expected = [(node, pytest.approx(time, abs=300 if isinstance(stray, datetime) else 60 * (kind is not ping)))]
     assert trucks(subject.feed([*events[:place], kind(stray), *events[place:]])) == expected
     assert subject.accepted["ping"] >= len(events)
 
@@ -158,7 +159,8 @@ def test_live_events_that_overtake_a_backlog_do_not_make_it_late():
     events, live, decisions, now = Timeline().cut(HUB, 10).events(90), engine(), [], T0 + 5400
     for start in range(0, len(events), 100):
         decisions += live.feed([*events[start : start + 100], Call(), Call(time=now, id=start)], received=now)
-    assert trucks(decisions) == trucks(engine().feed(events))
+    [(node, time)] = trucks(engine().feed(events))
+    assert trucks(decisions) == [(node, pytest.approx(time, abs=60))]  # the lack of callers is weighed too
     assert not live.rejected
 
 
@@ -178,6 +180,39 @@ def test_the_backlog_of_a_second_prober_shows_its_dark_node_and_since_when():
     assert (outage.node, outage.start.timestamp()) == (CABINET, pytest.approx(T0 + 1800, abs=60))
     assert [d.node for d in decisions if hasattr(d, "topic") and d.time.timestamp() < T0 + 7500] == [CABINET]
     assert not subject.rejected
+
+
+@pytest.mark.parametrize("late", [12, 100])
+@pytest.mark.parametrize("node", [HUB, CABINET, "pon"])
+def test_outages_that_lie_in_a_backlog_are_on_record_with_their_true_times(node, late):
+    """A second source, which has the hub and all below it, is away from minute 30."""
+    spans = [(31, 34), (35, 37)] if late < 15 else [(20, 40), (60, 75), (90, 95)]
+    day = Day(Node("pon", HUB, 100), unpinged=["pon"], call_feed=False)
+    day.counts("pon", lambda minute: 95 * (node == CABINET or not any(a <= minute < b for a, b in spans)))
+    for span in spans:
+        day.cut(node, *span)
+    events, subject, back = (
+        [event for _, event in day.arrivals(160)],
+        Engine(day.topology, Policy(), Model()),
+        30 + late,
+    )
+    is_late = [event.node in day.below(HUB) and day.at(30) <= event.time < day.at(back) for event in events]
+    subject.feed(
+        [
+            e
+            for _, e in sorted(
+                zip(is_late, events, strict=True), key=lambda it: day.at(back - 1e-3) if it[0] else it[1].time
+            )
+        ]
+    )
+    records = sorted((it for it in subject.take_outages(and_open=True) if not it.withdrawn), key=lambda it: it.start)
+    size = {HUB: 1000, CABINET: 150, "pon": 95}[node]
+    assert [(it.node, it.subscribers) for it in records] == [(node, pytest.approx(size, rel=0.06))] * len(spans)
+    for record, (first, last) in zip(records, spans, strict=True):
+        assert (record.start.timestamp(), record.end.timestamp()) == pytest.approx(
+            (day.at(first), day.at(last)), abs=61
+        )
+        assert record.subscriber_minutes == pytest.approx(size * (last - first), abs=1.1 * size)
 
 
 def test_an_old_answer_that_arrives_late_does_not_restart_the_wait():
@@ -212,7 +247,8 @@ def test_nodes_are_learned_up_to_the_limit():
 
 
 def test_a_new_table_and_model_keep_beliefs_and_open_decisions():
-    timeline = Timeline().cut(HUB, 10).cut(CABINET, 25).mains("r0-h2-c0", 45, False).run(100)
+    timeline = Timeline().cut(HUB, 10).cut(CABINET, 25).calls([CABINET], 6, 28, 60)
+    timeline.mains("r0-h2-c0", 45, False).run(100)
     subject, before = timeline.engine, node_report(timeline.engine, HUB)
     nodes = [Node("new"), *(node for node in reversed(isp()) if node.name not in (CABINET, "r0-h2-c0"))]
     assert subject.reconfigure(Topology(nodes), Policy(step_seconds=30), Model(usual_loss={"new": 0.1})) == []

@@ -6,7 +6,7 @@ import pytest
 from tests.fleet.test_model import flat_layout
 from truckroll_models.fleet import Model, training
 from truckroll_models.fleet.detectors.base import DARK
-from truckroll_models.fleet.detectors.symptoms import AGES, JUST_DARK
+from truckroll_models.fleet.detectors.habits import AGES, JUST_DARK
 from truckroll_models.fleet.factors import factor
 from truckroll_models.fleet.graph import Graph
 from truckroll_models.fleet.likelihoods import LOOKS, NUMBER
@@ -39,7 +39,7 @@ def frequent_outages(monkeypatch):
 
 def sampled(model):
     graph, parameters, rng = Graph(flat_layout(NODES)), Parameters(model, 1), np.random.default_rng(1)
-    tape, everyone = training.Tape(graph.layout, 1), leaves(graph)
+    evidence, everyone = training.EvidenceLog(graph.layout, 1), leaves(graph)
     signs, state, dark_for = everyone[:NODES], np.zeros(NODES, int), np.zeros(NODES)
 
     def draw(chances):
@@ -54,17 +54,17 @@ def sampled(model):
         for name in ("loss", "count"):
             signs[name] = 1 + draw(parameters.symbols.chances[said[:, NUMBER[name]], LOOKS[NUMBER[name], CLEAR, state]])
         dark_for = (dark_for + 1) * (signs["loss"] == 6)
-        tape.record(everyone, graph, START + 60 * minute, 1)
-    return tape
+        evidence.record(everyone, graph, START + 60 * minute, 1)
+    return evidence
 
 
 @pytest.mark.parametrize(("damage", "passing", "ending"), [(4, 1 / 4, 1), (1 / 4, 4, 1 / 4)])
 def test_it_recovers_rates_that_are_four_times_off_the_defaults(damage, passing, ending):
-    tape = sampled(Model(onsets={"damage": damage, "passing": passing}, endings={"passing": ending}))
-    model = training.learn(tape, Model(), np.inf)
+    evidence = sampled(Model(onsets={"damage": damage, "passing": passing}, endings={"passing": ending}))
+    model = training.learn(evidence, Model(), np.inf)
     assert factor(model.onsets, {"passing"}) == pytest.approx(passing, rel=0.25)
     # Whichever kind is the rare one has only a hundred or so outages, and is known less well.
     assert factor(model.endings, {"passing"}) == pytest.approx(ending, rel=0.25 if passing > 1 else 0.5)
     assert 1 / 1.4 < factor(model.onsets, {"damage"}) / damage < (1.4 if damage > 1 else 2)
     assert factor(model.onsets, {"rain"}) > 0.5, "no level is read, and fades are no rarer for going unseen"
-    assert tape.log_likelihood(Parameters(model, 1), START) > tape.log_likelihood(Parameters(Model(), 1), START)
+    assert evidence.log_likelihood(Parameters(model, 1), START) > evidence.log_likelihood(Parameters(Model(), 1), START)

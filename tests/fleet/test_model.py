@@ -9,7 +9,7 @@ import pytest
 from counting.__main__ import sample
 from truckroll_models.fleet import Model, stopping
 from truckroll_models.fleet.detectors.base import DARK
-from truckroll_models.fleet.detectors.symptoms import AGES
+from truckroll_models.fleet.detectors.habits import AGES
 from truckroll_models.fleet.factors import factor
 from truckroll_models.fleet.filtering import Fleet
 from truckroll_models.fleet.graph import Layout

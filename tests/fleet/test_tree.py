@@ -82,10 +82,8 @@ def random_case(seed, sparse):
 @pytest.mark.parametrize(
     ("sparse", "was_clear", "error"), [(False, False, 4e-3), (False, True, 4e-3), (True, True, 0.02)]
 )
-def test_five_nodes_match_exact_inference(seed, sparse, was_clear, error, request):
+def test_five_nodes_match_exact_inference(seed, sparse, was_clear, error):
     """The pass leaves out what is rarer than 0.002, so it is not quite exact."""
-    if sparse and seed == 2:
-        request.applymarker(pytest.mark.xfail(reason="a state that is left out matters below trouble", strict=True))
     tree, *rest = random_case(seed, sparse)
     beliefs, log_likelihood = run(tree, *rest, was_clear)
 

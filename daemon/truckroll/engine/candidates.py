@@ -1,5 +1,6 @@
 """From beliefs to candidates for a truck: a site, a probability, a threshold, and what waiting costs."""
 
+from collections.abc import Iterator
 from math import exp
 from typing import Literal, NamedTuple, Protocol
 
@@ -20,6 +21,7 @@ _HOURS_TO_A_FINDING = 0.75  # on average, for a crew that is out
 _PATIENT_HOURS = 2.5  # by then a first crew should have reported, so the others wait less and less for it
 _LATE_MINUTES = 2  # by which equipment may notice a cut later than the rest
 _WORTH_GROUPING = 0.1  # a smaller chance of damage sends no truck
+_PAST_THE_CEILING = "sent whatever the odds, as the longest wait allowed is over"
 _COMMON = NO_MAINS | among(Cause.SHARED_PASSING)
 
 
@@ -36,6 +38,16 @@ class Candidate(NamedTuple):
     job: Literal["repair", "generator"] = "repair"
     note: str = ""  # for the reason
     members: tuple[int, ...] = ()  # the sites that it is for, the largest first, if one cut explains several
+
+
+class _Judged(NamedTuple):
+    """The sites that have something going on. A group is some places in these arrays."""
+
+    sites: Indices
+    belief: Singles
+    chance: Floats  # of damage
+    at_stake: Stakes
+    overdue: Flags
 
 
 def stakes(network: LiveNetwork, sites: Indices, belief: Singles) -> Stakes:
@@ -65,29 +77,9 @@ def due(
     together = (
         own & (fleet.seen["circle"][sites] >= 0) & (network.marks["visited_at"][sites] < fleet.seen["out_since"][sites])
     )
-    waiting = np.flatnonzero(together & ((chance > _WORTH_GROUPING) | overdue))
-    while len(waiting):
-        group = _companions(
-            network, sites, waiting[np.argmax(at_stake.cost_per_hour[waiting])], np.flatnonzero(together)
-        )
-        together[group], waiting = False, np.setdiff1d(waiting, group)
-        group = group[np.argsort(-network.worth[sites[group]], kind="stable")]
-        since, rest = fleet.seen["out_since"][sites[group]], group[~served[sites[group]]]
-        hours = (now - since.min()) / 3600 - _PATIENT_HOURS
-        # One cut takes its nodes at once. Those that fell one after another, as in a squall, have a cut each.
-        is_one_cut = np.ptp(since) / 60 <= 2 * _reach(network, sites[group[0]]) + _LATE_MINUTES
-        shared = belief[:, Cause.SHARED_CUT] * is_one_cut
-        if len(rest) > 1 and (len(rest) == len(group) or hours > 0):
-            mine = Stakes(at_stake.saving[rest], at_stake.cost_per_hour[rest])
-            first = _for_group(network, sites[rest], shared[rest], mine, bool(overdue[rest].any()), may_go)
-            if first and (first.members or len(rest) == len(group)):
-                found.append(first)
-                served[list(first.members or [first.site])] = True
-        # The first truck answers whether they share a cause, and its crew will soon tell.
-        if served[sites[group]].any():
-            chance[group] -= shared[group]
-            answered = (belief[group] @ _COMMON + shared[group]) / (1 - chance[group] + 1e-9)
-            at_stake.saving[group] += answered * network.policy.dispatch.truck_cost / max(_HOURS_TO_A_FINDING, hours)
+    judged = _Judged(sites, belief, chance, at_stake, overdue)
+    for group in _groups(network, sites, together, (chance > _WORTH_GROUPING) | overdue, at_stake.cost_per_hour):
+        found += _judge_group(network, judged, group, served, may_go, now)
     limits, taken = thresholds(network, at_stake), {candidate.site for candidate in found}
     ready = np.flatnonzero((own & (chance >= limits)) | (overdue & ~served[sites]))
     for i in ready[np.argsort(-at_stake.cost_per_hour[ready], kind="stable")].tolist():
@@ -99,7 +91,39 @@ def due(
     return found, limits
 
 
-_PAST_THE_CEILING = "sent whatever the odds, as the longest wait allowed is over"
+def _judge_group(
+    network: LiveNetwork, judged: _Judged, group: np.ndarray, served: Flags, may_go: MayGo, now: float
+) -> list[Candidate]:
+    """The first truck for those that went out together, if it is due. It will show whether they share a cause, so
+    while it is out this lowers the others' `chance` and raises their `saving`."""
+    sites, belief, chance, at_stake, overdue = judged
+    since, has_job = network.fleet.seen["out_since"][sites[group]], served[sites[group]]
+    rest, hours_overdue = group[~has_job], (now - since.min()) / 3600 - _PATIENT_HOURS
+    # One cut takes its nodes at once. Those that fell one after another, as in a squall, have a cut each.
+    is_one_cut = np.ptp(since) / 60 <= 2 * _reach(network, sites[group[0]]) + _LATE_MINUTES
+    shared, first = belief[group, Cause.SHARED_CUT] * is_one_cut, None
+    if len(rest) > 1 and (not has_job.any() or hours_overdue > 0):
+        first = _for_group(network, sites[rest], shared[~has_job], at_stake.of(rest), overdue[rest], may_go)
+        first = first if first and (first.members or not has_job.any()) else None
+    if not first and not has_job.any():
+        first = _first_due_alone(network, judged, group, may_go)
+    if first:
+        served[list(first.members or [first.site])] = True
+    if first or has_job.any():
+        chance[group] -= shared
+        answered = (belief[group] @ _COMMON + shared) / (1 - chance[group] + 1e-9)
+        at_stake.saving[group] += (
+            answered * network.policy.dispatch.truck_cost / max(_HOURS_TO_A_FINDING, hours_overdue)
+        )
+    return [first] if first else []
+
+
+def _first_due_alone(network: LiveNetwork, judged: _Judged, group: np.ndarray, may_go: MayGo) -> Candidate | None:
+    limits = thresholds(network, judged.at_stake.of(group))
+    for i, limit in zip(group.tolist(), limits.tolist(), strict=True):
+        if judged.chance[i] >= limit and may_go(site := int(judged.sites[i])):
+            return Candidate(site, float(judged.chance[i]), limit, float(judged.at_stake.cost_per_hour[i]))
+    return None
 
 
 def _overdue(network: LiveNetwork, sites: Indices, now: float) -> Flags:
@@ -119,11 +143,24 @@ def _reach(network: LiveNetwork, site: int) -> int:
     return company.reach(float(seen["interval"]), not seen["pinged"])
 
 
+def _groups(network: LiveNetwork, sites: Indices, together: Flags, leads: Flags, cost: Floats) -> Iterator[np.ndarray]:
+    """Those that went out `together`, as places in `sites`, the largest first. Each group has one of the `leads`."""
+    left, waiting = together.copy(), np.flatnonzero(together & leads)
+    if len(waiting):
+        circles, places = network.fleet.watch.circles.memberships(sites)
+    for one in waiting[np.argsort(-cost[waiting], kind="stable")].tolist():
+        if left[one]:
+            circle = network.fleet.seen["circle"][sites[one]]
+            inside = places[slice(*np.searchsorted(circles, [circle, circle + 1]))]
+            group = _companions(network, sites, one, inside[left[inside]])
+            left[group] = False
+            yield group[np.argsort(-network.worth[sites[group]], kind="stable")]
+
+
 def _companions(network: LiveNetwork, sites: Indices, one: int, places: np.ndarray) -> np.ndarray:
-    """The places in `sites` of those that went out together with the one at a place, and its own."""
-    fleet, site = network.fleet, sites[one]
-    seen, reach = fleet.seen, _reach(network, site)
-    places = places[fleet.watch.circles.hold(seen["circle"][site], sites[places]) | (places == one)]
+    """Which of the places in its circle went out together with the one at a place. It is among them."""
+    fleet = network.fleet
+    seen, reach = fleet.seen, _reach(network, sites[one])
     minutes, picks = np.unique(seen["out_since"][sites[places]] // 60, return_inverse=True)
     wave = np.cumsum(np.diff(minutes, prepend=minutes[0]) > reach)[picks]  # a wave lasts for as long as others follow
     found = places[wave == wave[places == one]]
@@ -133,7 +170,7 @@ def _companions(network: LiveNetwork, sites: Indices, one: int, places: np.ndarr
 
 
 def _for_group(
-    network: LiveNetwork, sites: Indices, shares: Singles, at_stake: Stakes, overdue: bool, may_go: MayGo
+    network: LiveNetwork, sites: Indices, shares: Singles, at_stake: Stakes, overdue: Flags, may_go: MayGo
 ) -> Candidate | None:
     """One truck can find a cut that they share, so it is priced on all of them. `sites` has the largest first,
     and `shares` has each one's chance of such a cut."""
@@ -143,11 +180,14 @@ def _for_group(
         chance + 1e-9
     )
     threshold = thresholds(network, Stakes(at_stake.saving[:1], np.array([cost]))).item()
-    if (chance < threshold and not overdue) or not any(map(may_go, sites.tolist())):
+    if (chance < threshold and not overdue.any()) or not any(map(may_go, sites.tolist())):
         return None
-    free = [site for site in sites.tolist() if may_go(site, confirmed=True)]
+    is_free = np.array([may_go(site, confirmed=True) for site in sites.tolist()])
+    if not is_free.all():  # one that is held adds nothing to the price of the others' truck
+        return _for_group(network, sites[is_free], shares[is_free], at_stake.of(is_free), overdue[is_free], may_go)
+    free = sites.tolist()
     found = Candidate(free[0], chance, threshold, float(cost), note=_PAST_THE_CEILING * (chance < threshold))
-    if shared < chance / 2 or len(free) < 2:
+    if shared < chance / 2 or len(free) == 1:
         return found
     circle, parents = int(fleet.seen["circle"][free[0]]), set(graph.listed_parent[free].tolist())
     if spans := [site for site in free if site >= graph.nodes]:

@@ -10,8 +10,8 @@ from truckroll.engine.network import LiveNetwork, is_stale
 from truckroll.engine.reasons import Wording
 from truckroll_models.arrays import Singles
 from truckroll_models.fleet import stopping
-from truckroll_models.fleet.detectors.base import UNANSWERED
-from truckroll_models.fleet.detectors.symptoms import AT_ITS_TIME
+from truckroll_models.fleet.detectors.base import DARK, UNANSWERED
+from truckroll_models.fleet.detectors.habits import AT_ITS_TIME, HEALED_OFTEN
 from truckroll_models.fleet.states import DAMAGED, FALSE_SOURCE, NO_MAINS, RAIN, Cause, among
 
 # For each harmless cause: its kind, its states, its words, and what would send a truck all the same.
@@ -22,7 +22,7 @@ HARMLESS = (
     ("power", NO_MAINS, "a power cut", "it outlasts the power cut, or people ring"),
     ("maintenance", among(Cause.WORK), "maintenance", "it outlasts the work"),
     ("rain", RAIN, "a passing fade, as in rain", "it lasts, or people ring"),
-    ("changed", among(Cause.CHANGED), "a change that harms nobody", "packets are lost, or people ring"),
+    ("changed", among(Cause.CHANGED, Cause.MOVED), "a change that harms nobody", "packets are lost, or people ring"),
     ("off", among(Cause.SWITCHED_OFF), "switched off", "its owner rings"),
     ("source", FALSE_SOURCE, "a fault of the monitoring", "other sources agree, or people ring"),
 )
@@ -61,10 +61,11 @@ def why_no_truck(words: Wording, dispatcher: Dispatcher, site: int, belief: Sing
         return Wait("one goes within minutes if it lasts", *odds)
     kind, states, cause, unless = max(HARMLESS, key=lambda each: belief @ each[1])
     if kind == "power" and fleet.watch.mains.memory["lost_since"][site]:
-        return Wait("one goes if it stays out once mains is back", *odds)
+        is_up = "" if fleet.seen["depth"][site] == DARK else "it runs on its battery, and "
+        return Wait(f"{is_up}one goes if it is out once mains is back", *odds)
     if belief @ states < 0.2:
         return Wait("one goes if it gets worse, or people ring", *odds)
-    if fleet.signs["habit"][site] in (2, AT_ITS_TIME, AT_ITS_TIME + 1) and kind in ("outage", "busy"):
+    if fleet.signs["habit"][site] in (HEALED_OFTEN, AT_ITS_TIME, AT_ITS_TIME + 1) and kind in ("outage", "busy"):
         cause += f", as it has done before after {reasons.duration(60 * fleet.seen['healed_after'][site].max())}"
     if fixed := network.policy.dispatch.threshold:
         return Wait(f"it is more likely {cause}, and the threshold is set at {fixed:.0%}", *odds)

@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 
 from truckroll.decisions import Action, Decision, Forecast, Outage
-from truckroll.engine import carrying
+from truckroll.engine import migration
 from truckroll.engine.clock import EVENTS_OF_A_DOUBTFUL_CLOCK, HALF_HOUR, EngineClock, time_of
 from truckroll.engine.facts import Facts
 from truckroll.engine.gate import LATE_SECONDS, REJECTIONS, REPEAT_SECONDS, Gate, Recent, date
@@ -22,6 +22,7 @@ from truckroll.engine.trace import Trace
 from truckroll.events import YEAR_1990, YEAR_2200, Call, Event, Mute, Window, seconds
 from truckroll.settings.policy import Policy
 from truckroll.topology import Node, Topology
+from truckroll_models.arrays import Indices
 from truckroll_models.fleet import Model
 from truckroll_models.fleet.detectors.base import Step
 
@@ -109,7 +110,7 @@ class Engine:
         """All that it remembers. This is no copy, and so valid only until the engine next changes."""
         parts = (self.network.facts, self.clock, self.deciders, self._seen, dict(self.accepted), dict(self.rejected))
         pings = {"pings": self._gate.current, "earlier_pings": self._gate.previous}
-        arrays = {**carrying.arrays_of(self.network), **pings, "trace": self.trace.rows()}
+        arrays = {**migration.arrays_of(self.network), **pings, "trace": self.trace.rows()}
         return State(self.is_learning, self._forecasts, *parts), arrays
 
     @classmethod
@@ -125,7 +126,7 @@ class Engine:
         self.is_learning, self.clock, self._seen = state.learning, state.clock, state.seen
         self.network.facts, self.deciders = state.facts, state.deciders
         self.accepted, self.rejected = Counter(state.accepted), Counter(state.rejected)
-        carrying.restore(self.network, arrays)
+        migration.restore(self.network, arrays)
         self.network.fleet.now = state.deciders.last_step
         self._gate = Gate(arrays.get("pings"), arrays.get("earlier_pings"))
         self.trace = Trace(len(self.topology), arrays.get("trace"))
@@ -182,33 +183,39 @@ class Engine:
                 detector.memory["newest"] = 0
 
     def _take_readings(self, run: Run, received: float, batch: Sequence[Event], offset: int) -> None:
+        """The gate admits readings in bulk, and stops at one that ends a step, leaps in time or names a new node. That
+        one is shown to the clock first. While the clock is in doubt, every reading is. `offset` is the run's place in
+        the batch."""
         clock, names = self.clock, [event.node for event in run.events]
         topology, nodes = self.topology, self.network.locate(names)
-        position, stopped = 0, False  # the gate has met a reading that it cannot take by itself
+        position, gate_has_stopped = 0, False
         while position < len(names):
-            so_far = self.accepted.total()
-            if one_by_one := stopped or clock.unsettled or so_far <= EVENTS_OF_A_DOUBTFUL_CLOCK:
-                if clock.reach(self, run.events[position], received, so_far) is None:
+            if gate_has_stopped or self._doubts_its_clock():
+                if clock.reach(self, run.events[position], received, self.accepted.total()) is None:
                     position += 1
                     continue
                 self._learn(batch, offset + position, received)
                 if self.topology is not topology:
                     topology, nodes = self.topology, self.network.locate(names)
-            assert clock.now is not None
-            careful = clock.unsettled or so_far <= EVENTS_OF_A_DOUBTFUL_CLOCK
-            span, times = (
-                range(position, position + 1 if careful else len(names)),
-                (received, clock.now, float(clock.step_end)),
-            )
-            position, clock.now = self._gate.admit(
-                run.columns, nodes, self.network.name_hash, span, times, self._has_room()
-            )
-            if position > span.start:
-                clock.last_event = clock.last_ping = clock.now
-                run.deliver(self.network, nodes, span.start, position, self.accepted)
-            stopped = not (one_by_one and careful)
+            one_at_a_time = self._doubts_its_clock()
+            position = self._admit(run, nodes, range(position, position + 1 if one_at_a_time else len(names)), received)
+            gate_has_stopped = not one_at_a_time
         for event, verdict in run.refused():
             self.reject(event, REJECTIONS[verdict])
+
+    def _doubts_its_clock(self) -> bool:
+        return bool(self.clock.unsettled) or self.accepted.total() <= EVENTS_OF_A_DOUBTFUL_CLOCK
+
+    def _admit(self, run: Run, nodes: Indices, places: range, received: float) -> int:
+        """Hands the readings at these places to their detectors, and returns the place at which the gate stopped."""
+        clock = self.clock
+        assert clock.now is not None
+        times = (received, clock.now, float(clock.step_end))
+        stop, clock.now = self._gate.admit(run.columns, nodes, self.network.name_hash, places, times, self._has_room())
+        if stop > places.start:
+            clock.last_event = clock.last_ping = clock.now
+            run.deliver(self.network, nodes, places.start, stop, self.accepted)
+        return stop
 
     def _apply(self, event: Event, moment: float) -> str | None:
         """Any event but a reading. Returns why it does not count, if so."""
@@ -265,8 +272,8 @@ class Engine:
         old, parameters = self.network, self.network.fleet.parameters
         same = model is old.fleet.model and policy.step_seconds == old.policy.step_seconds
         self.network = LiveNetwork(topology, policy, model, old.facts, parameters if same else None)
-        renamed = carrying.renames(old.topology, topology) | carrying.turned_spans(old, self.network)
-        carrying.carry_over(old, self.network, renamed, self.clock.now or 0)
+        renamed = migration.renames(old.topology, topology) | migration.turned_spans(old, self.network)
+        migration.carry_over(old, self.network, renamed, self.clock.now or 0)
         self.network.assume_reachable()
         self.trace = self.trace.resized(len(topology))
         return renamed

@@ -1,4 +1,4 @@
-"""Opens a dispatch for each candidate that is due and not held, and follows it through its life."""
+"""Opens a dispatch for each candidate that is due and not held, and takes what crews and operators say of it."""
 
 from functools import partial
 from typing import Any, cast
@@ -9,26 +9,21 @@ from msgspec import Struct, field
 from truckroll.decisions import Dispatch
 from truckroll.engine import candidates, crews, reasons
 from truckroll.engine.candidates import Candidate
+from truckroll.engine.following import Follower, nodes_among, shrunk
 from truckroll.engine.holds import CALLERS_COUNT_SECONDS, REPORT_SECONDS, Hold, Report, hold_on, operators_hold
 from truckroll.engine.incidents import Incidents, number_of
 from truckroll.engine.ledger import Ledger
-from truckroll.engine.lifecycle import LIFE, Change, Job, Stage
-from truckroll.engine.network import LiveNetwork, is_stale
+from truckroll.engine.lifecycle import Change, Job, Stage, apply_change
+from truckroll.engine.network import LiveNetwork
 from truckroll.engine.reasons import Wording, sentences
 from truckroll.events import Outcome, Override, utc
 from truckroll_models.arrays import Flags, Floats, Indices
-from truckroll_models.fleet.detectors.base import DARK, PART, WEAK, WELL
+from truckroll_models.fleet.detectors.base import DARK, PART
 from truckroll_models.fleet.outlook import CLEAR, SILENT
 from truckroll_models.fleet.states import DAMAGED
 
-RESOLVE_BELOW = 0.05
-RECOVERY_MINUTES = {True: 10, False: 30}  # healthy ones, after darkness and after loss, which comes and goes
-FADED_SECONDS = 12 * 3600
-GONE_SECONDS = 900  # a node table may be read while it is half written
 MOST_A_STEP = 2000  # the costliest go first, and the rest in the next steps
 _SAME_TROUBLE_MINUTES = 60  # of health, after which a crew's report belongs to the past
-_DEADLINE_MOVED_SECONDS = 900
-_GROWN_BY = 1.5  # times as many subscribers or as dear, before a dispatch tells of it
 
 
 class Dispatcher(Struct):
@@ -50,9 +45,9 @@ class Dispatcher(Struct):
         mains, now, due, thresholds = network.fleet.watch.mains, ledger.now, list[Candidate](), np.zeros(0)
         self._forget_reports(network, now)
         if self.jobs:
-            self._follow(network, ledger)
+            Follower(network, ledger, self.jobs).follow_all()
         if len(sites):
-            may_go = partial(self._may_go, network, now)
+            may_go = partial(self._may_go, network, now, self._merged())
             due, thresholds = candidates.due(network, sites, self.served(network), may_go, now, MOST_A_STEP)
         for site in mains.memory["empty_at"].nonzero()[0].tolist() if mains.awake else ():
             name = network.site_names[site]
@@ -66,11 +61,12 @@ class Dispatcher(Struct):
         return thresholds
 
     def reconsider(self, network: LiveNetwork, ledger: Ledger, node: int) -> None:
-        """In mid-step, after a call. Nodes that are out in company wait for the step, which prices them together."""
-        fleet = network.fleet
-        if fleet.status["blame"][node] == node and fleet.seen["circle"][node] < 0:
+        """In mid-step, after a call. If others are out with it or ring too, the step will weigh them together."""
+        fleet, calls = network.fleet, network.fleet.watch.calls
+        is_alone = fleet.seen["circle"][node] < 0 and calls.memory["heard"][node] == calls.feed["heard"][0]
+        if fleet.status["blame"][node] == node and is_alone:
             belief = fleet.with_callers_so_far(node)
-            if belief @ DAMAGED > 0.01 and self._may_go(network, ledger.now, node):
+            if belief @ DAMAGED > 0.01 and self._may_go(network, ledger.now, set(), node):
                 found = candidates.for_site(network, node, belief)
                 if found.probability >= found.threshold and not self.served(network)[node]:
                     self._open(network, ledger, [found])
@@ -93,7 +89,7 @@ class Dispatcher(Struct):
             return sites
         is_generator = result == "generator_placed" or bool(subject and subject.startswith("generator/"))
         if subject:
-            self._change(ledger, subject, Change.CREW_REPORTS, reasons.FINDINGS[result])
+            apply_change(self.jobs, ledger, subject, Change.CREW_REPORTS, reasons.FINDINGS[result])
             network.marks["visited_at"][members] = moment * (len(members) > 1)
         visits, longest = (last.crews + (job is not None) if last else 1), network.policy.dispatch.hold_hours * 3600
         held = 0 if is_generator else min(longest, REPORT_SECONDS[result] * 2 ** min(visits - 1, 10))
@@ -101,8 +97,10 @@ class Dispatcher(Struct):
             self.reports[network.site_names[site]] = Report(result, moment, moment + held, visits)
             if not is_generator:
                 fleet.watch.findings.hear(site, moment, result)
-            if result == "power" or (last and last.result == "power" and not is_generator):  # or it corrects that
-                fleet.watch.mains.hear(site, moment, mains=result != "power")
+            if result == "power" and fleet.seen["depth"][site] >= PART:  # at one that is back, the power cut is over
+                fleet.watch.mains.hear(site, moment, mains=False)
+            elif result != "power" and last and last.result == "power" and not is_generator:  # it corrects that
+                fleet.watch.mains.hear(site, moment, mains=True)
         return sites
 
     def hear_override(self, network: LiveNetwork, ledger: Ledger, node: int, override: Override) -> None:
@@ -115,7 +113,7 @@ class Dispatcher(Struct):
                 if override.node in job.members and len(job.members) > 1:
                     job.members.remove(override.node)
                     told, latest = cast(Dispatch, ledger.open[subject]), f"{override.node} has a job of its own"
-                    ledger.update(subject, **_shrunk(network, told, job.members), latest=latest)
+                    ledger.update(subject, **shrunk(network, told, job.members), latest=latest)
             self._open(network, ledger, [found._replace(note=f"sent by {override.by or 'an operator'}")], at_once=True)
 
     def merge(self, ledger: Ledger, name: str, into: str, by: str | None) -> bool:
@@ -135,7 +133,7 @@ class Dispatcher(Struct):
             turn = {key: getattr(told[1], key) for key in ("urgency", "start", "crew", "reminders", "acknowledged")}
         ledger.update(
             staying,
-            nodes=_nodes_of(job.members),
+            nodes=nodes_among(job.members),
             subscribers=sum(each.subscribers for each in told),
             cost_per_hour=round(sum(each.cost_per_hour for each in told), 2),
             since=min(each.since for each in told),
@@ -143,7 +141,7 @@ class Dispatcher(Struct):
             latest=f"{who} merged the job at {reasons.title(gone.site)} into it",
             **turn,
         )
-        self._change(ledger, ending, Change.MERGED, f"{reasons.title(job.site)} by {who}")
+        apply_change(self.jobs, ledger, ending, Change.MERGED, f"{reasons.title(job.site)} by {who}")
         return True
 
     def hear_acknowledgement(self, network: LiveNetwork, ledger: Ledger, subject: str) -> None:
@@ -156,7 +154,7 @@ class Dispatcher(Struct):
     def retire(self, network: LiveNetwork, ledger: Ledger, nodes: np.ndarray) -> None:
         names = {network.site_names[node] for node in nodes.tolist()}
         for subject in [subject for subject, job in self.jobs.items() if names.issuperset(job.sites)]:
-            self._change(ledger, subject, Change.RETIRED)
+            apply_change(self.jobs, ledger, subject, Change.RETIRED)
 
     def rename(self, ledger: Ledger, names: dict[str, str]) -> None:
         self.reports = {names.get(name, name): report for name, report in self.reports.items()}
@@ -185,37 +183,28 @@ class Dispatcher(Struct):
         subjects = [f"generator/{name}"] if is_generator else [f"dispatch/{name}", f"generator/{name}"]
         return next((s for s in subjects if s in self.jobs), None) or (None if is_generator else self._repair_at(name))
 
-    def _may_go(self, network: LiveNetwork, now: float, site: int, confirmed: bool = False) -> bool:
+    def _merged(self) -> set[str]:
+        """The sites that an operator has put on one job."""
+        return {name for job in self.jobs.values() if job.merged and job.stage != Stage.FADED for name in job.members}
+
+    def _may_go(self, network: LiveNetwork, now: float, merged: set[str], site: int, confirmed: bool = False) -> bool:
         job = self.jobs.get(f"dispatch/{(name := network.site_names[site])}")
-        free = job is None or (job.stage == Stage.FADED and bool(network.fleet.seen["depth"][site]))
-        if not free or ((hold := self.hold(network, site, now)) and not (confirmed and hold.kind == "confirmation")):
+        if name in merged or (job and not (job.stage == Stage.FADED and network.fleet.seen["depth"][site])):
             return False
-        return not any(it.merged and it.stage != Stage.FADED and name in it.members for it in self.jobs.values())
+        hold = self.hold(network, site, now)
+        return not hold or (confirmed and hold.kind == "confirmation")
 
     def _open(self, network: LiveNetwork, ledger: Ledger, due: list[Candidate], at_once: bool = False) -> None:
         """Also tells of the jobs whose turn has changed."""
-        fleet, now, new = network.fleet, ledger.now, dict[str, dict[str, Any]]()
+        new = dict[str, dict[str, Any]]()
         for found in due:
-            if (
-                found.members and f"dispatch/{network.site_names[found.site]}" in self.jobs
-            ):  # the clue has a job already
-                found = found._replace(site=found.members[0])
-            name, mains, first = network.site_names[found.site], fleet.watch.mains.memory[found.site], found.site
-            subject, depth = (
-                f"{'dispatch' if found.job == 'repair' else 'generator'}/{name}",
-                fleet.seen["depth"][first],
-            )
+            clue_has_a_job = found.members and f"dispatch/{network.site_names[found.site]}" in self.jobs
+            found = found._replace(site=found.members[0]) if clue_has_a_job else found
+            subject = f"{'dispatch' if found.job == 'repair' else 'generator'}/{network.site_names[found.site]}"
             if subject in self.jobs:
-                self._change(ledger, subject, Change.NEW_FAULT)
-            new[subject] = self._fields(network, found, now)
-            job = self.jobs[subject] = Job(
-                name, now, members=[network.site_names[site] for site in found.members], at_once=at_once
-            )
-            job.seen, job.dark = bool(depth or found.members), bool(depth == DARK or found.members)
-            job.without_mains, job.deadline = (
-                bool(mains["lost_since"]),
-                float(mains["empty_at"]) * (found.job != "repair"),
-            )
+                apply_change(self.jobs, ledger, subject, Change.NEW_FAULT)
+            new[subject] = self._fields(network, found, ledger.now)
+            self.jobs[subject] = _job_for(network, found, ledger.now, at_once)
         if network.policy.crews and self.jobs:
             crews.tell_turns(network, ledger, self.jobs, new)
         for subject, fields in new.items():
@@ -226,7 +215,7 @@ class Dispatcher(Struct):
         (node, *other), mains, sites = network.ends(site), fleet.watch.mains.memory[site], list(found.members or [site])
         seen, incident = fleet.seen[sites], self.incidents.of(network, sites[0], now)
         network.marks["incident"][sites] = number_of(incident)
-        subscribers = _subscribers_at(network, sites)
+        subscribers = network.subscribers_affected(sites)
         if found.job == "generator":
             since, subscribers = float(mains["lost_since"]), round(float(fleet.graph.behind[site]))
             reason = sentences(words.one(site), f"its battery will be empty at about {words.time(mains['empty_at'])}")
@@ -238,7 +227,7 @@ class Dispatcher(Struct):
         return {
             "node": topology.names[node],
             "to": topology.names[other[0]] if other else None,
-            "nodes": _nodes_of([network.site_names[member] for member in found.members]),
+            "nodes": nodes_among([network.site_names[member] for member in found.members]),
             "job": found.job,
             "probability": round(found.probability, 3),
             "threshold": round(found.threshold, 3),
@@ -260,130 +249,19 @@ class Dispatcher(Struct):
             if (well and report.held_until <= now) or report.time < now - 30 * 86_400:
                 del self.reports[name]
 
-    def _follow(self, network: LiveNetwork, ledger: Ledger) -> None:
-        """Most jobs have nothing new in most steps, so those that may have are found first, all at once."""
-        fleet, now, jobs = network.fleet, ledger.now, list(self.jobs.items())
-        sites = np.array([network.site_index.get(job.site, -1) for _, job in jobs], np.intp)
-        seen, no_mains = fleet.seen[sites], (fleet.watch.mains.memory["lost_since"][sites] > 0).tolist()
-        status, was_dark = fleet.status[sites], np.array([job.dark for _, job in jobs])
-        is_well = (status["damage"] - was_dark * status["own_dark"] < RESOLVE_BELOW) & (seen["depth"] <= WEAK)
-        is_dark = (seen["depth"] == DARK) & (seen["began"] > 0) & (seen["began"] < now - 300)
-        columns = (sites, is_stale(seen, now), is_well, is_dark, seen["offline"] * (seen["watched_for"] > 5))
-        for (subject, job), lost, site, stale, well, dark, offline, chance in zip(
-            jobs, no_mains, *(c.tolist() for c in (*columns, status["damage"])), strict=True
-        ):
-            if now < job.sent:  # it was adopted after a restore, and the events have yet to catch up
-                continue
-            if site < 0:
-                if now - network.facts.retired.get(job.site, 0) >= GONE_SECONDS:
-                    self._change(ledger, subject, Change.NODE_IS_GONE)
-            elif subject.startswith("generator/"):
-                self._follow_battery(network, ledger, subject, site)
-            elif job.members:
-                self._follow_members(network, ledger, subject)
-            elif stale != (job.stage == Stage.STALE) and job.stage != Stage.FADED:
-                since = Wording(network, now).time(fleet.seen["heard_at"][site])
-                self._change(ledger, subject, Change.RESULTS_STOP if stale else Change.RESULTS_RESUME, since)
-            elif well:
-                self._follow_recovery(network, ledger, subject, site)
-            elif job.stage == Stage.OPEN:
-                told, changes = cast(Dispatch, ledger.open[subject]), dict[str, Any]()
-                each = float(network.worth[site] / max(1, fleet.graph.behind[site]) * chance)
-                cost = offline * max(each, told.cost_per_hour / max(1, told.subscribers))
-                # A job that waits for a shift is priced again as damage gets surer, so that it may yet wake a crew.
-                is_dearer = told.urgency == "scheduled" and cost > _GROWN_BY * told.cost_per_hour
-                if offline > _GROWN_BY * told.subscribers or is_dearer:
-                    changes = {"subscribers": round(offline), "cost_per_hour": round(cost, 2)}
-                elif dark > job.dark:
-                    changes = {"cost_per_hour": round(float(network.worth[site] * chance), 2)}
-                if changes or lost > job.without_mains:
-                    job.seen, job.dark, job.without_mains = True, job.dark or dark, lost
-                    self._change(ledger, subject, Change.WORSENS, Wording(network, now).symptoms(site), **changes)
 
-    def _follow_battery(self, network: LiveNetwork, ledger: Ledger, subject: str, site: int) -> None:
-        """The queue goes by the battery's latest estimate. Receivers hear of it only when it has moved much."""
-        mains, job = network.fleet.watch.mains.memory[site], self.jobs[subject]
-        if not mains["lost_since"]:
-            self._change(ledger, subject, Change.MAINS_IS_BACK)
-        elif (empty_at := float(mains["empty_at"])) > ledger.now:
-            job.deadline, told = empty_at, cast(Dispatch, ledger.open[subject]).deadline
-            if told is None or abs(told.timestamp() - empty_at) > _DEADLINE_MOVED_SECONDS:
-                latest = f"its battery will now be empty at about {Wording(network, ledger.now).time(empty_at)}"
-                ledger.update(subject, deadline=utc(empty_at), latest=latest)
-
-    def _follow_recovery(self, network: LiveNetwork, ledger: Ledger, subject: str, site: int) -> None:
-        job, seen = self.jobs[subject], network.fleet.seen[site]
-        probability = round(float(network.fleet.status["damage"][site]), 3)
-        if not job.seen:
-            self._fade(ledger, subject)
-        elif seen["depth"] == WEAK and seen["began"] < ledger.now - 60 * RECOVERY_MINUTES[False]:
-            self._change(ledger, subject, Change.DOUBTED, probability=probability)
-        elif (
-            seen["depth"] == WELL
-            and seen["heard_at"] == ledger.now
-            and seen["watched_for"] >= RECOVERY_MINUTES[job.dark]
-        ):
-            self._change(
-                ledger, subject, Change.RECOVERS, reasons.duration(60 * seen["watched_for"]), probability=probability
-            )
-
-    def _follow_members(self, network: LiveNetwork, ledger: Ledger, subject: str) -> None:
-        """A job for several lasts until they are seen back, or so many are that it was not one cut."""
-        job = self.jobs[subject]
-        sites = np.array([network.site_index[name] for name in job.members if name in network.site_index], np.intp)
-        seen = network.fleet.seen[sites]
-        # One cut explains outages only, but an operator may merge jobs for any symptom.
-        is_ill = seen["depth"] >= (WEAK if job.merged else PART)
-        is_recovering = (seen["depth"] == WELL) & (seen["watched_for"] < RECOVERY_MINUTES[job.dark])
-        is_unseen = np.array([network.site_names[site] in job.unseen for site in sites.tolist()], bool)
-        out, may_start_over = sites[is_ill | is_recovering | is_unseen], is_ill.any() and not (job.taken or job.merged)
-        if not len(out):
-            self._change(ledger, subject, Change.ALL_ARE_BACK)
-        elif is_unseen.all() and not is_ill.any() and network.fleet.status["damage"][sites].max() < RESOLVE_BELOW:
-            self._fade(ledger, subject)
-        elif (stale := bool(is_stale(network.fleet.seen[out], ledger.now).all())) != (job.stage == Stage.STALE):
-            since = Wording(network, ledger.now).time(seen["heard_at"].max())
-            self._change(ledger, subject, Change.RESULTS_STOP if stale else Change.RESULTS_RESUME, since)
-        elif may_start_over and 2 * is_ill.sum() <= len(sites) - len(out):
-            self._change(ledger, subject, Change.MOST_ARE_BACK)
-        elif may_start_over and network.site_index[job.site] in np.setdiff1d(sites, out):
-            self._change(ledger, subject, Change.CLUE_IS_BACK)
-        elif len(out) < len(sites):
-            job.members, back = [network.site_names[site] for site in out.tolist()], len(sites) - len(out)
-            told = cast(Dispatch, ledger.open[subject])
-            ledger.update(subject, **_shrunk(network, told, job.members), latest=f"{back:,} of its nodes came back")
-
-    def _fade(self, ledger: Ledger, subject: str) -> None:
-        job = self.jobs[subject]
-        is_over = ledger.now - job.sent >= FADED_SECONDS and job.stage == Stage.FADED
-        self._change(ledger, subject, Change.TIME_IS_UP if is_over else Change.CALLS_END)
-
-    def _change(self, ledger: Ledger, subject: str, change: Change, detail: str = "", **fields: Any) -> None:
-        job = self.jobs[subject]
-        job.stage, template = LIFE.get((job.stage, change), (job.stage, ""))
-        words = template.format(name=reasons.title(job.site), detail=detail)
-        if job.stage == Stage.RESOLVED:
-            del self.jobs[subject]
-            ledger.resolve(subject, words, stale=False, latest=None, **fields)
-        elif words:
-            ledger.update(subject, latest=words, stale=job.stage == Stage.STALE, **fields)
-
-
-def _nodes_of(site_names: list[str]) -> tuple[str, ...]:
-    return tuple(name for name in site_names if "\n" not in name)
-
-
-def _subscribers_at(network: LiveNetwork, sites: list[int]) -> int:
-    """Those who are out, or all of them where the symptom is a lesser one."""
-    is_out, behind = network.fleet.seen["depth"][sites] >= PART, network.fleet.graph.behind[sites]
-    return round(float(np.where(is_out, network.subscribers_out(np.array(sites, np.intp)), behind).sum()))
-
-
-def _shrunk(network: LiveNetwork, told: Dispatch, members: list[str]) -> dict[str, Any]:
-    """The fields of a job for several that has only these left. Its cost falls too, since the queue goes by that."""
-    subscribers = _subscribers_at(network, [network.site_index[name] for name in members if name in network.site_index])
-    cost = told.cost_per_hour * min(1, (subscribers + 1) / (told.subscribers + 1))
-    return {"nodes": _nodes_of(members), "subscribers": subscribers, "cost_per_hour": round(cost, 2)}
+def _job_for(network: LiveNetwork, found: Candidate, now: float, at_once: bool) -> Job:
+    depth, mains = network.fleet.seen["depth"][found.site], network.fleet.watch.mains.memory[found.site]
+    return Job(
+        network.site_names[found.site],
+        now,
+        members=[network.site_names[site] for site in found.members],
+        seen=bool(depth or found.members),
+        dark=bool(depth == DARK or found.members),
+        without_mains=bool(mains["lost_since"]),
+        deadline=float(mains["empty_at"]) if found.job == "generator" else 0,
+        at_once=at_once,
+    )
 
 
 def _calls_began(network: LiveNetwork, site: int, now: float) -> float:

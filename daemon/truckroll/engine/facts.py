@@ -57,6 +57,7 @@ class Facts(Struct):
     muted_until: dict[str, float] = {}
     muted_by: dict[str, Action] = {}
     dead_series: dict[str, DeadSeries] = {}
+    missed: list[tuple[str, float, float, float]] = []  # outages in this step's backlogs: node, start, end, offline
     retired: dict[str, float] = {}  # when each vertex left the table, in the order of the rows that are kept of them
 
     def hear_dead_series(self, pings: list[Ping], moments: list[float]) -> None:

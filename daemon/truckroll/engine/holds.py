@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from truckroll.engine.network import LiveNetwork
 from truckroll_models.fleet.detectors.base import DARK, LOSSY
+from truckroll_models.fleet.detectors.symptoms import FLAPPING
 
 CONFIRM_MINUTES = 5  # before this, no symptom is worth a truck
 _CONFIRM_LOSS_MINUTES = 7
@@ -66,6 +67,8 @@ def hold_on(network: LiveNetwork, site: int, now: float, report: Report | None) 
     least = max(_CONFIRM_LOSS_MINUTES if seen["depth"] == LOSSY else CONFIRM_MINUTES, 1.5 * interval)
     if seen["depth"] == DARK:
         least = max(least, network.policy.dispatch.min_dark_minutes)
+    if seen["drop_outs"] >= 2 * FLAPPING:  # it may never stay down for so long
+        began, least = float(seen["first_drop_out"]), CONFIRM_MINUTES
     until = max(began or now, float(network.fleet.watch.mains.memory["back_at"][site])) + 60 * least
     until = max(until, float(network.marks["visited_at"][site]) + _FOLLOW_SECONDS)
     is_confirmed = until <= now and seen["watched_for"] >= least - 1

@@ -60,7 +60,9 @@ class Incidents(Struct):
         keys = np.column_stack([began, fleet.graph.region[sites], fleet.seen["circle"][sites] >= fleet.graph.root])
         distinct, picks = np.unique(keys, axis=0, return_inverse=True)
         self.groups = {name: group for name, group in self.groups.items() if group.last_seen > now - 86_400}
-        numbers = []
+        # The first of a group may have been given an incident while it was still alone.
+        numbers, firsts = [], np.flatnonzero(network.marks["incident"])
+        firsts = firsts[in_company(network, firsts)]
         for since, region, anywhere in distinct.tolist():
             place = "" if (head := network.node_of(int(region))) is None else network.site_names[head]
             fits = (
@@ -68,16 +70,15 @@ class Incidents(Struct):
                 for name, it in self.groups.items()
                 if abs(it.since - since) <= _TOGETHER_SECONDS and (anywhere or it.wide or it.region == place)
             )
-            name = next(fits, "") or self._of_the_first(network, since, int(region), bool(anywhere))
+            name = next(fits, "") or self._of_the_first(network, firsts, since, int(region), bool(anywhere))
             name = name or f"incident-{short_id(place, since)}"
             group = self.groups.setdefault(name, Group(since, place, now))
             group.last_seen, group.wide = now, group.wide or group.region != place
             numbers.append(number_of(name))
         return np.array(numbers, np.uint64)[picks.ravel()]
 
-    def _of_the_first(self, network: LiveNetwork, since: float, region: int, anywhere: bool) -> str:
-        """The first of a group may have been given an incident while it was still alone."""
+    def _of_the_first(self, network: LiveNetwork, sites: np.ndarray, since: float, region: int, anywhere: bool) -> str:
         fleet, marks = network.fleet, network.marks["incident"]
-        sites = np.flatnonzero((marks > 0) & (np.abs(fleet.seen["out_since"] - since) <= _TOGETHER_SECONDS))
-        sites = sites[in_company(network, sites) & (anywhere | (fleet.graph.region[sites] == region))]
+        is_near = np.abs(fleet.seen["out_since"][sites] - since) <= _TOGETHER_SECONDS
+        sites = sites[is_near & (anywhere | (fleet.graph.region[sites] == region))]
         return next((name for name in map(name_of, marks[sites].tolist()) if name not in self.groups), "")

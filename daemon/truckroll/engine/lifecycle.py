@@ -1,8 +1,12 @@
 """A dispatch's life, as one table."""
 
 from enum import StrEnum, auto
+from typing import Any
 
 from msgspec import Struct
+
+from truckroll.engine.ledger import Ledger
+from truckroll.engine.reasons import title
 
 
 class Stage(StrEnum):
@@ -16,6 +20,8 @@ class Change(StrEnum):
     RESULTS_STOP = auto()
     RESULTS_RESUME = auto()
     WORSENS = auto()
+    RETURNS = auto()
+    RING_CHANGES = auto()
     RECOVERS = auto()
     ALL_ARE_BACK = auto()
     MOST_ARE_BACK = auto()
@@ -36,6 +42,8 @@ LIFE: dict[tuple[Stage, Change], tuple[Stage, str]] = {
     (Stage.OPEN, Change.RESULTS_STOP): (Stage.STALE, "no results from {name} since {detail}"),
     (Stage.STALE, Change.RESULTS_RESUME): (Stage.OPEN, "results from {name} are arriving again"),
     (Stage.OPEN, Change.WORSENS): (Stage.OPEN, "{detail}"),
+    (Stage.OPEN, Change.RETURNS): (Stage.OPEN, "{name} is back since {detail}, and the job closes if that lasts"),
+    (Stage.OPEN, Change.RING_CHANGES): (Stage.OPEN, "{detail}"),
     (Stage.OPEN, Change.RECOVERS): (Stage.RESOLVED, "{name} has been healthy for {detail}"),
     (Stage.OPEN, Change.ALL_ARE_BACK): (Stage.RESOLVED, "all the nodes that it was for are back"),
     (Stage.OPEN, Change.MOST_ARE_BACK): (Stage.RESOLVED, "most of its nodes are back, so the rest are judged alone"),
@@ -66,7 +74,9 @@ class Job(Struct):
     stage: Stage = Stage.OPEN
     seen: bool = True  # or it rests on calls alone
     dark: bool = False
+    back: bool = False  # it was dark, and has not yet been healthy for long
     without_mains: bool = False
+    cut_off: int = 0  # subscribers, by another cut in its span's ring
     members: list[str] = []  # the sites that it is for, if one cut explains several
     merged: bool = False  # by an operator, whose word that one truck will do comes before the model's
     unseen: list[str] = []  # the members whose own jobs rested on calls or on an operator's word, so no return can show
@@ -80,3 +90,16 @@ class Job(Struct):
     @property
     def sites(self) -> list[str]:
         return self.members or [self.site]
+
+
+def apply_change(
+    jobs: dict[str, Job], ledger: Ledger, subject: str, change: Change, detail: str = "", **fields: Any
+) -> None:
+    job = jobs[subject]
+    job.stage, template = LIFE.get((job.stage, change), (job.stage, ""))
+    words = template.format(name=title(job.site), detail=detail)
+    if job.stage == Stage.RESOLVED:
+        del jobs[subject]
+        ledger.resolve(subject, words, stale=False, latest=None, **fields)
+    elif words:
+        ledger.update(subject, latest=words, stale=job.stage == Stage.STALE, **fields)

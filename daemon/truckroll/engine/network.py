@@ -17,7 +17,7 @@ from truckroll.settings.policy import Policy
 from truckroll.topology import Topology
 from truckroll_models.arrays import Flags, Floats, Indices, Records
 from truckroll_models.fleet import Model
-from truckroll_models.fleet.detectors.base import DARK, Step
+from truckroll_models.fleet.detectors.base import DARK, PART, Step
 from truckroll_models.fleet.filtering import Fleet
 from truckroll_models.fleet.graph import Layout
 from truckroll_models.fleet.outlook import Audience
@@ -92,8 +92,9 @@ class LiveNetwork:
         self.own_worth = graph.padded(
             np.where(hourly >= 0, hourly, topology.subscribers * policy.dispatch.subscriber_hour_cost)
         )
-        self._worth_when_whole = graph.total_below(self.own_worth)
+        self._behind_when_whole, self._worth_when_whole = graph.behind, graph.total_below(self.own_worth)
         self._worth: tuple[object, Floats] = (graph.behind, self._worth_when_whole)
+        self._cut_off: tuple[float | None, Floats] = (None, np.zeros(0))
         waits = [np.inf if node.max_wait_minutes is None else node.max_wait_minutes for node in topology.nodes]
         self.longest_wait = np.array([*waits, *[np.inf] * len(spans)], np.float32)
         facts.windows.next_change = 0
@@ -166,6 +167,20 @@ class LiveNetwork:
             self._worth = graph.behind, worth
         return self._worth[1]
 
+    @property
+    def cut_off_by_other_spans(self) -> Floats:
+        """For each span: the subscribers whom the other failures in its ring have cut off."""
+        graph = self.fleet.graph
+        if self._cut_off[0] != self.fleet.now:
+            seen, found = self.fleet.seen, np.zeros(graph.sites)
+            has_failed = (seen["depth"] == DARK) & (seen["owner"] == np.arange(graph.vertices))
+            cut_off = np.maximum(0, graph.behind - self._behind_when_whole) * has_failed
+            for ring in graph.rings:
+                spans = [member for member in ring.members if member >= graph.nodes]
+                found[spans] = cut_off[list(ring.members)].sum() - cut_off[spans]
+            self._cut_off = self.fleet.now, found
+        return self._cut_off[1]
+
     def step_at(self, moment: float, steps: int = 1) -> Step:
         """The step that ends then, or is under way."""
         return step_ending(moment, steps * self.policy.step_seconds, self.fleet.model, self.zone)
@@ -199,12 +214,13 @@ class LiveNetwork:
         sets = ([covers[i] for i in np.flatnonzero(row)] for row in covered[changes])
         return [windows.lay(each, self.topology, self.fleet.graph) for each in sets], (np.cumsum(changes) - 1).tolist()
 
-    def subscribers_out(self, sites: np.ndarray) -> Floats:
-        """As seen. Those who are known to be online below a dark node are left out."""
-        seen, behind = self.fleet.seen[sites], self.fleet.graph.behind[sites]
-        online = np.where(seen["offline"] > 0, self.fleet.watch.counts.memory["online"][sites], 0)
-        all_others = np.maximum(behind - online, np.minimum(behind, 1)) * (seen["depth"] == DARK)
-        return np.asarray(np.maximum(all_others, seen["offline"]))  # more may be counted than the table lists
+    def subscribers_out(self, sites: np.ndarray | list[int]) -> Floats:
+        return self.fleet.seen["out"][sites].astype(float)
+
+    def subscribers_affected(self, sites: np.ndarray | list[int]) -> int:
+        """Those who are out, or all of them where the symptom is a lesser one."""
+        is_out, behind = self.fleet.seen["depth"][sites] >= PART, self.fleet.graph.behind[sites]
+        return round(float(np.where(is_out, self.subscribers_out(sites), behind).sum()))
 
     def is_upset(self, node: int) -> bool:
         """Whether its subscribers have a reason to ring, or have just had one."""

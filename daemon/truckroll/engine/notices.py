@@ -3,7 +3,8 @@
 A vertex stays in the notice that first named it until it is seen back or has a truck, whatever is believed meanwhile.
 """
 
-from typing import Any
+from collections import Counter
+from typing import Any, NamedTuple, Self
 from zlib import crc32
 
 import numpy as np
@@ -12,14 +13,14 @@ from msgspec import Struct
 from truckroll.decisions import Severity
 from truckroll.engine import causes, reasons
 from truckroll.engine.dispatch import Dispatcher
-from truckroll.engine.holds import operators_hold
+from truckroll.engine.holds import Hold, operators_hold
 from truckroll.engine.incidents import in_company, name_of
 from truckroll.engine.ledger import MOST_NAMED, Ledger, short_id
 from truckroll.engine.network import LiveNetwork, is_stale
 from truckroll.engine.reasons import Wording, sentences
 from truckroll_models.arrays import Flags, Indices, Records, Singles
 from truckroll_models.compiling import kernel
-from truckroll_models.fleet.detectors.base import DARK, LEVELS, LOSSY, PART, UNANSWERED, WEAK
+from truckroll_models.fleet.detectors.base import DARK, LEVELS, LOSSY, PART, UNANSWERED, WEAK, WELL
 from truckroll_models.fleet.detectors.symptoms import FOLLOWING
 from truckroll_models.fleet.states import BLIND, CLEAR, UNCOUNTED
 from truckroll_models.fleet.tree import Tree
@@ -29,6 +30,7 @@ LASTING, LASTING_TOGETHER, LASTING_WITHOUT_MAINS, LASTING_FOR_ALL = 20, 10, 5, 2
 CRITICAL_MINUTES = 30  # of a large outage that has no truck
 MOST_APART = 50  # notices of one topic; the rest share one
 _RETOLD_SECONDS, _GATHERED_SECONDS = 600, 300  # before it tells of those that have left, and that a storm has added
+_A_CROWD = 3  # the value of the symbol `company` for two or more others
 _MAINS_FORGOTTEN = 0.02  # below this chance of a power cut, the report that it has ended must have gone astray
 
 _HOW = {"common_cause": "failed together", "mains": "without mains", "never_answered": "dark"}
@@ -69,8 +71,8 @@ class Notices(Struct):
         vertices, minutes = _troubled(fleet.seen, fleet.signs, fleet.status, network.marks, *sources, ledger.now)
         if not len(vertices) and not self.told:
             return
-        subjects = {key_of(subject): subject for subject in self.told}
-        is_over = (minutes < 0) | dispatcher.served(network)[vertices]
+        subjects, served = {key_of(subject): subject for subject in self.told}, dispatcher.served(network)
+        is_over = (minutes < 0) | served[vertices]
         marks[vertices[is_over | ~np.isin(marks[vertices], np.array(list(subjects), np.uint64))]] = 0
         new = ~is_over & (marks[vertices] == 0) & (minutes > 0)
         for vertex, subject in self._subjects(network, ledger, dispatcher, vertices[new], minutes[new]):
@@ -81,101 +83,132 @@ class Notices(Struct):
             if len(members := named[marks[named] == key]):
                 self._tell(network, ledger, dispatcher, subject, members)
             else:
-                ledger.resolve(subject, _why_over(network, dispatcher, subject, self.told.pop(subject).site))
+                ledger.resolve(subject, _why_over(network, served, subject, self.told.pop(subject).site))
 
     def _subjects(
         self, network: LiveNetwork, ledger: Ledger, dispatcher: Dispatcher, vertices: Indices, minutes: Singles
     ) -> list[tuple[int, str]]:
         """The notice that each of these vertices joins, if its trouble has lasted long enough."""
-        fleet, graph, now = network.fleet, network.fleet.graph, ledger.now
-        seen, is_site = fleet.seen[vertices], vertices < graph.sites
-        is_large = (graph.behind[vertices] >= network.policy.dispatch.notice_subscribers) & (seen["depth"] == DARK)
-        no_mains, together = fleet.watch.mains.memory["lost_since"][vertices] > 0, in_company(network, vertices)
-        unanswered = (
-            ~fleet.watch.pings.memory["answered"][vertices]
-            & (seen["depth"] == 0)
-            & ~no_mains
-            & (seen["witnesses"] == 0)
-        )
-        unanswered &= fleet.watch.pings.dark_since(vertices) > 0
-        is_crowd = together & (fleet.watch.company["company"][vertices] >= 3)
-        a_round = np.maximum(LASTING_FOR_ALL, seen["interval"] + 1)  # the rest of it may show a wider cause
-        soonest = np.select(
-            [~is_site, (vertices >= graph.nodes) & (seen["depth"] == DARK), is_large, no_mains, together | unanswered],
-            [0, 0, is_crowd * a_round, LASTING_WITHOUT_MAINS, LASTING_TOGETHER],
-            LASTING,
-        )
-        due = minutes >= soonest
-        dispatcher.incidents.numbers(network, vertices[due & together & is_site], now)
-        found, apart = [], {subject.partition("/")[0]: 0 for subject in self.told}
-        known = set(self.told)
-        for subject in known:
-            apart[subject.partition("/")[0]] += 1
-        for i in np.flatnonzero(due).tolist():
-            vertex, lasted = int(vertices[i]), float(minutes[i])
-            if not is_site[i]:
-                subject = _about_all(network, vertex, lasted)
-            elif hold := operators_hold(network, vertex, now):
-                subject = f"{'muted' if hold.kind == 'mute' else 'maintenance'}/{hold.node}" * (lasted >= LASTING)
-            elif no_mains[i] or together[i]:
-                incident = name_of(int(network.marks["incident"][vertex]))
-                is_mains = no_mains[i] or f"mains/{incident}" in known
-                subject = (
-                    f"{'mains' if is_mains and f'common_cause/{incident}' not in known else 'common_cause'}/{incident}"
-                )
-            else:
-                subject = (
-                    "never_answered/" if unanswered[i] else _about_one(network, ledger, vertex, lasted, is_large[i])
-                )
-            topic = subject.partition("/")[0]
-            if subject and subject not in known:
-                apart[topic] = apart.get(topic, 0) + 1
-                known.add(subject := subject if apart[topic] <= MOST_APART else f"{topic}/")
-            found += [(vertex, subject)] * bool(subject)
+        trouble = _Trouble.of(network, vertices, minutes)
+        due = minutes >= _minutes_before_a_notice(network, trouble)
+        in_incidents = due & trouble.in_company & (vertices < network.fleet.graph.sites)
+        dispatcher.incidents.numbers(network, vertices[in_incidents], ledger.now)
+        found, known, by_topic = [], set(self.told), Counter(map(_topic_of, self.told))
+        for one in map(_Trouble, *(column[due].tolist() for column in trouble)):
+            if subject := _subject_for(network, ledger, known, one):
+                if subject not in known:
+                    by_topic[topic := _topic_of(subject)] += 1
+                    known.add(subject := subject if by_topic[topic] <= MOST_APART else f"{topic}/")
+                found.append((one.vertex, subject))
         return found
 
     def _tell(
         self, network: LiveNetwork, ledger: Ledger, dispatcher: Dispatcher, subject: str, sites: np.ndarray
     ) -> None:
-        fleet, now, topic, told = network.fleet, ledger.now, subject.partition("/")[0], self.told.get(subject)
+        fleet, now, topic, told = network.fleet, ledger.now, _topic_of(subject), self.told.get(subject)
         first, words = int(sites[network.worth[sites].argmax()]), Wording(network, now)
         if first >= fleet.graph.sites:
             if told is None:
                 self.told[subject] = Told(time=now)
                 ledger.tell(subject, **_fields_about_all(words, topic, first))
             return
-        hold, severity = dispatcher.hold(network, first, now), _severity(network, sites, now)
-        state = (bool(is_stale(fleet.seen[first], now)), bool(fleet.seen["depth"][first] >= PART), severity)
-        gist = crc32(repr((hold if hold and hold.kind != "confirmation" else None, state)).encode())
-        who = int(np.bitwise_xor.reduce(network.name_hash[sites])) >> 1
+        severity, members = _severity(network, sites, now), int(np.bitwise_xor.reduce(network.name_hash[sites])) >> 1
+        gist = _gist(network, first, dispatcher.hold(network, first, now), severity, now)
         if told and told.gist == gist and not 0 < told.retell_at <= now:
             patience = _RETOLD_SECONDS if len(sites) < told.size else _GATHERED_SECONDS * (topic == "storm")
-            if told.members == who or now < told.time + patience:
+            if told.members == members or now < told.time + patience:
                 return
         wait = causes.why_no_truck(words, dispatcher, first, fleet.beliefs.state[first])
-        only = network.site_names[first] if len(sites) == 1 else None
-        self.told[subject] = Told(who, len(sites), gist, now, only, wait.about + _RETOLD_SECONDS if wait.about else 0)
-        is_out = fleet.seen["depth"][sites] >= PART
-        subscribers = np.where(is_out, network.subscribers_out(sites), fleet.graph.behind[sites]).sum()
-        began = np.maximum(fleet.seen["since"][sites], fleet.watch.pings.dark_since(sites))
-        began = np.where(lost := fleet.watch.mains.memory["lost_since"][sites], lost, began)
-        how = _HOW.get(topic, "in trouble") if topic != "mains" or lost.all() else _HOW["common_cause"]
-        lead = (
-            words.one(first)
-            if only
-            else words.several(sites[:].tolist(), how, began[began > 0].min(initial=now), subscribers)
+        only, subscribers = network.site_names[first] if len(sites) == 1 else None, network.subscribers_affected(sites)
+        self.told[subject] = Told(
+            members, len(sites), gist, now, only, wait.about + _RETOLD_SECONDS if wait.about else 0
         )
+        lead = words.one(first) if only else _lead_for_several(words, topic, sites, subscribers)
         ledger.tell(
             subject,
             reason=sentences(lead, f"no truck yet: {wait.why}"),
             severity=severity,
-            subscribers=round(float(subscribers)),
+            subscribers=subscribers,
             probability=round(wait.probability, 3),
             threshold=round(wait.threshold, 3),
             incident=dispatcher.incidents.of(network, first, now) if only or "/incident-" in subject else None,
             until=wait.until,
             **naming(network, [network.ends(site)[0] for site in sites.tolist()]),
         )
+
+
+class _Trouble(NamedTuple):
+    """Of a vertex that has no notice yet, or with arrays for fields, of several."""
+
+    vertex: Any
+    minutes: Any  # that it has lasted
+    is_large: Any
+    without_mains: Any
+    in_company: Any
+    never_answered: Any
+
+    @classmethod
+    def of(cls, network: LiveNetwork, vertices: Indices, minutes: Singles) -> Self:
+        fleet, pings, seen = network.fleet, network.fleet.watch.pings, network.fleet.seen[vertices]
+        is_large = fleet.graph.behind[vertices] >= network.policy.dispatch.notice_subscribers
+        without_mains = fleet.watch.mains.memory["lost_since"][vertices] > 0
+        shows_nothing_else = (seen["depth"] == WELL) & (seen["witnesses"] == 0) & ~without_mains
+        never_answered = ~pings.memory["answered"][vertices] & (pings.dark_since(vertices) > 0) & shows_nothing_else
+        is_large &= seen["depth"] == DARK
+        return cls(vertices, minutes, is_large, without_mains, in_company(network, vertices), never_answered)
+
+
+def _minutes_before_a_notice(network: LiveNetwork, trouble: _Trouble) -> np.ndarray:
+    fleet, vertices, seen = network.fleet, trouble.vertex, network.fleet.seen[trouble.vertex]
+    is_crowd = trouble.in_company & (fleet.watch.company["company"][vertices] >= _A_CROWD)
+    a_round = np.maximum(LASTING_FOR_ALL, seen["interval"] + 1)  # the rest of it may show a wider cause
+    rules = (
+        (vertices >= fleet.graph.sites, 0),  # `_about_all` has the waits of regions
+        ((vertices >= fleet.graph.nodes) & (seen["depth"] == DARK), 0),  # a span
+        (trouble.is_large, is_crowd * a_round),
+        (trouble.without_mains, LASTING_WITHOUT_MAINS),
+        (trouble.in_company | trouble.never_answered, LASTING_TOGETHER),
+    )
+    return np.select([holds for holds, _ in rules], [wait for _, wait in rules], LASTING)
+
+
+def _subject_for(network: LiveNetwork, ledger: Ledger, known: set[str], trouble: _Trouble) -> str:
+    """Empty if it is to have no notice yet."""
+    vertex, minutes = trouble.vertex, trouble.minutes
+    if vertex >= network.fleet.graph.sites:
+        return _about_all(network, vertex, minutes)
+    if hold := operators_hold(network, vertex, ledger.now):
+        return f"{'muted' if hold.kind == 'mute' else 'maintenance'}/{hold.node}" if minutes >= LASTING else ""
+    if trouble.without_mains or trouble.in_company:
+        incident = name_of(int(network.marks["incident"][vertex]))
+        mains, common = f"mains/{incident}", f"common_cause/{incident}"
+        return mains if (trouble.without_mains or mains in known) and common not in known else common
+    if trouble.never_answered:
+        return "never_answered/"
+    return _about_one(network, ledger, vertex, minutes, trouble.is_large)
+
+
+def _topic_of(subject: str) -> str:
+    return subject.partition("/")[0]
+
+
+def _gist(network: LiveNetwork, site: int, hold: Hold | None, severity: Severity, now: float) -> int:
+    """A hash of what a notice says that its reader would want to hear of again."""
+    seen = network.fleet.seen[site]
+    state: tuple[object, ...] = (bool(is_stale(seen, now)), bool(seen["depth"] >= PART), severity)
+    if site >= network.fleet.graph.nodes:
+        state += (bool(network.cut_off_by_other_spans[site]),)
+    return crc32(repr((hold if hold and hold.kind != "confirmation" else None, state)).encode())
+
+
+def _lead_for_several(words: Wording, topic: str, sites: np.ndarray, subscribers: int) -> str:
+    fleet = words.network.fleet
+    mains_lost = fleet.watch.mains.memory["lost_since"][sites]
+    began = np.where(
+        mains_lost, mains_lost, np.maximum(fleet.seen["since"][sites], fleet.watch.pings.dark_since(sites))
+    )
+    how = _HOW.get("common_cause" if topic == "mains" and not mains_lost.all() else topic, "in trouble")
+    return words.several(sites[:].tolist(), how, began[began > 0].min(initial=words.now), subscribers)
 
 
 def _severity(network: LiveNetwork, sites: np.ndarray, now: float) -> Severity:
@@ -187,14 +220,14 @@ def _severity(network: LiveNetwork, sites: np.ndarray, now: float) -> Severity:
     return "critical" if out[since < now - 60 * CRITICAL_MINUTES].sum() >= large else "warning"
 
 
-def _why_over(network: LiveNetwork, dispatcher: Dispatcher, subject: str, name: str | None) -> str:
-    topic, site = subject.partition("/")[0], network.site_index.get(name or "")
+def _why_over(network: LiveNetwork, served: Flags, subject: str, name: str | None) -> str:
+    topic, site = _topic_of(subject), network.site_index.get(name or "")
     if name is None:
         return _OVER.get(topic, "each of them has a truck, or shows no trouble of its own any more")
     fleet, title = network.fleet, reasons.title(name)
     if site is None:
         return f"{title} is no longer in the node table"
-    if dispatcher.served(network)[site]:
+    if served[site]:
         return f"{title} now has a dispatch"
     if (owner := fleet.seen["owner"][site]) != site:
         return f"{title} is part of the trouble at {reasons.title(network.vertex_name(owner))}"
@@ -231,7 +264,7 @@ def _about_one(network: LiveNetwork, ledger: Ledger, site: int, minutes: float, 
             fleet.seen["answered_at"].max() > seen["newest_since"],
         )
         is_alone = rounds > 3 if fleet.signs["top"][site] else rounds > 1.5 or others_answer
-        return f"outage/{name}" * bool(is_alone)
+        return f"outage/{name}" if is_alone else ""
     if seen["depth"] == UNANSWERED and f"node_table/{name}" in ledger.open:
         return ""
     if fleet.status["storm"][site] > 0.5 or (seen["sources"] & LEVELS and fleet.signs["wet"][site] >= 2):
@@ -244,16 +277,16 @@ def _about_all(network: LiveNetwork, vertex: int, minutes: float) -> str:
     fleet, head = network.fleet, network.node_of(vertex)
     key, line = "" if head is None else network.site_names[head], fleet.beliefs.line[vertex]
     if line[UNCOUNTED] > 0.5:
-        return f"counts/{key}" * (minutes >= LASTING_TOGETHER)
+        return f"counts/{key}" if minutes >= LASTING_TOGETHER else ""
     if vertex == fleet.graph.root or line[BLIND] > 0.5:
         everywhere = fleet.seen["depth"][fleet.graph.root] == DARK
         is_due = line[BLIND] > 0.5 and (everywhere or minutes > 2 * max(1, fleet.seen["interval"][vertex]))
-        return f"prober/{'' if everywhere else key}" * bool(is_due or minutes >= LASTING)
+        return f"prober/{'' if everywhere else key}" if is_due or minutes >= LASTING else ""
     if fleet.watch.pings.dark_since(vertex):
         # A result from before the nodes came back says nothing of the Internet now.
         is_own = fleet.watch.pings.memory["newest"][vertex] > fleet.seen["back_at"][vertex] + 60
-        return f"internet/{key}" * bool(is_own and minutes > max(LASTING_FOR_ALL, fleet.seen["interval"][vertex]))
-    return f"congestion/{key}" * bool(minutes >= LASTING and line[BLIND] + line[CLEAR] < 0.5)
+        return f"internet/{key}" if is_own and minutes > max(LASTING_FOR_ALL, fleet.seen["interval"][vertex]) else ""
+    return f"congestion/{key}" if minutes >= LASTING and line[BLIND] + line[CLEAR] < 0.5 else ""
 
 
 def _fields_about_all(words: Wording, topic: str, vertex: int) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """The outage records. They hold what was seen, and the beliefs give only their cause."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
@@ -13,7 +14,7 @@ from truckroll.engine.ledger import short_id
 from truckroll.engine.network import LiveNetwork
 from truckroll.events import utc
 from truckroll_models.arrays import Floats, Indices, Records, Singles
-from truckroll_models.compiling import kernel
+from truckroll_models.compiling import inlined, kernel
 from truckroll_models.fleet.detectors.base import DARK, PART, UNANSWERED
 from truckroll_models.fleet.states import DAMAGED, NO_MAINS, PASSING, RAIN, STATES, Cause, among
 from truckroll_models.fleet.tree import Tree
@@ -31,8 +32,13 @@ class Outages(Struct):
     pruned_at: float = 0
 
     def review(self, network: LiveNetwork, incidents: Incidents, now: float) -> None:
+        self._follow(network, incidents, now)
+        if network.facts.missed:
+            self._add_missed(network)
+
+    def _follow(self, network: LiveNetwork, incidents: Incidents, now: float) -> None:
         fleet, marks = network.fleet, network.marks
-        known = (fleet.graph.tree, fleet.graph.behind, fleet.watch.counts.memory, fleet.beliefs.state)
+        known = (fleet.graph.tree, fleet.beliefs.state)
         sites, since, out = _changes(marks, fleet.seen, fleet.status, *known, fleet.parameters.minutes)
         if not len(sites):
             return
@@ -90,21 +96,32 @@ class Outages(Struct):
         taken, self.changed = list(self.changed.values()), {}
         return taken
 
+    def _add_missed(self, network: LiveNetwork) -> None:
+        """The outages that a backlog has shown the end of. Those of higher nodes go first, as they cover the others."""
+        index, fleet = network.site_index, network.fleet
+        missed, network.facts.missed = [each for each in network.facts.missed if each[0] in index], []
+        known = defaultdict[str, list[Outage]](list, {name: [record] for name, record in self.latest.items()})
+        for name, start, end, offline in sorted(missed, key=lambda each: (index[each[0]], each[3] < 0, each[1])):
+            out = round(offline if offline >= 0 else fleet.graph.behind[index[name]])
+            above = (it for node in network.names_above(index[name]) for it in known[node])
+            record = next((it for it in above if it.start < utc(end) and (it.end or utc(end)) > utc(start)), None)
+            if record is None and out:
+                record = _record(name, start, out)
+                record.end, record.subscriber_minutes = utc(end), round(out * (end - start) / 60)
+                record.course, record.partial = (
+                    [(record.start, out)],
+                    0 <= offline < fleet.graph.behind[index[name]] / 2,
+                )
+                known[name].append(record)
+                self.latest[name], self.changed[record.id] = max(known[name], key=lambda it: it.start), record
+            elif record and record.node == name and record.end and record.end > utc(end):  # it was seen to begin
+                record.subscriber_minutes = round(record.subscribers * (end - record.start.timestamp()) / 60)
+                record.end, self.changed[record.id] = utc(end), record
+
     def _update(self, network: LiveNetwork, site: int, start: float | None, out: int, now: float) -> None:
         name = network.site_names[site]
         if start is not None or name not in self.latest:
-            node, _, to = name.partition("\n")
-            began, number = utc(start or now), short_id(name, start)
-            self.latest[name] = Outage(
-                id=f"outage-{number}",
-                node=node,
-                to=to or None,
-                start=began,
-                subscribers=out,
-                subscriber_minutes=0,
-                cause="unknown",
-                incident=f"incident-{number}",
-            )
+            self.latest[name] = _record(name, start or now, out)
         record, graph, seen = self.latest[name], network.fleet.graph, network.fleet.seen
         record.partial = bool(seen["depth"][site] < DARK and (record.partial or not record.course))
         if site in (members := graph.ring_members):
@@ -128,8 +145,9 @@ class Outages(Struct):
         record.subscriber_minutes = max(
             0, round(marks["subscriber_minutes"] + marks["out"] * (end - start - counted) / 60)
         )
+        had_served = seen["depth"] == UNANSWERED and back_at <= start  # all along, though it answered no ping
         is_absorbed = seen["owner"] != site and seen["depth"] >= PART
-        record.end, record.withdrawn = utc(end), bool(is_absorbed or seen["depth"] == UNANSWERED or seen["moved"])
+        record.end, record.withdrawn = utc(end), bool(is_absorbed or had_served or seen["moved"])
         if record.withdrawn:
             del self.latest[name]
         return start if is_absorbed else None
@@ -143,27 +161,40 @@ class Outages(Struct):
         self.changed[record.id] = record
 
 
+def _record(name: str, start: float, out: int) -> Outage:
+    (node, _, to), number = name.partition("\n"), short_id(name, start)
+    known: dict[str, Any] = {"node": node, "to": to or None, "start": utc(start), "subscribers": out}
+    return Outage(id=f"outage-{number}", incident=f"incident-{number}", subscriber_minutes=0, cause="unknown", **known)
+
+
+@inlined
+def _cause(belief: Singles, named: int) -> int:
+    """A cause that was named stands until another is sure, or it has itself become unlikely."""
+    cause = 0
+    for each in range(1, len(_STATES_OF)):
+        chance = 0.0
+        for s in range(STATES):
+            chance += belief[s] * _STATES_OF[each, s]
+        if chance > _SURE:
+            return each
+        cause = each if each == named and chance > 1 - _SURE else cause
+    return cause
+
+
 @kernel
 def _changes(
     marks: Records,
     seen: Records,
     status: Records,
     tree: Tree,
-    behind: Floats,
-    counts: Records,
     state: Singles,
     minutes: float,
 ) -> tuple[Indices, Floats, Floats]:
     """The sites whose outage has begun, ended, or changed in size or cause, each with its start and its size."""
     sites, since, out, found = np.empty(tree.sites, np.int32), np.empty(tree.sites), np.empty(tree.sites), 0
     for v in range(tree.sites):
-        me, mark, cause = seen[v], marks[v], 0
+        me, mark, size = seen[v], marks[v], seen[v].out
         is_top = me.depth >= PART and me.owner >= tree.sites and tree.parent[v] >= tree.sites  # all are out
-        size = (
-            max(behind[v] - counts[v].online * (me.offline > 0), min(behind[v], 1.0), me.offline)
-            if me.depth == DARK
-            else me.offline
-        )
         start = 0.0 if tree.detached[v] or size <= 0 else me.out_since or is_top * me.since
         start = mark.out_since if start and mark.out_since and me.depth >= PART else start
         mark.subscriber_minutes += mark.out * minutes
@@ -171,17 +202,10 @@ def _changes(
             if not (me.depth or me.no_mains_since or status[v].onset or mark.notice):
                 mark.incident = 0
             continue
-        for each in range(len(_STATES_OF) if start else 0):
-            chance = 0.0
-            for s in range(STATES):
-                chance += state[v, s] * _STATES_OF[each, s]
-            cause = each if chance > _SURE else cause
-        # A cause that was named stands until another is, so that the last minute's doubt does not undo it.
-        is_news = (
-            start != mark.out_since or abs(size - mark.recorded) > _CHANGE * mark.recorded or 0 < cause != mark.cause
-        )
+        cause = _cause(state[v], mark.cause * (start == mark.out_since)) if start else mark.cause
+        is_news = start != mark.out_since or abs(size - mark.recorded) > _CHANGE * mark.recorded or cause != mark.cause
         if start:
-            mark.cause = cause or mark.cause * (start == mark.out_since)
+            mark.cause = cause
             mark.out = size if start == mark.out_since else mark.out
         if is_news:
             sites[found], since[found], out[found], found = v, start, size * (start > 0), found + 1

@@ -9,10 +9,12 @@ from zlib import crc32
 import numpy as np
 
 from truckroll.engine import sessions
-from truckroll.engine.gate import COUNTED, LATE_SECONDS, Columns, Keys
+from truckroll.engine.gate import COUNTED, Columns, Keys
 from truckroll.engine.network import LiveNetwork
 from truckroll.events import Level, Ping, Presence, Reading, Session
 from truckroll_models.arrays import Floats, Indices
+from truckroll_models.fleet.detectors.base import Missed
+from truckroll_models.fleet.detectors.counts import POLLED
 
 _INTERNET, _NOT_YET = 1, 255
 _CAUSES = {None: sessions.OFF, "signal": sessions.NO_SIGNAL, "power": sessions.GASPED, "user": sessions.LEFT}
@@ -43,10 +45,23 @@ def _ping_figures(run: list[Ping]) -> tuple[list[int], list[float], list[int]]:
 
 def _deliver_pings(network: LiveNetwork, run: Admitted) -> None:
     vertices = np.where(run.series & np.uint64(_INTERNET), network.fleet.graph.region[run.nodes], run.nodes)
-    (sent, lost), overdue = run.values, float(network.fleet.now - LATE_SECONDS)
-    aside = network.fleet.watch.pings.hear(vertices, run.time, sent, lost, run.series >> np.uint64(8), overdue)
+    (sent, lost), series, fleet = run.values, run.series >> np.uint64(8), network.fleet
+    aside, missed = fleet.watch.pings.hear(vertices, run.time, sent, lost, series, float(fleet.now))
+    _keep(network, vertices, missed)
     if aside.any():
         network.facts.hear_dead_series(run.events(aside), run.time[aside].tolist())
+
+
+def _deliver_counts(network: LiveNetwork, run: Admitted) -> None:
+    (online, unpowered), fleet = run.values, network.fleet
+    _keep(network, run.nodes, fleet.watch.counts.hear(run.nodes, run.time, online, unpowered, POLLED, float(fleet.now)))
+
+
+def _keep(network: LiveNetwork, vertices: Indices, missed: list[Missed]) -> None:
+    """For the records, which take them at the end of the step."""
+    for reading, start, end, offline in missed:
+        if (vertex := vertices[reading]) < network.fleet.graph.nodes and not network.fleet.graph.is_cpe[vertex]:
+            network.facts.missed.append((network.site_names[vertex], start, end, offline))
 
 
 def _session_figures(run: list[Session]) -> tuple[list[int], list[int], list[int]]:
@@ -58,7 +73,7 @@ KINDS: dict[type, Kind] = {
     Ping: Kind(_ping_figures, _deliver_pings),
     Presence: Kind(
         lambda run: ([one.online for one in run], [-1 if one.unpowered is None else one.unpowered for one in run], []),
-        lambda network, run: network.fleet.watch.counts.hear(run.nodes, run.time, *run.values),
+        _deliver_counts,
     ),
     Level: Kind(
         lambda run: ([one.dbm for one in run], [0] * len(run), []),

@@ -83,6 +83,8 @@ class Wording:
         topology, graph, seen = self.network.topology, self.network.fleet.graph, self.network.fleet.seen[site]
         size = count(graph.behind[site], "subscriber")
         if site >= graph.nodes:
+            if not graph.behind[site] and (others := self.network.cut_off_by_other_spans[site]):
+                return f"a second cut in its ring has left {count(others, 'subscriber')} out"
             return f"{size} cut off" if graph.behind[site] else "the ring still serves everyone"
         if seen["offline"] > 0 and (topology.is_leaf[site] or seen["depth"] == PART):  # the symptom has said how many
             return ""

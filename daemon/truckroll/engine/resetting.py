@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from truckroll.decisions import Decision, Forecast
 from truckroll.engine.clock import DAY
 from truckroll.engine.core import Engine
-from truckroll.engine.dispatch import FADED_SECONDS
+from truckroll.engine.following import FADED_SECONDS
 from truckroll.engine.state import State
 from truckroll.events import YEAR_2200, utc
 from truckroll_models.arrays import Floats

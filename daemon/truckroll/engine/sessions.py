@@ -56,7 +56,7 @@ class Sessions:
         counts, times = self._counts[nodes], self._changed_at[nodes]
         everyone = np.maximum(fleet.graph.subscribers[nodes], counts.sum(axis=1))
         offline = counts[:, OFF] + counts[:, NO_SIGNAL] + counts[:, GASPED]
-        unpowered = np.where(counts[:, NO_SIGNAL] + counts[:, GASPED] > 0, counts[:, GASPED], -1.0)
+        unpowered = np.where(2 * counts[:, OFF] < offline, counts[:, GASPED], -1.0)  # if most have given a cause
         fleet.watch.counts.assume(nodes, everyone)
         fleet.watch.counts.hear(nodes, np.maximum(times, start), everyone - offline, unpowered, SESSIONS)
 

@@ -9,7 +9,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from truckroll.decisions import Dispatch, Outage, incident_of
-from truckroll.engine import blind_spots, rings
+from truckroll.engine import blind_spots
 from truckroll.engine.audit import Audit, Finding
 from truckroll.engine.dispatch import Dispatcher
 from truckroll.engine.incidents import number_of
@@ -65,7 +65,6 @@ class Deciders(Struct):
                 observer(whole)
             self.outages.review(network, self.dispatcher.incidents, step.end)
             trace.complete(self.dispatcher.review(network, ledger, trace.begin(network, step.end)))
-            rings.review(network, ledger)
             self.notices.review(network, ledger, self.dispatcher)
             self.outages.note(network, ledger.unsent[told:])
         if step.end >= self.next_slow_review:

@@ -153,5 +153,4 @@ def lay(covers: Iterable[Cover], topology: Topology, graph: Graph) -> np.ndarray
         for marks in (alert, sched):
             marks[graph.nodes : graph.sites] = marks[graph.spans].any(axis=1)
     alert[graph.sites : graph.root - 1] = alert[graph.heads]
-    alert[: graph.sites] &= ~alert[graph.region[: graph.sites]]  # there the region's weather has heard of it
     return signs

@@ -59,7 +59,7 @@ class History:
         self._share = sample.subscribers.sum() / topology.subscribers.sum() if topology.subscribers.any() else 1.0
         policy = policy.model_copy(update={"max_learned_nodes": min(SAMPLE_NODES, policy.max_learned_nodes)})
         self.engine, self._demand = Engine(sample, policy, current), DemandLearner(policy)
-        self.tape = training.Tape(layout_of(sample), self.engine.network.fleet.parameters.minutes)
+        self.evidence = training.EvidenceLog(layout_of(sample), self.engine.network.fleet.parameters.minutes)
         self._parts, self._trucks = deque[_Part](), list[Dispatch]()
         self._outages, self._repairs = dict[str, Outage](), list[tuple[str, float]]()
         self.engine.on_step = self._on_step
@@ -82,11 +82,11 @@ class History:
                     self._repairs += [(it.node, seconds(it.time or engine.now or 0)) for it in repairs]
         self._trucks += _trucks_in(engine.finish())
         self._outages |= {record.id: record for record in engine.take_outages(and_open=True)}
-        self.tape.layout = layout_of(engine.topology)
+        self.evidence.layout = layout_of(engine.topology)
 
     @property
     def held_out_since(self) -> float:
-        first, last = self.tape.span
+        first, last = self.evidence.span
         return last - HELD_OUT * (last - first)
 
     def learn(
@@ -100,7 +100,7 @@ class History:
         model = model.replace(
             usual_loss={names[node]: float(f"{max(1e-5, pings['usual'][node]):.3g}") for node in known}
         )
-        return training.learn(self.tape, model, self.held_out_since, learners, progress)
+        return training.learn(self.evidence, model, self.held_out_since, learners, progress)
 
     def with_latest_calls(self, model: Model) -> Model:
         """The held-out days are the ones that say most about next week's calls, so once scored they count too."""
@@ -111,8 +111,8 @@ class History:
         since = self.held_out_since
         total = self._demand.log_likelihood(model, since)
         if self.engine.topology:
-            total += self.tape.log_likelihood(Parameters(model, self.tape.minutes), since)
-        return total * 86_400 / (self.tape.span[1] - since)
+            total += self.evidence.log_likelihood(Parameters(model, self.evidence.minutes), since)
+        return total * 86_400 / (self.evidence.span[1] - since)
 
     def bill(self, model: Model) -> float:
         """For the trucks that the engine sends with it on the held-out days. The faults are the same for all models."""
@@ -126,17 +126,17 @@ class History:
                 trucks += _trucks_in(again.feed(events))
             trucks += _trucks_in(again.finish())
         return bill(
-            trucks, list(self._outages.values()), self._repairs, (since, self.tape.span[1]), engine.policy.dispatch
+            trucks, list(self._outages.values()), self._repairs, (since, self.evidence.span[1]), engine.policy.dispatch
         )
 
     def changes(self, model: Model) -> list[str]:
         saw_faults = self.engine.accepted.keys() & {"ping", "presence", "session"}
-        faults = changes(model, self.tape.layout.plants) if saw_faults else []
+        faults = changes(model, self.evidence.layout.plants) if saw_faults else []
         return faults + self._demand.changes(self.engine.model, model)
 
     def _on_step(self, step: Step) -> None:
         fleet = self.engine.network.fleet
-        self.tape.record(fleet.signs, fleet.graph, step.end, step.minutes)
+        self.evidence.record(fleet.signs, fleet.graph, step.end, step.minutes)
         self._demand.observe(self.engine, step)
 
     def _sampled(self, events: list[Event], watched: frozenset[str]) -> list[Event]:
@@ -177,7 +177,7 @@ def train(
     recorded = History(topology, policy, current)
     recorded.engine.on_reject = on_reject
     recorded.read(history)
-    first, last = recorded.tape.span
+    first, last = recorded.evidence.span
     if last - first < _LEAST_SECONDS:
         return Training(current, False, nan, nan, [], "Nothing was learned: there is less than a day of history.")
     model = recorded.learn(progress=progress)

@@ -1,6 +1,6 @@
 """Catching up: the sources hand over what was missed side by side, in time order, and new decisions wait for the end.
 
-The engine ignores events that are far behind its clock, so the quickest source, a live event or a tick would make the
+The model weighs a reading in full only in its own step, and the quickest source, a live event or a tick would make the
 others late. All waits here are in real seconds.
 """
 

@@ -1,4 +1,4 @@
-"""The live model of an ISP's network, and its training, built on `bayes`, `hmm` and `maxent`."""
+"""The live model of an ISP's network, and its training, built on `hmm` and `maxent`."""
 
 from truckroll_models.fleet.model import Model
 

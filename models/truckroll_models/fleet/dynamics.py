@@ -17,14 +17,16 @@ STAYS = BEFORE == AFTER
 _PAIRS = BEFORE * STATES + AFTER
 _KIND = np.select([DAMAGED, PASSING, NO_MAINS, RAIN], [1, 2, 3, 4])
 _KINDS = _KIND[AFTER] * (_KIND[AFTER] != _KIND[BEFORE])  # the kind that begins, for contexts that are seldom met
-# The cause that begins, and whether it has grown from one of its own kind, as when a battery runs out.
-_ONSETS = np.where(STAYS, 0, 1 + AFTER + STATES * ((_KIND[AFTER] > 0) & (_KINDS == 0)))
+# The cause that comes. It may be new; have grown from one of its own kind, as when a battery runs out; or have been
+# hidden by the one that ends.
+_ORIGIN = np.select([(_KIND[AFTER] > 0) & (_KINDS == 0), AFTER < BEFORE], [1, 2])
+_ONSETS = np.where(STAYS, 0, 1 + AFTER + STATES * _ORIGIN)
 _ENDINGS = np.where(STAYS, 0, 1 + (AFTER > 0)) + 3 * BEFORE  # whether each cause stays, ends or turns into another
 
 _BRIEF, _LONG = among(Cause.PASSING), among(Cause.LONG_PASSING)
 _TIMED = among(Cause.BUSY, Cause.STIRRED, Cause.TRANSIT, Cause.CONGESTED, Cause.SWITCHED_OFF)
 _IN_LEVELS = RAIN | among(Cause.CHANGED)
-_HABITUAL = _LONG | _TIMED | RAIN | among(Cause.DEAF, Cause.MISCOUNTED)
+_HABITUAL = _LONG | _TIMED | _IN_LEVELS | among(Cause.DEAF, Cause.MISCOUNTED)
 
 
 def _by_weather(cells: np.ndarray) -> np.ndarray:
@@ -63,7 +65,9 @@ MOVES = Table(
         *_factors(_into(_HABITUAL | _BRIEF), "habit", spread=2),
         *_factors(_into(_TIMED), "hour"),
         *_factors(_into(_IN_LEVELS), "noisy_level", "wet", "fades"),
-        *_factors(_into(RAIN, _KINDS), "plant noisy_level", spread=3),
+        *_factors(_into(_IN_LEVELS, _KINDS + (AFTER == Cause.CHANGED) * ~STAYS), "plant noisy_level", spread=3),
+        *_factors(_into(among(Cause.WASHED, Cause.RAINED_OUT)), "last_level", spread=2.5),
+        *_factors(_into(among(Cause.SHARED_PASSING, Cause.SHARED_CUT)), "flat", spread=2),
         *_factors(_into(_BRIEF), "blips"),
         *_factors(_into(DAMAGED, _KINDS), "lasting", spread=0.7),
         *_factors(_into(_LONG | NO_MAINS | among(Cause.DEAF)), "middling", "blackouts", spread=1),
@@ -75,9 +79,12 @@ MOVES = Table(
         *_factors(_out_of(OWN_DARK & ~DAMAGED), "counter", "noisy_level", "tier", spread=0.5),
         *_factors(_out_of(among(Cause.MISCOUNTED)), "last_count", "last_count age"),
         *_factors(_out_of(_TIMED), "hour", spread=0.5),
-        *_factors(_out_of(RAIN), "wet", spread=0.5),
+        *_factors(_out_of(RAIN), "wet", "murk", spread=0.5),
+        *_factors(_out_of(among(Cause.CHANGED)), "fades", "noisy_level", "last_level"),
         *_factors(_out_of(among(Cause.WORK)), "window"),
-        *_factors(_out_of(_BRIEF), "healing", "healing age", spread=0.5),
+        *_factors(_out_of(_BRIEF), "healing", spread=0.5),
+        *_factors(_out_of(_BRIEF), "healing age", spread=0.15),
+        *_factors(_out_of(among(Cause.BUSY)), "murk"),  # those on one full link recover together
     ),
 )
 WEATHER = Table("weather", rows=2, symbols=2, factors=(Factor(("warned",), spread=6),))

@@ -7,7 +7,7 @@ import numpy as np
 from truckroll_models import hmm
 from truckroll_models.arrays import Flags, Floats, Records
 from truckroll_models.fleet.detectors.base import DARK, Source
-from truckroll_models.fleet.detectors.symptoms import AGES, JUST_DARK
+from truckroll_models.fleet.detectors.habits import AGES, JUST_DARK
 from truckroll_models.fleet.filtering import by_weather
 from truckroll_models.fleet.likelihoods import LOOKS, NUMBER
 from truckroll_models.fleet.parameters import Parameters
@@ -31,7 +31,7 @@ _OF_COMPANY = (
 _EVIDENCE = {
     "pings": (("loss", "more_loss", "severity", "fellow_loss"), Source.PINGS | Source.DROP_OUTS),
     "counts": (("count", "shortfall", "flutter", "gasps"), Source.COUNTS),
-    "levels": (("level", "wobble", "fellow_fades"), Source.LEVELS),
+    "levels": (("level", "more_level", "wobble", "fellow_fades"), Source.LEVELS),
     "links": (("link",), Source.LINKS),
     "power": (("mains", "power"), 0),
     "calls": (("callers", "their_callers"), 0),

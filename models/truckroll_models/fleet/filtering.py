@@ -26,6 +26,8 @@ from truckroll_models.fleet.states import (
 from truckroll_models.fleet.tree import Likelihoods, Posterior, Tree
 from truckroll_models.fleet.watch import Watch
 
+_UNWATCHED_MINUTES = 30  # before the first step, in which trouble may have begun
+
 # The beliefs, summed up.
 STATUS = np.dtype(
     [
@@ -86,14 +88,14 @@ class Fleet:
         self.seen, self.signs, self.beliefs = self.watch.seen, self.watch.signs, self._filter.posterior
         self.status: Records = np.zeros(self.graph.vertices, STATUS)
         self.status["blame"], self.now = np.arange(self.graph.vertices), 0.0
-        self.watch.links.assume_up()
         if usual_loss := self.model.usual_loss:
             usual = np.array([usual_loss.get(name, 0) for name in layout.names], float)
             self.watch.pings.trust(np.flatnonzero(usual), usual[usual > 0])
 
     def step(self, step: Step) -> float:
         self.watch.look(step)
-        self.now, steps = step.end, max(1, round(step.minutes / self.parameters.minutes))
+        minutes = step.minutes if self.now else max(step.minutes, _UNWATCHED_MINUTES)
+        self.now, steps = step.end, max(1, round(minutes / self.parameters.minutes))
         fit = self._filter.step(self.signs, self.graph.tree, steps)
         _sum_up(self.status, self.seen, self.graph.tree, self.beliefs, step.end - 60 * self.parameters.minutes)
         return fit

@@ -52,7 +52,6 @@ class Graph:
         self.tree = Tree(parent, parent, self.sites, self.is_cpe)
         self._failed: list[dict[int, float] | None] = [None] * len(self.rings)
         self.rewire({}, always=True)
-        self.behind_when_whole = self.behind
 
     def padded(self, by_node: np.ndarray) -> np.ndarray:
         """The same by vertex."""

@@ -2,6 +2,9 @@
 
 States that a detector cannot tell apart have the same *look*, and so share a row. That matters most for what is
 inherited: the tree multiplies over all children, so the slightest difference between two rows would decide.
+
+It matters too for a symptom that lasts, which is weighed again in every step. So once a symptom is known it has a table
+of its own, such as `more_loss`, in which each kind of damage shares its look with a harmless cause.
 """
 
 import numpy as np
@@ -31,10 +34,13 @@ from truckroll_models.fleet.states import (
 from truckroll_models.fleet.tables import Factor, Table
 
 _MEANINGLESS = 1e-6  # the share of symbols that no state explains better than another
+_ONLY_ADDED_TO = ("callers", "flutter", "level")  # trouble brings these, and never takes them away
 _DARK = OWN_DARK | (INHERITED == DARK)
 _DEGRADED = among(Cause.DEGRADED)
 _ALL_MAY_GO = _DARK | among(Cause.BATTERY, Cause.MISCOUNTED) | (INHERITED == UNCOUNTED)
 _UNANSWERED = OWN_DARK | (INHERITED >= BLIND) | among(Cause.DEAF, Cause.SWITCHED_OFF, Cause.BLIND)
+_STEADY_LEVEL = (DAMAGED & ~OWN_DARK) | among(Cause.CHANGED)
+_OVER_A_LEVEL = TROUBLED | among(Cause.MOVED, Cause.STIRRED) | (INHERITED >= LOSSY)  # these may hide a fade
 _SHARED_DARK = among(Cause.SHARED_PASSING, Cause.SHARED_CUT)
 
 # For each symbol: its looks, of which the first that holds decides, and 0 if none does. Then its factors' contexts,
@@ -59,33 +65,28 @@ _TABLES: dict[str, tuple[list[np.ndarray], list[str]]] = {
             among(Cause.FAINT),
             INHERITED == LOSSY,
             _DEGRADED,
-            among(Cause.CHANGED),
+            among(Cause.MOVED),
         ],
         ["last_count", "last_count stage age", "last_count counter", "last_count count_size", "last_count stage"],
     ),
     "shortfall": (
-        [_ALL_MAY_GO, BRANCH | _DEGRADED | among(Cause.CHANGED)],
+        [_ALL_MAY_GO | BRANCH | _DEGRADED | among(Cause.MOVED)],
         ["last_count", "last_count count_size", "counter"],
     ),
     "flutter": (
         [INHERITED == LOSSY, _DEGRADED],
         ["usual_flutter", "recent_flutter", "usual_flutter recent_flutter", "count_size", "counter"],
     ),
-    "gasps": ([NO_MAINS, TROUBLED], ["last_gasps", "last_gasps count_size", "last_gasps stage"]),
+    "gasps": (
+        [NO_MAINS, among(Cause.MISCOUNTED, Cause.MOVED) | (INHERITED == UNCOUNTED), TROUBLED],
+        ["last_gasps counter", "last_gasps", "last_gasps count_size", "last_gasps stage"],
+    ),
     "level": (
-        [RAIN, _DEGRADED, among(Cause.CHANGED), TROUBLED | (INHERITED >= LOSSY)],
-        [
-            "last_level",
-            "last_level stage",
-            "recent_level",
-            "last_level noisy_level",
-            "wet",
-            "last_level level_pace",
-            "fallen_for",
-        ],
+        [RAIN, _DEGRADED, among(Cause.CHANGED), _OVER_A_LEVEL],
+        ["trouble", "trouble age", "trouble tier", "noisy_level", "last_level", "wet", "level_pace"],
     ),
     "wobble": (
-        [RAIN, _DEGRADED | among(Cause.CHANGED)],
+        [RAIN, _STEADY_LEVEL],
         ["last_wobble", "recent_wobble", "last_level", "noisy_level", "wet", "level_pace", "fallen_for"],
     ),
     "link": ([_DARK], ["last_link", "last_link tier"]),
@@ -96,8 +97,8 @@ _TABLES: dict[str, tuple[list[np.ndarray], list[str]]] = {
             NO_MAINS,
             _DARK,
             _DEGRADED,
+            INHERITED == SILENT,  # a surge from above hides a node's own callers
             among(Cause.SILENT, Cause.STIRRED),
-            INHERITED == SILENT,
             among(Cause.FAINT),
             among(Cause.BUSY, Cause.WASHED) | (INHERITED == LOSSY),
         ],
@@ -117,7 +118,7 @@ _TABLES: dict[str, tuple[list[np.ndarray], list[str]]] = {
     ),
     "company": (
         [NO_MAINS, _SHARED_DARK, FALSE_SOURCE, RAIN, among(Cause.WORK)],
-        ["last_company", "last_company age", "last_stragglers"],
+        ["last_company", "last_company age", "last_stragglers", "last_company churn"],
     ),
     "kin": (
         [NO_MAINS, among(Cause.SHARED_PASSING), among(Cause.SHARED_CUT), FALSE_SOURCE, among(Cause.WORK)],
@@ -129,7 +130,7 @@ _TABLES: dict[str, tuple[list[np.ndarray], list[str]]] = {
     ),
     "stragglers": (
         [NO_MAINS, among(Cause.SHARED_PASSING), among(Cause.SHARED_CUT), DAMAGED],
-        ["last_stragglers", "last_stragglers age", "warned", "blips"],
+        ["last_stragglers churn", "last_stragglers age", "last_stragglers", "warned", "blips"],
     ),
     "their_callers": (
         [NO_MAINS, _SHARED_DARK | among(Cause.WORK), FALSE_SOURCE],
@@ -144,13 +145,17 @@ _TABLES: dict[str, tuple[list[np.ndarray], list[str]]] = {
             "last_stragglers",
         ],
     ),
-    "fellow_loss": ([INHERITED == LOSSY, _DEGRADED, RAIN], ["last_fellow_loss", "last_fellow_loss warned"]),
+    "fellow_loss": ([INHERITED == LOSSY, _DEGRADED, RAIN], ["last_fellow_loss warned", "last_fellow_loss"]),
     "fellow_fades": ([RAIN], ["last_fellow_fades", "last_fellow_fades fades"]),
     "follows": ([OWN_DARK | (INHERITED >= BLIND)], []),
     "count_follows": ([_DARK | (INHERITED == UNCOUNTED)], []),
     "more_loss": (
         [_UNANSWERED, OWN_LOSS | (INHERITED == LOSSY) | among(Cause.TRANSIT)],
         ["last_loss", "recent_loss", "packets", "usual_loss", "lasting_loss"],
+    ),
+    "more_level": (
+        [RAIN, _STEADY_LEVEL, _OVER_A_LEVEL],
+        ["last_level", "recent_level", "last_level noisy_level", "wet", "last_level level_pace", "fallen_for"],
     ),
     "severity": ([among(Cause.BUSY), _DEGRADED, among(Cause.WASHED)], ["usual_loss"]),
     "withdrawal": ([among(Cause.WORK)], []),
@@ -163,7 +168,7 @@ def _table(name: str, looks: int, contexts: list[str]) -> Table:
     shared, factors = np.tile(np.arange(SYMBOLS[name]), (looks, 1)), [Factor((), spread=5)]
     for place, names in enumerate(map(tuple, map(str.split, contexts))):
         factors += [Factor(names, shared, spread=3), Factor(names, spread=(2, 1.2, 0.7, 0.4)[min(place, 3)])]
-    return Table(name, looks, SYMBOLS[name], tuple(factors), _MEANINGLESS)
+    return Table(name, looks, SYMBOLS[name], tuple(factors), _MEANINGLESS, name in _ONLY_ADDED_TO)
 
 
 TABLES = tuple(_table(name, len(looks) + 1, contexts) for name, (looks, contexts) in _TABLES.items())

@@ -38,11 +38,11 @@ MOST_PLANTS = 16
 # How many values each sign has.
 SYMBOLS = {
     "loss": 6,  # none; a little; some; much; most; all
-    "count": 7,  # usual; low; a few gone; some; many; nearly all; all
-    "shortfall": 2,  # after some or more were gone: as many are still; it has changed, and `count` says to what
+    "count": 8,  # usual; low; a few gone, within its noise; a few, far beyond it; some; many; nearly all; all
+    "shortfall": 2,  # after a clear fall: as many are still; it has changed, and `count` says to what
     "flutter": 3,  # the count has kept its direction; has turned round; has turned round by much
-    "gasps": 3,  # of those who are gone: none; a few; many
-    "level": 7,  # usual; and six depths of fall
+    "gasps": 4,  # of those who are gone: none; a few; many; or their sessions gave no cause
+    "level": 6,  # usual; and five depths of fall
     "wobble": 4,  # how far a fallen level has moved since the last look
     "link": 2,  # up; down
     "mains": 2,  # no news; just lost or just back
@@ -53,21 +53,24 @@ SYMBOLS = {
     "fate": 6,  # none, some or all of them are back; and whether any has shown a power cut
     "stragglers": 4,  # others in its region that are out since the quarter of an hour before or after
     "their_callers": 4,
-    "fellow_loss": 4,  # while it loses packets: the share of the region's other nodes that do
-    "fellow_fades": 4,  # the same for fallen levels
+    "fellow_loss": 4,  # in its first half hour of loss: the share of the region's other nodes that began with it
+    "fellow_fades": 4,  # while its level has fallen: the share of the region's other levels that have
     "follows": 2,  # a vertex that was out below a dark one answers again; does not
     "count_follows": 2,  # the same for its count
     "more_loss": 6,  # in place of `loss`, while it is known to lose packets
+    "more_level": 7,  # in place of `level` while it is known to have fallen, and with "nearly back" after "usual"
     "severity": 5,  # the share of packets that its loss has taken, told once
     "withdrawal": 2,  # its maintenance window stands; has just been cancelled or moved
 }
 CONTEXTS = {
-    **{f"last_{name}": SYMBOLS[name] + 1 for name in ("loss", "count", "gasps", "level", "wobble", "link")},
+    **{f"last_{name}": SYMBOLS[name] + 1 for name in ("loss", "count", "gasps", "wobble", "link")},
     **{f"last_{name}": SYMBOLS[name] + 1 for name in ("company", "kin", "fate", "stragglers")},
     **{f"last_{name}": SYMBOLS[name] + 1 for name in ("fellow_loss", "fellow_fades")},
+    "last_level": SYMBOLS["more_level"] + 1,
     # From the node table, the windows and the clock:
     "tier": len(Tier),
     "top": 2,  # a whole region hangs on it
+    "flat": 2,  # the table gives it no parent and no children, so it may hang on things that nobody has listed
     "plant": MOST_PLANTS,
     "window": len(Window),
     "warned": 2,
@@ -99,18 +102,19 @@ CONTEXTS = {
     "surge": 6,
     "feed": 3,  # how overdue the next call from anywhere is
     # From the symptoms of all sources:
-    "stage": 8,  # see `detectors.symptoms`, as for the next three
+    "stage": 8,  # see `detectors.habits` and `detectors.symptoms`, as for the next three
     "trouble": 6,
     "age": 14,
     "cover": 6,
     # Its troubles have healed: never; once; more often; sooner than this one. Or the last began at this time of day,
     # and was: lesser trouble; an outage; one that was over by now.
     "habit": 7,
-    "ailed": 4,  # before its outage it showed nothing; had a symptom; had callers; or the outage has just eased
+    # Before its outage it showed nothing; had a symptom; had callers. Or the outage has just eased; did so earlier.
+    "ailed": 5,
     "aftermath": 5,  # no outage lately; one that ended up to 20 minutes ago, in three steps; a longer one, today
     "drop_outs": 4,  # in the last hours
-    "blips": 5,  # how often this network's nodes go out
-    "healing": 5,  # how slowly those outages end that end within the hour
+    "blips": 8,  # how often this network's nodes go out
+    "healing": 8,  # of those that end within about an hour, the share that take over a quarter of one
     "middling": 4,  # how often they last for an hour or two, with nothing to show why
     "lasting": 4,  # and how often for longer
     "blackouts": 5,  # how often they are out for an hour or two in part, in company or without mains
@@ -120,6 +124,7 @@ CONTEXTS = {
     "joined": 5,  # the company in which it has just gone out
     "joined_kin": 6,
     "unrest": 4,  # others in its region that are out since the last quarter of an hour
+    "churn": 4,  # others in its region that have come back in the last hour and a half, as they do in a storm
     "relief": 4,  # it has no company; that is still out; most of it has just come back; or did a while ago
     "their_exposure": 17,
     "their_rang": 7,

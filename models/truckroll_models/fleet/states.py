@@ -11,31 +11,32 @@ class Cause(IntEnum):
     """What is going on at a vertex itself. Where several causes hold at once, the last of them hides the others."""
 
     NONE = 0
-    CHANGED = 1  # a new splice or optic, or subscribers who were moved: a reading has a new usual
+    CHANGED = 1  # a new splice or optic, or dew on a dish: the level has a new usual
     FADED = 2  # a radio in rain
-    STIRRED = 3  # people here and below ring about bills, or about an outage that is over
-    TRANSIT = 4  # a region's way to the Internet is congested
-    CONGESTED = 5  # so is the way to each of its nodes
-    BUSY = 6  # the node's own link is full
-    WASHED = 7  # rain so heavy that the radio loses packets
-    INTERMITTENT = 8  # damage that drops the line now and then, while the line is up
-    FAINT = 9  # silent damage that few ring about, as it is small or has lasted for hours
-    SILENT = 10  # damage past the equipment that is pinged, such as a broken branch
-    DEGRADED = 11  # damage that loses packets
-    DEAF = 12  # it carries traffic and answers no ping, or a region has lost the Internet
-    SWITCHED_OFF = 13  # a subscriber's device
-    MISCOUNTED = 14  # the counts of subscribers here and below read zero
-    BLIND = 15  # no ping gets here or below, though service is fine
-    BATTERY = 16  # mains is off and so are the homes, but the equipment runs or needs no power
-    RAINED_OUT = 17
-    PASSING = 18  # dark, and it will clear with no crew of ours
-    LONG_PASSING = 19  # the same for hours, as through a leased line or a timer
-    SHARED_PASSING = 20  # or through something that it shares with other nodes
-    WORK = 21
-    DROPPED = 22  # intermittent damage, while the line is down
-    CUT = 23
-    SHARED_CUT = 24  # one repair will mend it and other nodes too
-    UNPOWERED = 25  # mains is off, and so is the equipment
+    MOVED = 3  # subscribers were moved away or have switched off: the count has a new usual
+    STIRRED = 4  # people here and below ring about bills, or about an outage that is over
+    TRANSIT = 5  # a region's way to the Internet is congested
+    CONGESTED = 6  # so is the way to each of its nodes
+    BUSY = 7  # the node's own link is full
+    WASHED = 8  # rain so heavy that the radio loses packets
+    INTERMITTENT = 9  # damage that drops the line now and then, while the line is up
+    FAINT = 10  # silent damage that few ring about, as it is small or has lasted for hours
+    SILENT = 11  # damage past the equipment that is pinged, such as a broken branch
+    DEGRADED = 12  # damage that loses packets
+    DEAF = 13  # it carries traffic and answers no ping, or a region has lost the Internet
+    SWITCHED_OFF = 14  # a subscriber's device
+    MISCOUNTED = 15  # the counts of subscribers here and below read zero
+    BLIND = 16  # no ping gets here or below, though service is fine
+    BATTERY = 17  # mains is off and so are the homes, but the equipment runs or needs no power
+    RAINED_OUT = 18
+    PASSING = 19  # dark, and it will clear with no crew of ours
+    LONG_PASSING = 20  # the same for hours, as through a leased line or a timer
+    SHARED_PASSING = 21  # or through something that it shares with other nodes
+    WORK = 22
+    DROPPED = 23  # intermittent damage, while the line is down
+    CUT = 24
+    SHARED_CUT = 25  # one repair will mend it and other nodes too
+    UNPOWERED = 26  # mains is off, and so is the equipment
 
 
 STATES = len(Cause)
@@ -62,7 +63,7 @@ OF_SITES = ~among(Cause.TRANSIT, Cause.CONGESTED)
 OWN_DARK = CUTS | PASSING | among(Cause.RAINED_OUT, Cause.WORK, Cause.UNPOWERED)
 OWN_LOSS = among(Cause.CONGESTED, Cause.BUSY, Cause.WASHED, Cause.DEGRADED)
 IN_OUTAGE = (OWN_DARK | OWN_LOSS | NO_MAINS) & ~DAMAGED  # its service suffers, and no damage is to blame
-TROUBLED = ~among(Cause.NONE, Cause.CHANGED, Cause.FADED, Cause.STIRRED)
+TROUBLED = ~among(Cause.NONE, Cause.CHANGED, Cause.FADED, Cause.MOVED, Cause.STIRRED)
 
 CONDITION_OF = np.select(
     [OWN_DARK, among(Cause.BLIND), among(Cause.MISCOUNTED), OWN_LOSS, among(Cause.SILENT, Cause.STIRRED)],

@@ -16,7 +16,8 @@ import numpy as np
 from truckroll_models.arrays import Floats, Indices, Records, Singles
 from truckroll_models.compiling import inlined, kernel
 from truckroll_models.fleet.detectors.calls import RANG_MINUTES, exposure
-from truckroll_models.fleet.detectors.symptoms import AGES, SOME_GONE
+from truckroll_models.fleet.detectors.counts import CLEARLY_GONE
+from truckroll_models.fleet.detectors.habits import AGES
 from truckroll_models.fleet.filtering import Fleet, over
 from truckroll_models.fleet.likelihoods import LOOKS, NUMBER
 from truckroll_models.fleet.signs import COLUMN, MOMENTARY, as_bytes
@@ -30,7 +31,7 @@ _LOOK_AHEAD_MINUTES, _LONGEST_WAIT_MINUTES = 5, 720
 
 _INTERMITTENT, _DROPPED = int(Cause.INTERMITTENT), int(Cause.DROPPED)
 _LOSS, _COUNT, _FLUTTER, _LEVEL, _WOBBLE = (NUMBER[name] for name in ("loss", "count", "flutter", "level", "wobble"))
-_MORE_LOSS, _SHORTFALL, _CALLERS = (NUMBER[name] for name in ("more_loss", "shortfall", "callers"))
+_MORE_LOSS, _MORE_LEVEL, _SHORTFALL, _CALLERS = (NUMBER[n] for n in ("more_loss", "more_level", "shortfall", "callers"))
 _EXPOSURE = COLUMN["exposure"]
 _EACH_MINUTE = np.array(
     [name in ("callers", "their_callers", "company", "kin", "fate", "stragglers") for name in NUMBER]
@@ -42,6 +43,9 @@ class Stakes(NamedTuple):
 
     saving: Floats  # what an hour's wait saves in trucks, if there is no damage
     cost_per_hour: Floats  # what it costs, if there is
+
+    def of(self, places: np.ndarray) -> "Stakes":
+        return Stakes(self.saving[places], self.cost_per_hour[places])
 
     @property
     def threshold(self) -> Floats:
@@ -105,10 +109,11 @@ def _ask_all(
     paces = np.zeros((len(sites), len(_EACH_MINUTE)))
     for i, v in enumerate(sites):
         paces[i, _MORE_LOSS if pings[v].lossy_since else _LOSS] = _pace(pings[v], now) * pings[v].answered
-        paces[i, _COUNT if counts[v].symbol < SOME_GONE else _SHORTFALL] = _pace(counts[v], now)
-        paces[i, _FLUTTER] = _pace(counts[v], now) * (counts[v].symbol < SOME_GONE)
-        paces[i, _LEVEL] = max(5.0, _pace(levels[v], now)) * (levels[v].looks > 0)
-        paces[i, _WOBBLE] = paces[i, _LEVEL] * (levels[v].wobble > 0)
+        paces[i, _COUNT if counts[v].symbol < CLEARLY_GONE else _SHORTFALL] = _pace(counts[v], now)
+        paces[i, _FLUTTER] = _pace(counts[v], now) * (counts[v].symbol <= CLEARLY_GONE)
+        between_looks = max(5.0, _pace(levels[v], now)) * (levels[v].looks > 0)
+        paces[i, _MORE_LEVEL if levels[v].fallen_since else _LEVEL] = between_looks
+        paces[i, _WOBBLE] = between_looks * (levels[v].wobble > 0)
         if ringing_minutes and not audience[v]:  # a trunk's callers are booked to its children
             signs[i, _CALLERS], signs[i, _EXPOSURE] = 1, exposure(behind[v] * ringing_minutes)
         for t in range(len(_EACH_MINUTE)):
@@ -139,14 +144,13 @@ def _stakes(
             given[0, s], given[1, s] = (belief[i, s] + 1e-30) * (not DAMAGED[s]), (belief[i, s] + 1e-30) * DAMAGED[s]
         given[0] /= given[0].sum()
         given[1] /= given[1].sum()
+        counted = seen[v].offline / max(1.0, behind[v])  # over 1 where the table lists too few
         for s in range(1, STATES):
             revealed[i] += given[0, s] * moves[slots[i], 2 * s, 0] / minutes
-            is_counted = BRANCH[s] and seen[v].offline > 0
-            affected[i] += given[1, s] * (seen[v].offline / max(1.0, behind[v]) if is_counted else _AFFECTED[s])
+            affected[i] += given[1, s] * (counted if BRANCH[s] and counted > 0 else max(counted, _AFFECTED[s]))
         revealed[i] += given[0, 0] * (seen[v].rang > 0) / RANG_MINUTES  # calls about nothing die down
-        revealed[i] += (
-            given[1, _INTERMITTENT] * moves[slots[i], 2 * _INTERMITTENT, _DROPPED] / minutes
-        )  # if it stays up
+        # A line that stays up shows that it has no intermittent damage.
+        revealed[i] += given[1, _INTERMITTENT] * moves[slots[i], 2 * _INTERMITTENT, _DROPPED] / minutes
         for t in range(len(looks)):
             for y in range(chances.shape[2] if said[i, t] else 0):
                 without = damaged = 0.0
@@ -154,4 +158,4 @@ def _stakes(
                     chance = chances[said[i, t], looks[t, CLEAR, s], y]
                     without, damaged = without + given[0, s] * chance, damaged + given[1, s] * chance
                 revealed[i] += (np.sqrt(damaged) - np.sqrt(without)) ** 2 / paces[i, t]
-    return revealed, np.minimum(affected, 1.0)
+    return revealed, affected

@@ -37,6 +37,7 @@ class Table(NamedTuple):
     symbols: int
     factors: tuple[Factor, ...]
     floor: float = 0  # the share of symbols that mean nothing, which is the same in every row
+    only_adds: bool = False  # no row makes the first symbol, which says that nothing happened, likelier than row 0 does
 
     @property
     def contexts(self) -> tuple[str, ...]:
@@ -122,7 +123,7 @@ class Lookup:
             firsts,
             np.cumsum([0, *(factor.size for factor in factors)]),
             _Terms.of([factor.contexts for factor in factors]),
-            np.array([(table.symbols, table.floor) for table in tables], float),
+            np.array([(table.symbols, table.floor, table.only_adds) for table in tables], float),
         )
         self._used = 0
         self._clear(_FIRST_SLOTS)
@@ -167,7 +168,7 @@ def _look_up(
     first_factor: np.ndarray,
     first_log: np.ndarray,
     factors: _Terms,
-    symbols_and_floor: Floats,
+    kinds: Floats,
     minutes: float,
     hashed: np.ndarray,
     slot_of: Indices,
@@ -175,7 +176,9 @@ def _look_up(
     used: int,
     out: Indices,
 ) -> int:
-    """Returns the slots in use. It stops early if that is all of them."""
+    """Returns the slots in use. It stops early if that is all of them.
+
+    `kinds` has each table's `symbols`, `floor` and `only_adds`."""
     tables, summed = len(keys.spoken), np.empty(logs.shape[1], np.float32)
     for v in range(len(signs)):
         for t in range(tables):
@@ -192,14 +195,14 @@ def _look_up(
                     factor = logs[first_log[f] + total(factors, f, signs, v)]
                     for cell in range(len(summed)):
                         summed[cell] += factor[cell]
-                _normalise(summed, int(symbols_and_floor[t, 0]), symbols_and_floor[t, 1], minutes, chances[used])
+                _normalise(summed, int(kinds[t, 0]), kinds[t, 1], kinds[t, 2] > 0, minutes, chances[used])
                 hashed[place], slot_of[place], used = key, used, used + 1
             out[v, t] = slot_of[place]
     return used
 
 
 @inlined
-def _normalise(logs: Singles, symbols: int, floor: float, minutes: float, out: Singles) -> None:
+def _normalise(logs: Singles, symbols: int, floor: float, only_adds: bool, minutes: float, out: Singles) -> None:
     out[:] = 0
     for row in range(len(out)):
         first, whole = row * out.shape[1], 0.0
@@ -209,6 +212,8 @@ def _normalise(logs: Singles, symbols: int, floor: float, minutes: float, out: S
         for y in range(symbols):
             chance = (1 - floor) * out[row, y] / whole + floor / symbols
             out[row, y] = chance if chance > _NEVER else 0
+        for y in range(symbols if only_adds and out[row, 0] > out[0, 0] else 0):
+            out[row, y] = out[0, y]
         if minutes != 1:  # the state is left at the same rate, and for the same others
             same, leaves = row // 2, 1e-30
             for y in range(symbols):

@@ -3,7 +3,7 @@
 import numpy as np
 
 from truckroll_models.arrays import Records
-from truckroll_models.fleet.detectors import company, symptoms
+from truckroll_models.fleet.detectors import company, habits, symptoms
 from truckroll_models.fleet.detectors.base import DARK, SEEN, Detector, Step
 from truckroll_models.fleet.detectors.calls import Calls
 from truckroll_models.fleet.detectors.counts import DEVICES, Counts
@@ -29,7 +29,7 @@ class Watch:
         self.detectors = (self.pings, self.counts, self.levels, self.links, self.mains, self.findings, self.calls)
         self.seen: Records = np.zeros(graph.vertices, SEEN)
         self.seen["owner"], self.seen["offline"], self.seen["circle"] = np.arange(graph.vertices), -1, -1
-        self.habits, self.company = np.zeros(1, symptoms.HABITS), np.zeros(graph.vertices, company.MEMORY)
+        self.habits, self.company = np.zeros(1, habits.HABITS), np.zeros(graph.vertices, company.MEMORY)
 
         self.signs: Records = np.zeros(graph.vertices, SIGNS)
         number, plant, tier = {label: i for i, label in enumerate(plants)}, self.signs["plant"], self.signs["tier"]
@@ -42,6 +42,7 @@ class Watch:
         self.signs["top"][: graph.nodes] = (
             (above >= graph.sites) & (children[above] == 1) & (children[: graph.nodes] > 0)
         )
+        self.signs["flat"][: graph.nodes] = (above == graph.root - 1) & (children[: graph.nodes] == 0)
         self._devices = np.flatnonzero(graph.is_cpe)
 
     @property
@@ -49,10 +50,10 @@ class Watch:
         return [detector for detector in self.detectors if detector.awake]
 
     def look(self, step: Step) -> None:
-        graph, seen, signs, habits = self.graph, self.seen, self.signs, self.habits
+        graph, seen, signs = self.graph, self.seen, self.signs
         signs["hour"] = 1 if step.hour >= _EVENING_FROM else 2 if step.hour < _DAY_FROM else 0
         signs["warned_alone"] = signs["warned"] > signs["warned"][graph.region]
-        symptoms.recall(seen, signs, habits, step.end, step.minutes)
+        habits.recall(seen, signs, self.habits, step.end, step.minutes)
         if len(self._devices):
             self._count_devices()
         for detector in self.detectors[:-1]:
@@ -60,10 +61,11 @@ class Watch:
                 detector.look(step, signs, seen)
         self.rewire()
         tree, bounds = (graph.tree.parent, graph.tree.order), (graph.nodes, graph.sites)
-        symptoms.join(seen, signs, habits, *tree, graph.region, graph.is_cpe, *bounds, step.end, step.minutes)
+        symptoms.join(seen, signs, self.habits, *tree, graph.region, graph.is_cpe, *bounds, step.end, step.minutes)
+        symptoms.count_those_out(seen, graph.behind, self.counts.memory)
         if self.calls.awake:  # it asks who covers whom
             self.calls.look(step, signs, seen)
-        outages, days, *_ = habits.item()
+        outages, days, *_ = self.habits.item()
         rate = (outages + _FIRST_OUTAGES) / (days + _FIRST_DAYS) / 1440
         around = (self.circles, graph.region, self.calls.audience, *bounds)
         company.look(self.company, signs, seen, *around, rate, step.end, self.calls.ringing_minutes)

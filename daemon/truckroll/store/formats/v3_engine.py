@@ -127,7 +127,7 @@ def _by_vertex(old: Arrays) -> Arrays:
             zero_since=counts("missing_since") * is_gone,
             readings=3.0 * (counts("heard_at") > 0),
             counter=np.where(counts("from_sessions"), 2, counts("heard_at") > 0).astype(np.uint8),
-            symbol=np.select([is_gone, counts("missing_since") > 0], [7, 4], 1).astype(np.uint8),
+            symbol=np.select([is_gone, counts("missing_since") > 0], [8, 5], 1).astype(np.uint8),
             fresh=fresh("online"),
             fresh_unpowered=fresh("unpowered"),
             is_fresh=fresh("source") > 0,

@@ -39,6 +39,7 @@ class Source(IntFlag):
 
 WELL, WEAK, LOSSY, UNANSWERED, PART, DARK = map(int, Depth)
 PINGS, COUNTS, LEVELS, LINKS, CHILDREN, DROP_OUTS = map(int, Source)
+BACKLOG_SECONDS = 120  # readings that are later than this, and come one after another, are a backlog
 
 # Times are Unix seconds, with 0 for never. Spans of time are minutes.
 SEEN = np.dtype(
@@ -66,6 +67,7 @@ SEEN = np.dtype(
         ("overdue", "f4"),  # seconds by which the news of its outage came late; the filter has not seen it last so long
         ("interval", "f4"),  # the usual gap between results; 0 until known
         ("offline", "f4"),  # of its own subscribers, beyond the usual; negative where nobody counts them
+        ("out", "f4"),  # all those whom its symptom leaves without service, below it too
         ("watched_for", "f4"),  # the time in which results have shown a symptom, or since then none
         ("drop_outs", "f4"),  # each within an hour of the last
         ("healed", "f4", 2),  # a fading count of the troubles that ended by themselves: lesser ones, and outages
@@ -88,6 +90,15 @@ SEEN = np.dtype(
     ],
     align=True,
 )
+
+
+class Missed(NamedTuple):
+    """An outage whose end came in a backlog, so that no step may have seen it."""
+
+    reading: int  # the place of the one that showed its end
+    start: float
+    end: float
+    offline: float  # negative where nobody counts them
 
 
 class Words(Protocol):
@@ -123,6 +134,11 @@ class Detector:
     def symptom(self, vertex: int, words: Words) -> str:
         """What it sees that is wrong, to follow the node's name."""
         return ""
+
+
+def missed_in(ended: np.ndarray) -> list[Missed]:
+    """`ended[reading]` has the other three fields, with a start of 0 where no outage ended."""
+    return [Missed(i, *ended[i].tolist()) for i in ended[:, 0].nonzero()[0].tolist()]
 
 
 @inlined

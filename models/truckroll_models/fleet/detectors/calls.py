@@ -8,9 +8,10 @@ import math
 import numpy as np
 
 from truckroll_models.arrays import Floats, Indices, Records
-from truckroll_models.compiling import kernel
+from truckroll_models.compiling import inlined, kernel
 from truckroll_models.demand.parameters import FIRST_CALLS
 from truckroll_models.fleet.detectors.base import DARK, LOSSY, PART, Detector, Step
+from truckroll_models.fleet.detectors.habits import EASED
 from truckroll_models.fleet.graph import Graph
 from truckroll_models.fleet.signs import rank
 
@@ -39,6 +40,11 @@ ENOUGH = 20  # callers that an outage would have brought; by then it is known wh
 RANG_MINUTES, _LATELY_MINUTES, _USUAL_MINUTES = 120, 20, 14 * 1440
 # Desks hand over tickets in batches. A step takes one caller, and one more for so many subscriber-minutes.
 _A_CALLER_EACH = 300
+_HOUSEHOLDS, _HOUSEHOLD_SLOWER = 3, 12  # so few ring once in hours, and their count fades so many times more slowly
+_FORGOTTEN = 0.05  # of a fading count
+_FIRST_CALLERS, _CALLERS_TO_TELL = 5, 15  # that the default rate counts as; that show how readily people ring
+_EAGER_FROM, _EAGER_UNTIL = 300, 3600  # the seconds of an outage in which that is measured
+_MOST_HEEDED = 500  # subscribers of one outage, so that a large one does not decide
 
 
 class Calls(Detector):
@@ -105,7 +111,68 @@ def _look(
     rhythm: float,
 ) -> None:
     feed, hours, booked = feeds[0], rhythm * minutes / 60, np.empty(len(seen), np.int32)
-    ordinary_rate = (feed.ordinary + 5) / (feed.ordinary_hours + 5 / ORDINARY_RATE)
+    _book(memory, seen, parent, order, is_cpe, sites, subscribers, booked, audience, now)
+    half = behind[-1] / 2
+    for v in range(sites):  # a call that names no node is about an outage that most subscribers are in
+        if audience[v] > half and seen[v].depth == DARK:
+            seen[v].callers += memory[len(seen) - 1].heard
+
+    ordinary_rate = (feed.ordinary + _FIRST_CALLERS) / (feed.ordinary_hours + _FIRST_CALLERS / ORDINARY_RATE)
+    usual_calls, eagerness = rank(ordinary_rate / ORDINARY_RATE, (0.6, 1.3, 2.5)), _eagerness(feed)
+    overdue, expected = rank(feed.missed, (1.5, 4.0)), feed.lately_hours * ordinary_rate
+    alive, fade = feed.missed < STOPPED_AFTER or feed.heard > 0, math.exp(-minutes / RANG_MINUTES)
+    quiet_callers = quiet_hours = 0.0
+    for v in range(sites):
+        past, me, sign = memory[v], seen[v], signs[v]
+        past.queued, past.heard = past.queued + me.callers, 0
+        if past.queued and not audience[v]:  # the table gives it no subscribers
+            audience[v] = max(1.0, behind[v])
+        me.callers = min(past.queued, 1 + int(audience[v] * rhythm * minutes / _A_CALLER_EACH))
+        past.queued = min(past.queued - me.callers, _MOST_STEPS_AHEAD * me.callers)
+        # When it goes out, or mains, its company or some of its homes come back, earlier callers had other reasons.
+        if (me.out_since and me.depth > me.last_depth) or sign.mains == 2 or sign.relief == 2 or sign.ailed == EASED:
+            me.rang = me.due = 0
+        # Only callers tell an outage of most of the network from a blind prober, so there they never have.
+        has_said_all = me.due >= ENOUGH and me.out_since > 0 and audience[v] <= half
+        sign.callers = 1 + rank(me.callers, _CALLERS) if alive and audience[v] and not has_said_all else 0
+        sign.exposure, sign.feed = exposure(audience[v] * rhythm * minutes), overdue
+        sign.rang, sign.due = rank(me.rang, RANG), rank(me.due, DUE)
+        sign.usual_calls, sign.eagerness = usual_calls, eagerness
+        sign.surge = _surge(feed.lately - min(me.rang, feed.lately), expected)
+        if not is_cpe[v] and alive:
+            if seen[booked[v]].depth < LOSSY and not sign.aftermath:
+                quiet_callers += me.callers * (me.rang < RANG[1])
+                quiet_hours += audience[v] * hours
+            elif me.depth == DARK and not me.no_mains_since and _EAGER_FROM < now - me.began < _EAGER_UNTIL:
+                share = min(1.0, _MOST_HEEDED / max(1.0, audience[v]))
+                feed.upset += share * me.callers
+                feed.upset_hours += share * audience[v] * hours
+        # An outage's callers are counted from its start, so that an hour's silence is not news again in the next.
+        kept = 1.0 if me.out_since else fade if audience[v] > _HOUSEHOLDS else 1 - (1 - fade) / _HOUSEHOLD_SLOWER
+        _add_callers(me, kept, audience[v] * hours * OUTAGE_RATE * alive)
+
+    slow, quick = math.exp(-minutes / _USUAL_MINUTES), math.exp(-minutes / _LATELY_MINUTES)
+    feed.ordinary, feed.ordinary_hours = feed.ordinary * slow + quiet_callers, feed.ordinary_hours * slow + quiet_hours
+    feed.lately, feed.lately_hours = feed.lately * quick + quiet_callers, feed.lately_hours * quick + quiet_hours
+    feed.upset, feed.upset_hours = feed.upset * slow, feed.upset_hours * slow
+    feed.missed = 0 if feed.heard else feed.missed + behind[-1] * hours * ordinary_rate
+    feed.heard = memory[len(seen) - 1].heard = 0
+
+
+@inlined
+def _book(
+    memory: Records,
+    seen: Records,
+    parent: Indices,
+    order: Indices,
+    is_cpe: np.ndarray,
+    sites: int,
+    subscribers: Floats,
+    booked: Indices,
+    audience: Floats,
+    now: float,
+) -> None:
+    """Writes the vertex that each one's calls are `booked` to, and sums its `audience` and its callers."""
     for v in order:
         me, owner = seen[v], seen[v].owner
         booked[v], audience[v], me.callers = v, 0, 0
@@ -118,60 +185,26 @@ def _look(
             memory[v].named_until = now + 60 * RANG_MINUTES if memory[v].heard else memory[parent[v]].named_until
         audience[booked[v]] += subscribers[v]
         seen[booked[v]].callers += memory[v].heard * (v < sites)
-    for v in range(sites):  # a call that names no node is about an outage that most subscribers are in
-        if audience[v] > behind[-1] / 2 and seen[v].depth == DARK:
-            seen[v].callers += memory[len(seen) - 1].heard
 
-    usual_calls = rank(ordinary_rate / ORDINARY_RATE, (0.6, 1.3, 2.5))
-    eagerness = (
-        rank(feed.upset / feed.upset_hours / OUTAGE_RATE, (0.0, 0.35, 0.9))
-        if feed.upset_hours * OUTAGE_RATE > 15
-        else 0
-    )
-    overdue, expected = rank(feed.missed, (1.5, 4.0)), feed.lately_hours * ordinary_rate
-    alive, fade = feed.missed < STOPPED_AFTER or feed.heard > 0, math.exp(-minutes / RANG_MINUTES)
-    quiet_callers = quiet_hours = 0.0
-    for v in range(sites):
-        past, me, sign = memory[v], seen[v], signs[v]
-        past.queued += me.callers
-        if past.queued and not audience[v]:  # the table gives it no subscribers
-            audience[v] = max(1.0, behind[v])
-        me.callers = min(past.queued, 1 + int(audience[v] * rhythm * minutes / _A_CALLER_EACH))
-        past.queued = min(past.queued - me.callers, _MOST_STEPS_AHEAD * me.callers)
-        # When it goes out, or mains or its company comes back, those who rang before had other reasons.
-        if (me.out_since and me.depth > me.last_depth) or sign.mains == 2 or sign.relief == 2:
-            me.rang = me.due = 0
-        # Only callers tell an outage of most of the network from a blind prober, so there they never have.
-        has_said_all = me.due >= ENOUGH and me.out_since > 0 and audience[v] <= behind[-1] / 2
-        sign.callers = 1 + rank(me.callers, _CALLERS) if alive and audience[v] and not has_said_all else 0
-        sign.exposure, sign.feed = exposure(audience[v] * rhythm * minutes), overdue
-        sign.rang, sign.due = rank(me.rang, RANG), rank(me.due, DUE)
-        sign.usual_calls, sign.eagerness = usual_calls, eagerness
-        others = feed.lately - min(me.rang, feed.lately)
-        is_surge = others > expected + 2.5 * math.sqrt(expected + 1)
-        sign.surge = is_surge * rank(others / (expected + 1e-9), (1.0, 4.0, 12.0, 40.0, 150.0))
 
-        if not is_cpe[v] and alive:
-            if seen[booked[v]].depth < LOSSY and not sign.aftermath:
-                quiet_callers += me.callers * (me.rang < RANG[1])
-                quiet_hours += audience[v] * hours
-            elif me.depth == DARK and not me.no_mains_since and 300 < now - me.began < 3600:
-                share = min(1.0, 500 / max(1.0, audience[v]))  # so that one large outage does not decide
-                feed.upset, feed.upset_hours = (
-                    feed.upset + share * me.callers,
-                    feed.upset_hours + share * audience[v] * hours,
-                )
-        slow = fade if audience[v] > 3 else 1 - (1 - fade) / 12  # one household rings once in hours
-        slow = 1.0 if has_said_all else slow
-        if me.last_depth >= PART > me.depth:  # `aftermath` accounts for those who ring late
-            me.rang = me.due = 0
-        me.rang = me.rang * slow + me.callers if me.rang > 0.05 else me.callers
-        me.due = me.due * slow + audience[v] * hours * OUTAGE_RATE * alive if me.rang > RANG[0] or me.began else 0
-        past.heard = 0
+@inlined
+def _eagerness(feed: np.record) -> int:
+    """0 until the network's outages should have brought enough callers to tell."""
+    is_known = feed.upset_hours * OUTAGE_RATE > _CALLERS_TO_TELL
+    return rank(feed.upset / feed.upset_hours / OUTAGE_RATE, (0.0, 0.35, 0.9)) if is_known else 0
 
-    slow, quick = math.exp(-minutes / _USUAL_MINUTES), math.exp(-minutes / _LATELY_MINUTES)
-    feed.ordinary, feed.ordinary_hours = feed.ordinary * slow + quiet_callers, feed.ordinary_hours * slow + quiet_hours
-    feed.lately, feed.lately_hours = feed.lately * quick + quiet_callers, feed.lately_hours * quick + quiet_hours
-    feed.upset, feed.upset_hours = feed.upset * slow, feed.upset_hours * slow
-    feed.missed = 0 if feed.heard else feed.missed + behind[-1] * hours * ordinary_rate
-    feed.heard = memory[len(seen) - 1].heard = 0
+
+@inlined
+def _surge(others: float, expected: float) -> int:
+    """How many times the expected number of callers have lately rung from elsewhere, if that is beyond chance."""
+    is_beyond_chance = others > expected + 2.5 * math.sqrt(expected + 1)
+    return rank(others / (expected + 1e-9), (1.0, 4.0, 12.0, 40.0, 150.0)) if is_beyond_chance else 0
+
+
+@inlined
+def _add_callers(me: np.record, kept: float, due: float) -> None:
+    """To the fading counts of those who rang, and of those whom an outage would have brought."""
+    if me.last_depth >= PART > me.depth:  # `aftermath` accounts for those who ring late
+        me.rang = me.due = 0
+    me.rang = me.rang * kept + me.callers if me.rang > _FORGOTTEN else me.callers
+    me.due = me.due * kept + due if me.rang > RANG[0] or me.began else 0

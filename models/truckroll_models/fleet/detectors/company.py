@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from truckroll_models.arrays import Flags, Floats, Indices, Records
+from truckroll_models.arrays import Floats, Indices, Records
 from truckroll_models.compiling import inlined, kernel
 from truckroll_models.fleet.detectors.calls import DUE, ENOUGH, RANG, exposure
 from truckroll_models.fleet.graph import Graph
@@ -24,7 +24,7 @@ MEMORY = np.dtype(
     align=True,
 )
 _REMEMBERED_SECONDS, _ASKED_SECONDS = 24 * 3600, 20 * 3600
-_STRAGGLING_MINUTES, _COMPANY_SECONDS = 15, 120
+_STRAGGLING_MINUTES, _CHURN_MINUTES, _COMPANY_SECONDS = 15, 90, 120
 _BLIP_MINUTES = 5  # that most outages last
 _RELIEF_SECONDS = 360  # that a node may take to follow its company back
 _ALL_LOST = SYMBOLS["loss"]
@@ -63,13 +63,13 @@ class Circles(NamedTuple):
         found = first.cumsum(), circle[np.argsort(vertex, kind="stable")], kin, np.bincount(circle, None, len(kin))
         return cls(*(array.astype(np.int32) for array in found))
 
-    def hold(self, circle: int, vertices: np.ndarray) -> Flags:
-        """Which of the vertices are in the circle."""
-        places, inside = self.first[vertices], np.zeros(len(vertices), bool)
-        while (left := places < self.first[vertices + 1]).any():
-            inside[left] |= self.circle[places[left]] == circle
-            places = places + 1
-        return inside
+    def memberships(self, vertices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each circle that one of the vertices is in, in order, and beside it that vertex's place."""
+        counts = self.first[vertices + 1] - self.first[vertices]
+        places = np.repeat(np.arange(len(vertices)), counts)
+        circles = self.circle[np.arange(len(places)) + (self.first[vertices] - counts.cumsum() + counts)[places]]
+        order = np.argsort(circles, kind="stable")
+        return circles[order], places[order]
 
 
 @kernel
@@ -93,9 +93,11 @@ def look(
     ringing_minutes: float,
 ) -> None:
     """`outages_a_minute` is for one node. `ringing_minutes` are the step's, times the rhythm."""
-    entries, lately = 0, np.zeros(len(seen) - sites, np.int32)  # outages, by region
+    # By region: the outages that have lately begun, and those that have lately ended.
+    entries, lately, ended = 0, np.zeros(len(seen) - sites, np.int32), np.zeros(len(seen) - sites, np.int32)
     for v in range(sites):
         lately[region[v] - sites] += _is_recent(seen[v], now)
+        ended[region[v] - sites] += _has_just_ended(seen[v], now) and circles.first[v + 1] > circles.first[v]
         if seen[v].last_out > now - _REMEMBERED_SECONDS or seen[v].no_mains_since:
             entries += 2 * (circles.first[v + 1] - circles.first[v])
     size = 16
@@ -121,11 +123,13 @@ def look(
     theirs, best = np.empty(_SUMS, np.float32), np.empty(_SUMS, np.float32)
     for v in range(sites):
         past, me, sign = memory[v], seen[v], signs[v]
-        sign.company = sign.kin = sign.fate = sign.stragglers = sign.their_callers = 0
+        sign.company = sign.kin = sign.fate = sign.stragglers = sign.their_callers = sign.churn = 0
         sign.joined, sign.joined_kin, sign.relief, past.relief = 0, 0, past.relief, 0
         expected = circles.size[region[v]] * outages_a_minute * _BLIP_MINUTES
         sign.unrest = _beyond_chance(lately[region[v] - sites] - _is_recent(me, now), expected)
         if me.out_since > now - _ASKED_SECONDS and circles.first[v + 1] > circles.first[v]:
+            others = ended[region[v] - sites] - _has_just_ended(me, now)
+            sign.churn = _beyond_chance(others, expected * _CHURN_MINUTES / _BLIP_MINUTES)
             minute, me.circle, best[:] = int(me.out_since // 60), -1, 0
             for member in range(circles.first[v], circles.first[v + 1]):
                 circle = circles.circle[member]
@@ -159,6 +163,11 @@ def look(
 def _is_recent(me: np.record, now: float) -> bool:
     """Those of the last minutes are left out, as they may be company."""
     return bool(0 < now - me.out_since - _COMPANY_SECONDS < 60 * _STRAGGLING_MINUTES)
+
+
+@inlined
+def _has_just_ended(me: np.record, now: float) -> bool:
+    return bool(me.last_drop_out > now - 60 * _CHURN_MINUTES)
 
 
 @inlined

@@ -12,25 +12,35 @@ import numpy as np
 from truckroll_models.arrays import Floats, Indices, Records
 from truckroll_models.compiling import inlined, kernel
 from truckroll_models.fleet.detectors.base import (
+    BACKLOG_SECONDS,
     COUNTS,
     DARK,
     PART,
     WEAK,
     Detector,
+    Missed,
     Step,
     Words,
+    missed_in,
     note_result,
     show,
     vouch,
 )
-from truckroll_models.fleet.signs import rank
+from truckroll_models.fleet.signs import SIGNS, rank
 
 POLLED, SESSIONS, DEVICES = 1, 2, 3
+_FEW_GONE, CLEARLY_GONE, _ALL_GONE = 3, 4, 8  # values of the symbol `count`
+_SOME_GASPS, _MANY_GASPS, _NO_CAUSE = 2, 3, 4  # and of `gasps`
 
 _FIRST_READINGS = 3  # their median is the first usual
 _FOLLOWS, _FOLLOWS_SHARE = 0.1, 0.002  # subscribers a minute by which the usual may move, and the same as a share
 _FEWEST_GONE = 3
 _JUMPS = 2.5  # times its usual jump, before a fall is trouble
+# Until it has shown its own, the usual jump is that of a binomial count, which counts as so many jumps.
+_FIRST_JUMP, _FIRST_JUMPS, _MOST_JUMPS = 0.3, 5, 200
+_LEFT_OF_A_FALL = 0.4  # the most that may still be missing when the trouble is over
+_NONE_LEFT, _SERVING = 0.02, 0.2  # shares of the usual: up to one it is dark, and from the other it is seen to serve
+_RECENT_READINGS, _RECENT_MINUTES, _USUAL_MINUTES = 12.0, 30, 2880  # that the means of the flutter are taken over
 _MOST_DIP = 0.15  # the share by which the night lowers the usual
 _RESTLESS_TURNS = 2.2  # lately, beyond twice the usual, before they are a symptom
 _FIRST_FLUTTER = 100  # readings that the usual number of turns is taken from, whatever they show
@@ -39,7 +49,7 @@ _RISING_MINUTES = 120
 _RISE_MINUTES = 12  # before a count that has leapt up is the usual
 _MOVE_SECONDS, _MOVED_SHARE = 3 * 3600, 0.7  # within which so many of the missing must turn up at siblings
 _FALSE_ZEROS, _ZEROS_MINUTES = 3, 1440  # so many that came alone in about so long show a poller that times out
-_FEW_SHARE, _GASPED_SHARE = 0.12, 0.2
+_SHARES_GONE, _GASPED_SHARE = (0.12, 0.45, 0.8), 0.2
 
 
 class Counts(Detector):
@@ -85,9 +95,12 @@ class Counts(Detector):
         align=True,
     )
 
-    def hear(self, nodes: Indices, times: Floats, online: Floats, unpowered: Floats, counter: int = POLLED) -> None:
-        self.awake = True
-        _hear(self.memory, nodes, times, online, unpowered, counter)
+    def hear(
+        self, nodes: Indices, times: Floats, online: Floats, unpowered: Floats, counter: int, now: float = 0.0
+    ) -> list[Missed]:
+        """`now` is the start of the step. Of a backlog from before it, only the last count is the step's symbol."""
+        self.awake, ended = True, np.zeros((len(nodes), 3))
+        return missed_in(ended) if _hear(self.memory, nodes, times, online, unpowered, counter, now, ended) else []
 
     def assume(self, nodes: np.ndarray, online: Floats) -> None:
         """For those that have no count yet: so many were online until now."""
@@ -108,22 +121,47 @@ class Counts(Detector):
             since = memory["restless_since"]
             return f"its subscribers have kept dropping off since {words.time(since)}" if since else ""
         gone, gasps = round(memory["usual"] - memory["online"]), round(memory["unpowered"] - memory["usual_unpowered"])
-        how = f", {min(gone, gasps):,} with a dying gasp" if memory["gasps"] > 1 else ""
+        how = f", {min(gone, gasps):,} with a dying gasp" if memory["gasps"] in (_SOME_GASPS, _MANY_GASPS) else ""
         share = f"{gone:,} of {words.count(memory['usual'], 'subscriber')}"
         return f"{share} offline since {words.time(memory['missing_since'])}{how}"
 
 
 @kernel
-def _hear(memory: Records, nodes: Indices, times: Floats, online: Floats, unpowered: Floats, counter: int) -> None:
+def _hear(
+    memory: Records,
+    nodes: Indices,
+    times: Floats,
+    online: Floats,
+    unpowered: Floats,
+    counter: int,
+    now: float,
+    ended: Floats,
+) -> bool:
+    any_ended, unheard = False, np.zeros(1, SIGNS)
     for i in range(len(nodes)):
         past = memory[nodes[i]]
         # Of two ways to count one node, the more direct stands for as long as it works.
         outranked = 0 < past.counter < counter and times[i] < past.newest + 180 * max(past.interval, 5.0)
         if not outranked and (times[i] >= past.newest or counter < past.counter):
+            in_backlog = past.is_fresh and past.newest < min(now - BACKLOG_SECONDS, times[i])
+            any_ended |= in_backlog and _catch_up(past, unheard[0], ended[i])
             if past.counter and past.counter != counter and not past.missing_since:
                 past.readings = 0
             past.newest, past.counter, past.is_fresh = times[i], counter, True
             past.fresh, past.fresh_unpowered = online[i], unpowered[i]
+            if in_backlog and past.missing_since and past.fresh > past.online:
+                any_ended |= _catch_up(past, unheard[0], ended[i])
+    return any_ended
+
+
+@kernel
+def _catch_up(past: np.record, sign: np.record, ended: Floats) -> bool:
+    """Takes the last count, whose symbols the model will not hear. Returns whether it ends an outage."""
+    since, offline, told = past.missing_since, past.usual - past.online, (past.symbol, past.gasps)
+    _take(past, sign, max(1.0, past.interval))
+    past.symbol, past.gasps = told
+    ended[0], ended[1], ended[2] = since * (not past.missing_since), past.newest, offline
+    return bool(ended[0])
 
 
 @kernel
@@ -157,18 +195,16 @@ def _look(memory: Records, signs: Records, seen: Records, parent: Indices, now: 
             show(me, PART, past.missing_since, COUNTS)
         elif past.restless_since:
             show(me, WEAK, past.restless_since, COUNTS)
-        if past.online > 0.2 * past.usual and past.counter != SESSIONS:  # a session outlives its line
+        if past.online > _SERVING * past.usual and past.counter != SESSIONS:  # a session outlives its line
             me.served_at = past.newest
-        if past.gasps == 3:
+        if past.gasps == _MANY_GASPS:
             me.no_mains_since = min(me.no_mains_since or now, past.missing_since)
 
 
-@inlined
+@kernel
 def _take(past: np.record, sign: np.record, minutes: float) -> None:
     online, past.is_fresh = past.fresh, False
-    past.false_zeros = past.false_zeros * math.exp(-minutes / _ZEROS_MINUTES) + (online > 0 and 0 < past.zeros < 3)
-    past.zeros = past.zeros + 1 if online == 0 else 0
-    if 0 < past.zeros < 3 and past.false_zeros > _FALSE_ZEROS - 0.5:
+    if _is_a_false_zero(past, minutes):
         return
     change, past.readings = online - past.online, past.readings + 1
     if past.readings <= _FIRST_READINGS:
@@ -177,11 +213,38 @@ def _take(past: np.record, sign: np.record, minutes: float) -> None:
         past.online, past.unpowered, past.usual_unpowered = online, past.fresh_unpowered, max(0, past.fresh_unpowered)
         return
     past.online, past.unpowered = online, past.fresh_unpowered
-    jump = (past.jump * past.jumps + 5 * 0.3 * math.sqrt(past.usual)) / (past.jumps + 5)  # at first a binomial one
-    limit, missing, was_missing = max(_FEWEST_GONE, _JUMPS * jump), past.usual - online, past.missing_since > 0
-    if was_missing:
+    jump = (past.jump * past.jumps + _FIRST_JUMPS * _FIRST_JUMP * math.sqrt(past.usual)) / (past.jumps + _FIRST_JUMPS)
+    limit, was_missing = max(_FEWEST_GONE, _JUMPS * jump), past.missing_since > 0
+    missing = _follow_the_missing(past, change, limit, minutes)
+    sign.count = past.symbol = _count_symbol(past, missing, limit)
+    sign.gasps = past.gasps = _gasps_symbol(past, missing)
+    if not past.missing_since:
+        _follow(past, change, minutes, limit)
+    if past.symbol <= CLEARLY_GONE and not (was_missing and not past.missing_since):
+        turned = change * past.turn < 0
+        sign.flutter = 1 + turned + (turned and abs(change) > jump)
+        _follow_the_flutter(past, change, turned, minutes)
+    if abs(change) > 1 and not was_missing and not past.missing_since:  # changes by one are mostly the slow dip
+        past.jumps = min(past.jumps + 1, _MOST_JUMPS)
+        past.jump += (min(abs(change), 3 * jump) - past.jump) / past.jumps
+
+
+@inlined
+def _is_a_false_zero(past: np.record, minutes: float) -> bool:
+    """A poller that often times out reads zero once or twice, so at its nodes only a third zero counts."""
+    were_few = 0 < past.zeros < 3
+    past.false_zeros = past.false_zeros * math.exp(-minutes / _ZEROS_MINUTES) + (past.fresh > 0 and were_few)
+    past.zeros = past.zeros + 1 if past.fresh == 0 else 0
+    return bool(0 < past.zeros < 3 and past.false_zeros > _FALSE_ZEROS - 0.5)
+
+
+@inlined
+def _follow_the_missing(past: np.record, change: float, limit: float, minutes: float) -> float:
+    """Begins or ends the trouble, and returns how many are missing. A fall by `limit` is beyond the node's noise."""
+    online, missing = past.online, past.usual - past.online
+    if past.missing_since:
         dip = _MOST_DIP * past.usual * (past.fall > past.usual / 2)  # which cannot be followed while most are gone
-        if online > 0 and missing <= min(max(limit / 2, dip), 0.4 * past.fall):
+        if online > 0 and missing <= min(max(limit / 2, dip), _LEFT_OF_A_FALL * past.fall):
             past.usual, past.missing_since, past.back_at, missing = min(past.usual, online), 0, past.newest, 0
         elif abs(change) >= limit:
             past.fall = max(limit, missing)
@@ -190,40 +253,42 @@ def _take(past: np.record, sign: np.record, minutes: float) -> None:
             past.usual = min(past.before, max((1 - _MOST_DIP) * past.before, past.usual))
     elif missing >= limit or (online == 0 and past.usual >= 2):
         past.missing_since, past.fall, past.before = past.newest, missing, past.usual
-    past.zero_since = (past.zero_since or past.newest) if past.missing_since and online <= 0.02 * past.usual else 0
+    are_all_gone = past.missing_since > 0 and online <= _NONE_LEFT * past.usual
+    past.zero_since = (past.zero_since or past.newest) if are_all_gone else 0
+    return float(missing)
 
-    past.gasps = 0
+
+@inlined
+def _count_symbol(past: np.record, missing: float, limit: float) -> int:
     if past.zero_since:
-        past.symbol = 7
-    elif past.missing_since:
-        share = missing / past.usual
-        past.symbol = 3 if share < (0.5 if missing < 1.5 * limit else _FEW_SHARE) else 4 + rank(share, (0.45, 0.8))
-    else:
-        past.symbol = 1 + (missing >= limit / 2)
-        _follow(past, change, minutes, limit)
-    if past.missing_since and past.unpowered >= 0:
-        gasped = (past.unpowered - past.usual_unpowered) / max(missing, 1.0)
-        past.gasps = 1 + rank(gasped, (_GASPED_SHARE / 3, _GASPED_SHARE))
-    sign.count, sign.gasps = past.symbol, past.gasps
-    if past.symbol <= 3 and not (was_missing and not past.missing_since):
-        turned = change * past.turn < 0
-        sign.flutter = 1 + turned + (turned and abs(change) > jump)
-        past.turn = (
-            math.copysign(_TURN_MINUTES, change)
-            if change
-            else math.copysign(max(0, abs(past.turn) - minutes), past.turn)
-        )
-        readings = max(12.0, 30 / minutes)
-        past.recent_flutter += (turned - past.recent_flutter) / readings
-        if past.recent_flutter > 2 * past.usual_flutter + _RESTLESS_TURNS / readings:
-            past.restless_since = past.restless_since or past.newest
-        elif past.recent_flutter < 1.5 * past.usual_flutter + 0.5 / readings:
-            past.restless_since = 0
-        if not (past.missing_since or past.restless_since) or past.readings < _FIRST_FLUTTER:
-            past.usual_flutter += (turned - past.usual_flutter) / min(past.readings, 2880 / minutes)
-    if abs(change) > 1 and not was_missing and not past.missing_since:  # changes by one are mostly the slow dip
-        past.jumps = min(past.jumps + 1, 200)
-        past.jump += (min(abs(change), 3 * jump) - past.jump) / past.jumps
+        return _ALL_GONE
+    if not past.missing_since:
+        return 1 + int(missing >= limit / 2)
+    share = missing / past.usual
+    return _FEW_GONE if share < 0.5 and missing < 1.5 * limit else CLEARLY_GONE + rank(share, _SHARES_GONE)
+
+
+@inlined
+def _gasps_symbol(past: np.record, missing: float) -> int:
+    if not past.missing_since:
+        return 0
+    if past.unpowered < 0:
+        return _NO_CAUSE if past.counter == SESSIONS else 0
+    gasped = (past.unpowered - past.usual_unpowered) / max(missing, 1.0)
+    return 1 + rank(gasped, (_GASPED_SHARE / 3, _GASPED_SHARE))
+
+
+@inlined
+def _follow_the_flutter(past: np.record, change: float, turned: bool, minutes: float) -> None:
+    past.turn = math.copysign(_TURN_MINUTES if change else max(0, abs(past.turn) - minutes), change or past.turn)
+    readings = max(_RECENT_READINGS, _RECENT_MINUTES / minutes)
+    past.recent_flutter += (turned - past.recent_flutter) / readings
+    if past.recent_flutter > 2 * past.usual_flutter + _RESTLESS_TURNS / readings:
+        past.restless_since = past.restless_since or past.newest
+    elif past.recent_flutter < 1.5 * past.usual_flutter + 0.5 / readings:
+        past.restless_since = 0
+    if not (past.missing_since or past.restless_since) or past.readings < _FIRST_FLUTTER:
+        past.usual_flutter += (turned - past.usual_flutter) / min(past.readings, _USUAL_MINUTES / minutes)
 
 
 @inlined

@@ -81,7 +81,8 @@ def _look(memory: Records, signs: Records, seen: Records, region: Indices, sites
             faded, links = faded + (memory[v].rose_at > now - _FADES_SECONDS), links + 1
     for v in range(sites):
         past, sign, others = memory[v], signs[v], region[v] - sites
-        sign.level = sign.wobble = sign.fellow_fades = 0
+        sign.level = sign.more_level = sign.wobble = sign.fellow_fades = 0
+        sign.last_level = past.symbol
         sign.wet = rank((fallen[others] - (past.fallen_since > 0)) / (levelled[others] + 5), (0.03, 0.1, 0.3))
         sign.fades = rank(faded / (links + 5), (0.08, 0.3))
         if past.is_fresh:
@@ -102,7 +103,7 @@ def _take(past: np.record, sign: np.record, now: float) -> None:
     if not past.looks:
         past.usual = past.settled = past.looked_dbm = past.dbm
         past.noise, past.recent, past.symbol, past.wobble = _FIRST_NOISE, 0, 1, 0
-    sign.last_level, sign.last_wobble, sign.level_pace = past.symbol, past.wobble, rank(minutes, (8.0, 20.0))
+    sign.last_wobble, sign.level_pace = past.wobble, rank(minutes, (8.0, 20.0))
     sign.recent_level, sign.recent_wobble = (
         rank(past.recent, (0.6, 1.5, 4.0)),
         rank(past.recent_wobble, (0.6, 1.2, 2.5)),
@@ -111,7 +112,9 @@ def _take(past: np.record, sign: np.record, now: float) -> None:
 
     unit, change = max(_LEAST_UNIT, 1.5 * past.noise), abs(past.dbm - past.looked_dbm)
     fall, moved = (past.usual - past.dbm) / unit, change / max(_LEAST_NOISE, past.noise)
-    sign.level = past.symbol = 1 + rank(fall, _FALLS)
+    past.symbol = 1 + rank(fall, _FALLS)
+    # How far it has fallen tells causes apart once, and must not again with each look that finds the same.
+    sign.level, sign.more_level = (0, past.symbol) if past.fallen_since else (max(1, past.symbol - 1), 0)
     past.recent += (min(fall, 10.0) - past.recent) * -math.expm1(-minutes / 25)
     past.wobble = 1 + rank(moved, (0.8, 2.0, 5.0)) if past.fallen_since and fall >= _FALLS[0] else 0
     sign.wobble = past.wobble

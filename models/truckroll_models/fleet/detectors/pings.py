@@ -6,7 +6,19 @@ import numpy as np
 
 from truckroll_models.arrays import Flags, Floats, Indices, Records
 from truckroll_models.compiling import inlined, kernel
-from truckroll_models.fleet.detectors.base import LOSSY, PINGS, Detector, Step, Words, note_result, show, vouch
+from truckroll_models.fleet.detectors.base import (
+    BACKLOG_SECONDS,
+    LOSSY,
+    PINGS,
+    Detector,
+    Missed,
+    Step,
+    Words,
+    missed_in,
+    note_result,
+    show,
+    vouch,
+)
 from truckroll_models.fleet.signs import rank
 
 NEARLY_ALL = 0.85
@@ -20,6 +32,7 @@ _MOST_USUAL = 0.15
 _SEVERITY_PACKETS = 50
 _LOSSY_FROM = 0.06  # more than twice the usual loss
 _OTHER_SERIES_SECONDS, _RISING_SECONDS = 660, 900
+_OVERDUE_SECONDS = 900  # an older result says nothing of the present step
 
 
 class Pings(Detector):
@@ -49,14 +62,15 @@ class Pings(Detector):
     )
 
     def hear(
-        self, vertices: Indices, times: Floats, sent: Floats, lost: Floats, series: np.ndarray, overdue: float = 0.0
-    ) -> Flags:
+        self, vertices: Indices, times: Floats, sent: Floats, lost: Floats, series: np.ndarray, now: float = 0.0
+    ) -> tuple[Flags, list[Missed]]:
         """Returns which of them it has set aside: all lost, while another series of the same vertex is answered.
 
-        Results from before `overdue` show what state a vertex is in and since when, but are no symbol of this step."""
-        self.awake, aside = True, np.zeros(len(vertices), bool)
-        _hear(self.memory, vertices, times, sent, lost, series, overdue, aside)
-        return aside
+        `now` is the start of the step. A backlog from before it shows what state a vertex is in and since when. Only
+        its last result can be the step's symbol."""
+        self.awake, aside, ended = True, np.zeros(len(vertices), bool), np.zeros((len(vertices), 3))
+        any_ended = _hear(self.memory, vertices, times, sent, lost, series, now, aside, ended)
+        return aside, missed_in(ended) if any_ended else []
 
     def trust(self, nodes: np.ndarray, usual_loss: Floats | None = None) -> None:
         """Their addresses are known to be right, so darkness counts before any answer."""
@@ -90,26 +104,39 @@ def _hear(
     sent: Floats,
     lost: Floats,
     series: np.ndarray,
-    overdue: float,
+    now: float,
     aside: Flags,
-) -> None:
+    ended: Floats,
+) -> bool:
+    any_ended = False
     for i in range(len(vertices)):
         past = memory[vertices[i]]
         if times[i] <= past.newest - 60:  # a newer result has overtaken it
             continue
-        minutes, past.newest = (times[i] - past.newest) / 60, max(past.newest, times[i])
+        in_backlog = past.sent > 0 and past.newest < min(now - BACKLOG_SECONDS, times[i] - 30)
+        any_ended |= in_backlog and _catch_up(past, ended[i])
+        past.newest = max(past.newest, times[i])
         if lost[i] < sent[i]:
             past.answer_at, past.answer_series = times[i], series[i]
         elif past.answer_series == series[i]:
             past.answer_at = 0
         aside[i] = lost[i] == sent[i] and times[i] < past.answer_at + _OTHER_SERIES_SECONDS
-        if times[i] < overdue:
-            if minutes > 0 and not aside[i]:
-                past.share, past.answered = lost[i] / sent[i], past.answered or lost[i] < sent[i]
-                _take(past, min(sent[i], _MOST_PACKETS), min(minutes, _RECENT_MINUTES))
-        elif not aside[i]:
+        if not aside[i]:
             past.sent += sent[i]
             past.lost += lost[i]
+            if times[i] < now - _OVERDUE_SECONDS or (in_backlog and past.lost_since and lost[i] < sent[i]):
+                any_ended |= _catch_up(past, ended[i])
+    return any_ended
+
+
+@kernel
+def _catch_up(past: np.record, ended: Floats) -> bool:
+    """Takes the results so far, and makes no symbol of them. Returns whether they end an outage."""
+    since, past.share = past.lost_since * (past.lost_in_a_row >= _DARK_PACKETS) * past.answered, past.lost / past.sent
+    _take(past, float(min(past.sent, _MOST_PACKETS)), max(1.0, past.interval))
+    past.answered, past.sent, past.lost = past.answered or past.share < 1, 0, 0
+    ended[0], ended[1], ended[2] = since * (not past.lost_since), past.newest, -1
+    return bool(ended[0])
 
 
 @kernel

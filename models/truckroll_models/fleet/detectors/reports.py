@@ -31,10 +31,6 @@ class Links(Detector):
             memory["back_at"] = time if up and memory["down_since"] else memory["back_at"]
             memory["newest"], memory["down_since"] = time, 0 if up else memory["down_since"] or time
 
-    def assume_up(self) -> None:
-        """Equipment that reports only changes has said nothing of a span that is up."""
-        self.memory["symbol"][self.graph.nodes : self.graph.sites] = _UP
-
     def look(self, step: Step, signs: Records, seen: Records) -> None:
         _look_at_links(self.memory, signs, seen, self.graph.nodes, step.end)
 
@@ -48,9 +44,10 @@ def _look_at_links(memory: Records, signs: Records, seen: Records, nodes: int, n
     for v in range(len(memory)):
         past, sign, me = memory[v], signs[v], seen[v]
         if past.newest:
-            sign.last_link, past.symbol = past.symbol, _DOWN if past.down_since else _UP
+            # Equipment that reports only changes has said nothing of a link that is up.
+            sign.last_link, past.symbol = past.symbol or _UP, _DOWN if past.down_since else _UP
             # A node can be dead behind a port that is up, so only a span is vouched for by its silence.
-            sign.link = past.symbol if v >= nodes or past.symbol != (sign.last_link or _UP) else 0
+            sign.link = past.symbol if v >= nodes or past.symbol != sign.last_link else 0
             me.back_at = max(me.back_at, past.back_at)
             if v >= nodes:
                 vouch(me, now, 1.0)

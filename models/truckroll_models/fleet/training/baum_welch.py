@@ -17,7 +17,7 @@ from truckroll_models.fleet.training.e_step import Episodes, Expected
 _PRIOR_ENDINGS, _PRIOR_STORMS = 10, 3
 _PRIOR_SYMBOLS = 300  # many, as the symbols of one episode are far from independent
 # The tables in which the look of a trouble differs from one network to the next.
-_LEARNED = ("loss", "count", "gasps", "level", "wobble", "callers")
+_LEARNED = ("loss", "count", "gasps", "level", "more_level", "wobble", "callers")
 
 
 def endings(present: Factors, expected: Expected) -> Factors:

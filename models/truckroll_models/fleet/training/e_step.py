@@ -19,7 +19,7 @@ from truckroll_models.fleet.parameters import Parameters
 from truckroll_models.fleet.signs import COLUMN, SIGNS, as_bytes
 from truckroll_models.fleet.states import CLEAR, STATES
 from truckroll_models.fleet.tables import strides
-from truckroll_models.fleet.training.tape import Tape
+from truckroll_models.fleet.training.evidence_log import EvidenceLog
 from truckroll_models.fleet.tree import Posterior
 
 _QUIET_FROM = 0.97  # P(nothing is wrong)
@@ -55,9 +55,9 @@ class Expected(NamedTuple):
         return np.array([each[:, moves[::2]].sum(axis=1) for each in (self.made, self.due)])
 
 
-def find_episodes(tape: Tape, parameters: Parameters, until: float) -> Episodes:
-    kept, quiet, weather, findings, active = [], [], [], [], np.zeros(Graph(tape.layout).vertices, bool)
-    for number, (end, signs, beliefs, _) in enumerate(tape.play(parameters, 0, until)):
+def find_episodes(evidence: EvidenceLog, parameters: Parameters, until: float) -> Episodes:
+    kept, quiet, weather, findings, active = [], [], [], [], np.zeros(Graph(evidence.layout).vertices, bool)
+    for number, (end, signs, beliefs, _) in enumerate(evidence.play(parameters, 0, until)):
         graph, posterior, columns = beliefs.graph, beliefs.posterior, as_bytes(signs)
         vertices, firsts, fits, inherits = _in_episodes(posterior, graph.tree.parent, columns, active)
         stormy, times = posterior.storm[graph.region - graph.sites] > 0.5, np.full(len(vertices), end)

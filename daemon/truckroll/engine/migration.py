@@ -1,4 +1,4 @@
-"""What the engine knows, carried into a snapshot and back, and over to a new node table."""
+"""Copies beliefs and the detectors' state into a snapshot and back, and to a new node table, matching nodes by name."""
 
 from collections.abc import Mapping, Set
 

@@ -27,7 +27,7 @@ class _Recorded(NamedTuple):
     packed: bytes
 
 
-class Tape:
+class EvidenceLog:
     """Keeps the last `LONGEST_DAYS`. Nodes may be added at the end of a flat `layout` while it records."""
 
     def __init__(self, layout: Layout, minutes: float) -> None:
