@@ -14,9 +14,9 @@ INSTALL = "$(VENV)/bin/python" -m pip install --quiet --disable-pip-version-chec
 demo: $(VENV)/.installed
 	@"$(VENV)/bin/truckroll" demo $(ARGS)
 
-# Three workers keep two cores busy, since many tests wait for a server.
+# Three workers keep two cores busy, since many tests wait for a server. A file's tests may share one, so they stay together.
 test: $(VENV)/.installed-test
-	"$(VENV)/bin/python" -m pytest -n 3 --dist worksteal $(ARGS)
+	"$(VENV)/bin/python" -m pytest -n 3 --dist loadfile $(ARGS)
 
 lint: $(VENV)/.installed-lint
 	"$(VENV)/bin/ruff" check .

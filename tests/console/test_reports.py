@@ -77,9 +77,7 @@ def test_a_node_that_has_recovered_has_no_cause_and_no_start():
 def test_the_belief_without_some_evidence_is_that_of_a_daemon_that_never_had_it(evidence, add):
     told, untold = (each.run(45).engine for each in (add(Timeline().cut(CABINET, 20)), Timeline().cut(CABINET, 20)))
     without = influence(explain(told, CABINET), evidence).damage_probability_without
-    # The retelling leaves out the small chance of a storm. That is made good only where damage is not ruled out.
-    error = 0.15 if evidence == "power" else 0.06
-    assert without == pytest.approx(node_report(untold, CABINET).damage_probability, abs=error)
+    assert without == pytest.approx(node_report(untold, CABINET).damage_probability, abs=0.06)
 
 
 def test_without_other_nodes_it_is_all_one_whether_the_hub_is_dark_too():

@@ -54,9 +54,10 @@ def trained():
     return world, history, history.learn()
 
 
-def test_it_finds_that_faults_are_commoner_here_and_each_nodes_usual_loss(trained):
+def test_it_finds_that_blips_are_commoner_here_and_each_nodes_usual_loss(trained):
+    """Cuts are commoner too, but the context `lasting` already expects that, so they must not be counted twice."""
     world, history, model = trained
-    assert damage_rate(model) > 1 and factor(model.onsets, {"passing"}) > 1.3
+    assert 0.7 < damage_rate(model) < 1.5 and factor(model.onsets, {"passing"}) > 1.3
     assert weather_factor(model, "aerial") > 0.5
     learned = [model.usual_loss[name] for name in world.network.topology.names if "-" in name]
     assert learned == pytest.approx(world.network.usual_loss[~world.network.topology.is_region], abs=0.01)

@@ -155,12 +155,12 @@ async def test_a_gone_receiver_has_a_notice_across_restarts_until_it_is_removed(
 
 
 async def test_a_backlog_sends_only_what_is_still_open(tmp_path, mosquitto, listen, monkeypatch):
-    hook, clock = await listen(), Time(START + 140 * 60)
+    hook, clock = await listen(), Time(START + 240 * 60)
     settings = {"time": clock, "mqtt": {"url": mosquitto.url}, "webhooks": [{"url": hook.url}]}
     async with Embedded(tmp_path, **settings):
         pass  # the broker now keeps a queue for it
-    faults = {"harbour": range(5, 70), "oak-avenue": range(20, 999)}
-    backlog = pings(START, 140, lambda node, minute: minute in faults.get(node, ()))
+    faults = {"harbour": range(5, 150), "oak-avenue": range(60, 999)}
+    backlog = pings(START, 240, lambda node, minute: minute in faults.get(node, ()))
     backlog.insert(100, {"type": "call", "node": "mill-lane"})  # dated on arrival, it would make the rest late
     await asyncio.to_thread(publish, mosquitto.port, [*backlog, *backlog[-50:]])  # more than it queues by default
 

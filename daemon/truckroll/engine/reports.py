@@ -18,13 +18,14 @@ from truckroll.events import utc
 from truckroll_models.arrays import Singles
 from truckroll_models.fleet import outlook
 from truckroll_models.fleet.detectors.base import PART
-from truckroll_models.fleet.explaining import Episode, own_likelihood
+from truckroll_models.fleet.explaining import Episode, own_likelihood, quiet_steps
 from truckroll_models.fleet.signs import SIGNS
 from truckroll_models.fleet.states import BRANCH, CLEAR, CONDITION_OF, CUTS, DARK, IN_OUTAGE, OWN_DARK, among
 from truckroll_models.fleet.states import Cause as State
 
 _EPISODE_GAP_SECONDS = 2 * 3600
 _LONGEST_EPISODE_STEPS = 2880
+_QUIET_LEAD_SECONDS = 3600  # damage that shows nothing may have begun before the first symptom
 _WORTH_NAMING = 0.005
 _NEGLIGIBLE_ODDS = 1e-2  # the ratio of two that are smaller is noise
 _SUREST = 1e-6  # odds are cut off here, so that their ratios stay finite
@@ -217,13 +218,10 @@ def _latest_episode(engine: Engine, asked: _Question) -> Episode:
     network, fleet = engine.network, engine.network.fleet
     step, rows = 60 * fleet.parameters.minutes, engine.trace.rows_of(network.name_hash[asked.site])
     rows = rows[np.flatnonzero(np.diff(rows["time"], append=fleet.now) > _EPISODE_GAP_SECONDS).max(initial=-1) + 1 :]
-    times = np.arange(fleet.now, rows["time"].min(initial=fleet.now) - 1, -step)[:_LONGEST_EPISODE_STEPS][::-1]
-    signs, sources, storm = np.zeros(len(times), SIGNS), np.zeros(len(times), np.uint8), np.zeros(len(times), bool)
-    for name in ("tier", "plant", "exposure", "packets", "loss", "callers"):
-        signs[name] = (
-            min(fleet.signs[name][asked.site], 1) if name in ("loss", "callers") else fleet.signs[name][asked.site]
-        )
-    signs["last_loss"] = signs["loss"]
+    start = rows["time"].min(initial=fleet.now) - _QUIET_LEAD_SECONDS
+    times = np.arange(fleet.now, start - 1, -step)[:_LONGEST_EPISODE_STEPS][::-1]
+    signs = quiet_steps(fleet.signs[asked.site], bool(fleet.seen["pinged"][asked.site]), len(times))
+    sources, storm = np.zeros(len(times), np.uint8), np.zeros(len(times), bool)
     message, rows = own_likelihood(fleet.parameters, signs), rows[rows["time"] >= times[0]]
     places = np.searchsorted(times, rows["time"]).clip(max=len(times) - 1)
     signs[places], sources[places] = np.ascontiguousarray(rows["signs"]).view(SIGNS)[:, 0], rows["sources"]

@@ -11,22 +11,13 @@ from truckroll_models.fleet.detectors.habits import AGES, JUST_DARK
 from truckroll_models.fleet.filtering import by_weather
 from truckroll_models.fleet.likelihoods import LOOKS, NUMBER
 from truckroll_models.fleet.parameters import Parameters
-from truckroll_models.fleet.signs import SYMBOLS, as_bytes
+from truckroll_models.fleet.signs import SIGNS, SYMBOLS, as_bytes
 from truckroll_models.fleet.states import CLEAR, DAMAGED, STATES
 
 _HEALTHY = np.eye(STATES)[0]
 _SMALLEST = 1e-30
 
-_OF_COMPANY = (
-    "company",
-    "kin",
-    "fate",
-    "stragglers",
-    "their_callers",
-    "joined",
-    "joined_kin",
-    "relief",
-)
+_OF_COMPANY = ("company", "kin", "fate", "stragglers", "their_callers", "joined", "joined_kin", "relief")
 # For each kind of evidence: its signs, and the sources of symptoms that it stands for.
 _EVIDENCE = {
     "pings": (("loss", "more_loss", "severity", "fellow_loss"), Source.PINGS | Source.DROP_OUTS),
@@ -42,6 +33,7 @@ _EVIDENCE = {
 }
 # What is known only because a symptom was seen.
 _OF_SYMPTOMS = ("follows", "count_follows", "stage", "trouble", "age", "drop_outs", "aftermath", *_OF_COMPANY)
+_STEADY = ("tier", "plant", "exposure", "packets", "counter", "count_size")  # contexts that trouble does not change
 
 
 class Episode(NamedTuple):
@@ -78,6 +70,17 @@ class Episode(NamedTuple):
                     signs[name][unseen] = 0
                 found[kind] = damage(signs, self.storm & (kind != "weather"), np.where(ignored[:, None], 1, others))
         return found
+
+
+def quiet_steps(latest: np.void, is_pinged: bool, count: int) -> Records:
+    """The signs of steps in which all the sources of a site, which now has the `latest` signs, showed nothing wrong."""
+    signs = np.zeros(count, SIGNS)
+    for name in _STEADY:
+        signs[name] = latest[name]
+    signs["loss"] = signs["last_loss"] = is_pinged
+    signs["count"] = signs["last_count"] = latest["counter"] > 0
+    signs["callers"] = latest["callers"] > 0
+    return signs
 
 
 def _uncovered(signs: Records, minutes: float) -> Records:
