@@ -63,7 +63,7 @@ class EventFile:
             raise BadSetup(f"{self.name}: {error.strerror}") from None
         with opened as file:
             for parsed in read_events(file):
-                self._setup.translator.place(parsed)
+                self._setup.translator.resolve(parsed)
                 for problem in parsed.problems:
                     self.skipped["bad"] += 1
                     print(f"{self.name}, {problem}", file=sys.stderr)

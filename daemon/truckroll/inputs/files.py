@@ -11,6 +11,7 @@ from truckroll.errors import Failure
 from truckroll.events import Event, Schedule, seconds, utc
 from truckroll.inputs.calls.records import read_export
 from truckroll.inputs.common.parsed import Parsed, Unreadable
+from truckroll.inputs.common.times import time_of
 from truckroll.inputs.formats import SNIFFED_BYTES, Format, sniff, trimmed
 from truckroll.inputs.logs.compressed import opened
 from truckroll.inputs.logs.folder import blocks
@@ -50,12 +51,8 @@ def read_history(
             raise Failure(f"{path}: {error}") from None
     streams += [_log_events(translator.log_reader(kind), together, observe) for kind, together in logs.items()]
     if bulletins:
-        streams.append(iter(sorted(_dated_windows(bulletins, translator), key=_time_of)))
-    return streams[0] if len(streams) == 1 else heapq.merge(*streams, key=_time_of)
-
-
-def _time_of(event: Event) -> float:
-    return seconds(event.time or 0)
+        streams.append(iter(sorted(_dated_windows(bulletins, translator), key=time_of)))
+    return streams[0] if len(streams) == 1 else heapq.merge(*streams, key=time_of)
 
 
 def _events(path: Path, kind: Format, translator: Translator, observe: Observer) -> Iterator[Event]:
@@ -75,12 +72,12 @@ def _log_events(reader: LogReader, paths: list[Path], observe: Observer) -> Iter
 
 def _chunks(path: Path, file: BinaryIO, kind: Format, translator: Translator) -> Iterator[Parsed]:
     if kind is Format.EVENTS:
-        yield from map(translator.place, read_events(file))
+        yield from map(translator.resolve, read_events(file))
     elif kind is Format.TELEGRAF_JSON:
         yield translator.read_telegraf_json(file.read())
     elif kind in LINE_FORMATS:
         line = 1
-        # Whether a line of fping's counts depends on the lines after it.
+        # fping's output is read whole, since a later summary can repeat what a line has counted.
         while chunk := file.read(-1 if kind is Format.FPING else _CHUNK_BYTES):
             lines = (chunk.removeprefix(BOM_UTF8) + file.readline()).splitlines()
             yield translator.read_lines(kind, lines, line)

@@ -28,7 +28,7 @@ _JSON_KEY = re.compile(
     |(?P<EVENTS>"(?i:type)"\s*:)""",
     re.VERBOSE,
 )
-# Its values have a `type` too, but that is a number.
+# Zabbix's values have a `type` as truckroll's events do, but theirs is a number.
 _ZABBIX = re.compile(rb"""[^{]{0,200}\{(?=.*"clock"\s*:)(?=.*"(?:itemid|eventid)"\s*:)(?!.*"(?i:type)"\s*:\s*"\D)""")
 _FIRST_TELLING_LINE = re.compile(
     rb"""^(?: (?P<EVENTS>[ \t]*\[?\{\s*")

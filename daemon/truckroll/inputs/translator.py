@@ -14,8 +14,8 @@ from truckroll.inputs.common.parsed import MAX_RECORDS, Parsed, Problem, Unreada
 from truckroll.inputs.common.positions import Positions, Saved
 from truckroll.inputs.formats import Format, sniff, trimmed
 from truckroll.inputs.logs.merging import LogReader
+from truckroll.inputs.native.names import resolve_names
 from truckroll.inputs.native.payload import decode, salvage
-from truckroll.inputs.native.placing import place
 from truckroll.inputs.ping import fping, telegraf
 from truckroll.inputs.ping.matching import PingMatcher
 from truckroll.inputs.ping.zabbix import Zabbix
@@ -45,12 +45,7 @@ class Translator:
     the message before it.
     """
 
-    def __init__(
-        self,
-        topology: Topology,
-        settings: SourceSettings,
-        now: Callable[[], float] = time.time,
-    ) -> None:
+    def __init__(self, topology: Topology, settings: SourceSettings, now: Callable[[], float] = time.time) -> None:
         self.settings = settings
         self.zone = ZoneInfo(settings.timezone)
         self.directory = Directory(topology)
@@ -63,11 +58,11 @@ class Translator:
 
     def translate(self, payload: bytes) -> Parsed:
         """The events of one pushed message. It never raises."""
-        return self.place(decode(payload, self._other_format))
+        return self.resolve(decode(payload, self._other_format))
 
-    def place(self, parsed: Parsed) -> Parsed:
+    def resolve(self, parsed: Parsed) -> Parsed:
         """Replaces host names with node names, and gives callers and subscribers their nodes."""
-        place(parsed.events, self.directory, self.subscribers)
+        resolve_names(parsed.events, self.directory, self.subscribers)
         return parsed
 
     def log_reader(self, kind: Format) -> LogReader:
@@ -88,7 +83,7 @@ class Translator:
         return self.pings.match(telegraf.read_json(trimmed(data), self.settings.ping.count, limit), "metric")
 
     def read_document(self, data: bytes, since: float, until: float) -> Document:
-        """Reads one of the WINDOW_FORMATS, with series from `since` to `until`. Raises Unreadable."""
+        """Reads one of the WINDOW_FORMATS, and expands recurring work from `since` to `until`. Raises Unreadable."""
         kind, data = sniff(data), trimmed(data)
         if kind is Format.CALENDAR:
             from truckroll.inputs.windows import ical  # its libraries are slow to import

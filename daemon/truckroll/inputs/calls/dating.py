@@ -20,7 +20,7 @@ TITLES = {
         *("resolution date", "date closed", "closed date", "close date", "resolved", "closed"),
     ),
 }
-_AMBIGUOUS = ("time", "call time")  # as often the time spent
+_AMBIGUOUS = ("time", "call time")  # these columns often hold a duration
 # Where a date and its time of day are in two columns.
 _DATE_AND_CLOCK_TITLES = {
     "time": (("date", "call date", "day", "created date"), ("time of day", "start time", "created time", *_AMBIGUOUS)),
@@ -37,9 +37,10 @@ _FEWEST_TO_JUDGE = 3  # rows; the latest ticket or two may well be from the nigh
 
 
 def choose_columns(sheet: Sheet, column: str, named: str | None) -> None:
-    """Sets the sheet's position for `column`, and for "`column` day" if the date has its own. Raises BadSetup.
+    """Sets the sheet's position for `column`, and for "`column` day" if the date has a column of its own.
 
-    It goes by the cells too, since "Time", "Call time" and "Resolved time" often hold durations.
+    It looks at the cells too, since "Time", "Call time" and "Resolved time" often hold durations. `named` is the title
+    that the settings give. Raises BadSetup.
     """
     days, clocks = (_positions(sheet, titles) for titles in _DATE_AND_CLOCK_TITLES[column])
     candidates = _positions(sheet, [named or ""])
@@ -71,6 +72,7 @@ def _refuse_durations(sheet: Sheet, position: int, *, is_named: bool) -> None:
 
 
 def joined(day: str, clock: str) -> str:
+    """Joins a date and a time of day, unless the second cell has a date of its own."""
     if serial := _SERIAL_DATE.fullmatch(day):
         day = f"{_DAY_ZERO + timedelta(int(serial[1]))}"
     return f"{day} {clock}".strip() if day and not is_blank(day) and len(clock) <= _LONGEST_CLOCK else clock

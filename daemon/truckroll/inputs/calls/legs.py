@@ -54,7 +54,7 @@ def asterisk_titles(row: list[str]) -> list[str]:
         return []
     extras = row[len(_ASTERISK_COLUMNS) :]
     has_id = extras and _UNIQUE_ID.fullmatch(extras[0])
-    # The ids are found by their form, since a site can leave out either of the first two extras.
+    # The ids are recognised by their form, since a site can leave out either of the first two optional columns.
     linked = ["linkedid" if position > 1 and _UNIQUE_ID.fullmatch(cell) else "" for position, cell in enumerate(extras)]
     return [*_ASTERISK_COLUMNS, *(["uniqueid", *linked[1:]] if has_id else linked), *[""] * _ROOM_FOR_EXTRAS]
 

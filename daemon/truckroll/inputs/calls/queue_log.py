@@ -7,10 +7,11 @@ from datetime import tzinfo
 
 from msgspec import Struct
 
-from truckroll.events import Event, utc
+from truckroll.events import utc
 from truckroll.inputs.common.parsed import Parsed, Problem, shown
 from truckroll.inputs.common.times import read_time, unix_seconds
 from truckroll.inputs.logs.folder import Layout
+from truckroll.inputs.logs.merging import LogReader
 from truckroll.inputs.tables.subscribers import Subscribers
 
 
@@ -22,16 +23,10 @@ class Arrival(Struct, gc=False):
     caller: str
 
 
-class QueueLog:
+class QueueLog(LogReader):
     """A call is an arrival in one of the `queues`, or in any if none is named."""
 
-    layout = Layout(
-        is_log=lambda name: name.startswith("queue_log"),
-        complete_length=lambda data: data.rfind(b"\n") + 1,
-        timestamp=re.compile(rb"\n(\d{10})\|"),
-        first_seconds=3600,
-    )
-    error = None
+    layout = Layout(lambda name: name.startswith("queue_log"), re.compile(rb"\n(\d{10})\|"), first_seconds=3600)
 
     def __init__(self, subscribers: Subscribers, queues: Iterable[str], zone: tzinfo) -> None:
         self._subscribers, self._zone = subscribers, zone
@@ -63,6 +58,3 @@ class QueueLog:
                 self._subscribers.add_call(parsed, each.line, utc(each.arrived), each.call, each.caller)
         parsed.left_out = tuple(others)
         return parsed
-
-    def present_state(self) -> list[Event]:
-        return []

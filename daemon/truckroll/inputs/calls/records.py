@@ -3,17 +3,17 @@
 from collections.abc import Iterator
 from datetime import UTC, datetime, tzinfo
 from pathlib import Path
+from typing import get_args
 
 from truckroll.errors import Failure
-from truckroll.events import seconds
+from truckroll.events import Outcome
 from truckroll.inputs.calls import dating
 from truckroll.inputs.calls.legs import LEG_COLUMNS, Leg, asterisk_titles, calls_among
-from truckroll.inputs.calls.tickets import Findings
 from truckroll.inputs.common.parsed import Parsed, Problem, shown
-from truckroll.inputs.common.times import date_order
-from truckroll.inputs.tables.sheet import Sheet, is_blank, is_total
+from truckroll.inputs.common.times import date_order, time_of
+from truckroll.inputs.tables.sheet import Sheet, is_blank, is_total, plain
 from truckroll.inputs.tables.subscribers import ACCOUNT_TITLES, NODE_TITLES, PHONE_TITLES, Subscribers
-from truckroll.settings.sources import CallSettings
+from truckroll.settings.sources import CallSettings, Finding
 
 _TITLES = {
     **dating.TITLES,
@@ -34,6 +34,8 @@ _TITLES = {
     "data": ("data",),
     "data2": ("data2",),
 }
+# Words such as "fixed" or "solved" have no default, since a ticket for a forgotten password is fixed too.
+_USUAL_RESULTS: dict[Finding, tuple[str, ...]] = {"no_fault": ("no fault found", "no trouble found", "NFF", "NTF")}
 
 
 def read_export(path: Path, subscribers: Subscribers, settings: CallSettings, zone: tzinfo) -> Parsed:
@@ -42,7 +44,8 @@ def read_export(path: Path, subscribers: Subscribers, settings: CallSettings, zo
     rows = list(_rows(sheet))
     orders = {date_order(text) for row in rows for text in row[:2] if text} - {None}
     order = settings.date_order or (orders.pop() if len(orders) == 1 else None)
-    parsed, findings, legs, has_results = Parsed(), Findings(settings), [], "result" in sheet.position
+    parsed, legs, left_out, has_results = Parsed(), [], list[str](), "result" in sheet.position
+    meanings = _result_meanings(settings)
 
     def moment(line: int, text: str, name: str) -> datetime | None:
         try:
@@ -50,7 +53,7 @@ def read_export(path: Path, subscribers: Subscribers, settings: CallSettings, zo
         except ValueError as error:
             if "the day or the month" in str(error):
                 raise sheet.error(line, f"{error}; pass --date-order dmy or mdy") from None
-            cause = str(error).replace(shown(text), name)  # a shifted cell could be a caller
+            cause = str(error).replace(shown(text), name)  # in a shifted row, the cell could name a caller
             parsed.problems.append(Problem("invalid", f"line {line}", cause))
             return None
         return found.astimezone(UTC)
@@ -60,16 +63,29 @@ def read_export(path: Path, subscribers: Subscribers, settings: CallSettings, zo
             legs.append((opened, leg))
         # A ticket that is closed in another queue, such as the field crews', still tells what was found.
         if has_results and not is_blank(closed) and (done := moment(leg.line, closed, "its closing time")):
-            node = subscribers.node_of(leg.node, leg.account, leg.phone)
-            findings.add_outcome(parsed, leg.line, done, leg.id, result, node)
-    left_out = findings.left_out
+            if (finding := meanings.get(plain(result))) is None:
+                what = f"the result {shown(result, 40)}" if result else "no result"
+                left_out.append(f"ticket closed with {what}; see [calls.results]")
+            elif finding != "ignore" and (node := subscribers.node_of(leg.node, leg.account, leg.phone)):
+                identity = f"{leg.id[:256]}/closed" if leg.id else None
+                parsed.events.append(Outcome(time=done, id=identity, node=node, result=finding))
+            elif finding != "ignore":
+                cause = "the ticket has no known node, so it gives no outcome"
+                parsed.problems.append(Problem("unmatched", f"line {leg.line}", cause, "(a closed ticket)"))
     if "closed" in sheet.position and not has_results:
         left_out.append("table of closed tickets with no column of results; see [calls.columns]")
     for began, call in calls_among(legs, settings.queues, left_out):
         subscribers.add_call(parsed, call.line, began, call.call or call.id, call.account, call.phone, node=call.node)
-    parsed.events.sort(key=lambda event: seconds(event.time or 0))
+    parsed.events.sort(key=time_of)
     parsed.left_out = tuple(left_out)
     return parsed
+
+
+def _result_meanings(settings: CallSettings) -> dict[str, Finding]:
+    meanings: dict[str, Finding] = {plain(finding): finding for finding in get_args(Finding)}
+    for results in (_USUAL_RESULTS, settings.results):
+        meanings |= {plain(word): finding for finding, words in results.items() for word in words}
+    return meanings
 
 
 def _open(path: Path, settings: CallSettings) -> Sheet:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
 from ipaddress import IPv6Address, ip_interface
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -89,7 +90,7 @@ class Directory:
 
     @cached_property
     def points(self) -> tuple[list[str], NDArray[np.float64]]:
-        """The zones that are written as `geo:latitude,longitude`, and those figures."""
+        """The zones that are written as `geo:latitude,longitude`, and their coordinates."""
         places = [place for place in self.places if place.startswith("zone:geo:")]
         figures = np.empty((len(places), 2))
         for row, place in enumerate(places):
@@ -129,11 +130,14 @@ class Directory:
 
     def mentioned_in(self, text: str) -> list[str]:
         """The nodes that a text names. In "hub-1 (north)" the region only says where the hub is."""
-        found = sorted({self.topology.index[name] for name in self.all_mentioned_in(text)})
-        following = [*found[1:], len(self.topology)][: len(found)]
-        return [self.topology.names[i] for i, j in zip(found, following, strict=True) if j >= self.topology.end[i]]
+        topology = self.topology
+        found = sorted({topology.index[name] for name in self.all_mentioned_in(text)})
+        # Nodes are numbered depth first, so any node below another comes straight after it.
+        pairs = pairwise([*found, len(topology)])
+        return [topology.names[node] for node, following in pairs if following >= topology.end[node]]
 
     def all_mentioned_in(self, text: str) -> Iterator[str]:
+        """Takes the longest name that starts at each word of the text, and goes on after that name."""
         text = text.casefold()[:2000]
         matches = list(_WORD.finditer(text))
         words = [match[0] for match in matches]

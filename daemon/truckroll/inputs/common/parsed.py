@@ -2,17 +2,18 @@
 
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import DecodeError, Struct
 
 from truckroll.events import Event
 
 Reason = Literal["malformed", "invalid", "too_large", "too_deep", "unmatched", "unmeasured"]
 
 MAX_RECORDS = 200_000  # lines, metrics or alerts in one message of an outside format
+BAD_JSON = (DecodeError, RecursionError, UnicodeError)  # all that msgspec raises at bad input
 
 
 class Problem(Struct, frozen=True, gc=False):
-    """Something that gave no event. It never quotes a caller."""
+    """Input that gave no event, and why. The text never quotes a caller."""
 
     reason: Reason
     where: str

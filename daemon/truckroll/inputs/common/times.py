@@ -5,7 +5,7 @@ from datetime import UTC, datetime, tzinfo
 
 from dateutil import parser  # type: ignore[import-untyped, unused-ignore]
 
-from truckroll.events import YEAR_1990, YEAR_2200
+from truckroll.events import YEAR_1990, YEAR_2200, Event, seconds
 from truckroll.inputs.common.parsed import shown
 from truckroll.settings.sources import DateOrder
 
@@ -15,6 +15,10 @@ _CLOCK = re.compile(r"\d:\d\d|\dT\d|\d ?[ap]m", re.IGNORECASE)
 _NAMED_OFFSET = re.compile(r"(?:UTC|GMT)(?=[+-]\d)")  # dateutil would read its sign backwards, as POSIX does
 _NO_YEAR = datetime(1, 1, 1)  # noqa: DTZ001 - what dateutil fills missing parts from
 _UNITS = (1, 1e3, 1e6, 1e9)
+
+
+def time_of(event: Event) -> float:
+    return seconds(event.time or 0)
 
 
 def unix_seconds(count: float) -> float:
@@ -59,10 +63,9 @@ def _spelled_out(text: str, order: DateOrder | None) -> datetime:
         if order is None and int(match[1]) != int(match[2]):
             raise ValueError(f"{shown(text)} is ambiguous: the day or the month could come first")
         day_first = order == "dmy"
+    without_name = _NAMED_OFFSET.sub("", text)
     try:
-        moment: datetime = parser.parse(
-            _NAMED_OFFSET.sub("", text), default=_NO_YEAR, dayfirst=day_first, tzinfos=_offset
-        )
+        moment: datetime = parser.parse(without_name, default=_NO_YEAR, dayfirst=day_first, tzinfos=_offset)
     except LookupError as error:
         raise ValueError(f"the zone {error} in {shown(text)} is ambiguous; write an offset like +01:00") from None
     except (ValueError, ArithmeticError):
@@ -70,7 +73,7 @@ def _spelled_out(text: str, order: DateOrder | None) -> datetime:
     return moment
 
 
-def _offset(name: str | None, seconds: int | None) -> int | None:
-    if name and seconds is None:
+def _offset(name: str | None, offset: int | None) -> int | None:
+    if name and offset is None:
         raise KeyError(name)  # CST is in Chicago, Havana and Shanghai
-    return seconds
+    return offset

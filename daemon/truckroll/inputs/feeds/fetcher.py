@@ -8,7 +8,7 @@ from typing import NamedTuple
 import aiohttp
 from yarl import URL
 
-from truckroll.inputs.common.http import TIMEOUT_SECONDS, plain_failures
+from truckroll.inputs.common import http
 from truckroll.inputs.common.parsed import Unreadable
 from truckroll.inputs.formats import Format, sniff, trimmed
 from truckroll.inputs.windows.weather import cap, nws
@@ -17,6 +17,7 @@ from truckroll.settings.sources import FeedSettings
 MAX_FEED_BYTES = 64 << 20
 MAX_LINKED_ALERTS = 1000
 MAX_PAGES = 100
+_TIMEOUT_SECONDS = 30
 _SECONDS_FOR_LINKS = 60  # in one poll; the rest wait for the next
 _FRESH_SECONDS = 1800  # some agencies change an alert and leave its entry as it was
 _TOO_LARGE = f"it is larger than {MAX_FEED_BYTES >> 20} MiB, which is the limit"
@@ -34,8 +35,8 @@ class _Linked(NamedTuple):
 
 
 class Fetcher:
-    def __init__(self, feed: FeedSettings, http: aiohttp.ClientSession) -> None:
-        self._feed, self._http = feed, http
+    def __init__(self, feed: FeedSettings, session: aiohttp.ClientSession) -> None:
+        self._feed, self._session = feed, session
         self._linked: dict[str, _Linked] = {}
         self._dead: dict[str, str] = {}  # the links that failed when they were last tried, and why
 
@@ -66,11 +67,10 @@ class Fetcher:
         if len(entries) > MAX_LINKED_ALERTS:
             raise Unreadable(f"it links to {len(entries):,} alerts, and the limit is {MAX_LINKED_ALERTS:,}")
         kept = self._linked = {link: self._linked[link] for link in entries if link in self._linked}
-        due = [link for link in entries if link not in kept or kept[link].entry != entries[link]]
-        due += [
-            link for link in kept if kept[link].entry == entries[link] and now - kept[link].fetched > _FRESH_SECONDS
-        ]
-        due.sort(key=self._dead.__contains__)  # so that links which hang starve no others
+        changed = [link for link in entries if link not in kept or kept[link].entry != entries[link]]
+        stale = [link for link in kept if now - kept[link].fetched > _FRESH_SECONDS]
+        # The links that failed last time come last, so that those which hang do not use up the others' time.
+        due = sorted(dict.fromkeys(changed + stale), key=self._dead.__contains__)
         self._dead, deadline, causes = {}, monotonic() + _SECONDS_FOR_LINKS, []
         for link in due:
             if monotonic() > deadline:
@@ -91,16 +91,12 @@ class Fetcher:
         return Fetched([linked.data for linked in kept.values()], shortfall)
 
     async def _get(self, url: URL, bytes_so_far: int = 0) -> bytes:
-        body = bytearray()
-        with plain_failures(TIMEOUT_SECONDS):
-            async with self._http.get(url) as response:
-                if response.status != 200:
-                    raise Unreadable(f"its server answered with status {response.status}")
-                async for piece in response.content.iter_any():
-                    body += piece
-                    if bytes_so_far + len(body) > MAX_FEED_BYTES:
-                        raise Unreadable(_TOO_LARGE)
-        return bytes(body)
+        status, body = await http.get(self._session, url, {}, _TIMEOUT_SECONDS, follow_redirects=True)
+        if status != 200:
+            raise Unreadable(f"its server answered with status {status}")
+        if bytes_so_far + len(body) > MAX_FEED_BYTES:
+            raise Unreadable(_TOO_LARGE)
+        return body
 
 
 def _address(base: URL, link: str) -> URL:

@@ -4,6 +4,7 @@ import asyncio
 
 import aiohttp
 from msgspec import Struct
+from msgspec.structs import replace
 
 from truckroll.events import Feed, seconds
 from truckroll.inputs.common.parsed import Parsed, Problem, Unreadable
@@ -17,8 +18,8 @@ _LOOK_AHEAD = 60 * DAY
 
 
 class FeedState(Struct):
-    windows: dict[str, Window] = {}  # that the engine has from this feed
-    ledger: Noticeboard | None = None
+    windows: dict[str, Window] = {}  # those that the engine has from this feed
+    ledger: Noticeboard | None = None  # the stored format fixes this field's name
     error: str | None = None
 
 
@@ -39,48 +40,50 @@ class Poller:
     def __init__(
         self, feed: FeedSettings, translator: Translator, http: aiohttp.ClientSession, states: FeedStates
     ) -> None:
-        self._feed = feed
-        self._translator = translator
+        self._feed, self._translator, self._states = feed, translator, states
         self._fetcher = Fetcher(feed, http)
-        self._states = states
         self._state = states.feeds.setdefault(feed.name, FeedState())
         self._last_found: set[str] = set()  # the windows that the last poll found
         self._reported: set[Problem] = set()
-        self._announced: str | None = None
+        self._announced: str | None = None  # the error that the engine has been told since the start
 
     async def poll(self, commit: Submit, now: float) -> None:
         """Submits only what has changed, also across a restart, so that an operator's change to a window stands."""
-        state, name = self._state, self._feed.name
+        state, parsed = self._state, Parsed()
         try:
             files, shortfall = await self._fetcher.fetch(now)
             document = await asyncio.to_thread(self._read, files, now)
         except Unreadable as failure:
-            state.error = str(failure)[:500]
-            await commit(Parsed([Feed(name=name, error=state.error)] if self._announced != state.error else []))
-            self._announced = state.error
-            return
+            error: str | None = str(failure)
+        else:
+            parsed = Parsed([*self._changes(document, now, is_complete=not shortfall)], self._new_problems(document))
+            error = shortfall or _unreadable_entries(document)
+        error = error and error[:500]
+        if error != state.error or error != self._announced:
+            parsed.events.append(Feed(name=self._feed.name, error=error))
+        state.error = self._announced = error
+        await commit(parsed)
+
+    def _changes(self, document: Document, now: float, *, is_complete: bool) -> list[Window]:
+        """The windows that are new or have changed, and cancellations for those that have gone."""
+        state = self._state
         board = state.ledger = state.ledger or Noticeboard()
         board.withdraw_all()
         board.forget_old(now)
         entered = board.enter(document.bulletins, self._translator.directory, now)
         present = {str(window.id): window for window in entered if not window.cancelled}
-        changed = {key: window for key, window in present.items() if state.windows.get(key) != window}
-        parsed = Parsed([*changed.values()])
+        changed = [window for key, window in present.items() if state.windows.get(key) != window]
         # After a restart there is no copy of a link that fails, so a window that has gone may be that link's. Keep it.
         accounted_for = self._last_found | {str(window.id) for window in entered}
-        unsure = {key: window for key, window in state.windows.items() if shortfall and key not in accounted_for}
-        parsed.events += self._states.cancellations(name, present | unsure, now)
-        fault = shortfall or _unreadable_entries(document)
-        if (error := fault and fault[:500]) != state.error or error != self._announced:
-            parsed.events.append(Feed(name=name, error=error))
-        parsed.problems = [
-            Problem(problem.reason, f"feed {name}, {problem.where}", problem.message, problem.name)
-            for problem in document.problems
-            if problem not in self._reported
-        ]
-        state.windows, state.error = present | unsure, error
-        self._last_found, self._reported, self._announced = set(present), set(document.problems), error
-        await commit(parsed)
+        unsure = {key: window for key, window in state.windows.items() if not is_complete and key not in accounted_for}
+        cancelled = self._states.cancellations(self._feed.name, present | unsure, now)
+        state.windows, self._last_found = present | unsure, set(present)
+        return changed + cancelled
+
+    def _new_problems(self, document: Document) -> list[Problem]:
+        new = [problem for problem in document.problems if problem not in self._reported]
+        self._reported = set(document.problems)
+        return [replace(problem, where=f"feed {self._feed.name}, {problem.where}") for problem in new]
 
     def _read(self, files: list[bytes], now: float) -> Document:
         whole = Document()

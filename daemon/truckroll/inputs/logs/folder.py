@@ -29,8 +29,8 @@ class Layout(NamedTuple):
     """How one program names and frames its logs."""
 
     is_log: Callable[[str], bool]  # by a file's name
-    complete_length: Callable[[bytes], int]  # how many of the bytes are whole records
     timestamp: re.Pattern[bytes]  # finds a record's Unix time
+    complete_length: Callable[[bytes], int] = lambda data: data.rfind(b"\n") + 1  # how many bytes are whole records
     first_seconds: float = 600  # at the first start, older records only set the reader's state
 
 
@@ -55,11 +55,11 @@ def blocks(path: Path, layout: Layout, offset: int = 0, size: int | None = None)
         while size is None or offset < size:
             data += file.read(BLOCK_BYTES - len(data))
             is_full = len(data) == BLOCK_BYTES
-            if not (
-                end := len(data)
-                if size is None and not is_full
-                else layout.complete_length(data) or is_full * BLOCK_BYTES
-            ):
+            if size is None and not is_full:
+                end = len(data)
+            elif not (end := layout.complete_length(data)) and is_full:
+                end = BLOCK_BYTES  # a record that is longer than a block is cut
+            if not end:
                 return
             yield Block(path, offset, data[:end])
             data, offset = data[end:], offset + end
@@ -85,6 +85,16 @@ class Folder:
     def scan(self, since: float, now: float) -> list[Iterator[Block]]:
         """The unread blocks of each file. A file that is seen for the first time is read from `since` or earlier."""
         self.error, before, self._seen = None, self._seen, {}
+        self._look_at_files(before, since, now)
+        if not self.error:  # a scan misses a file that is renamed meanwhile, so the offsets outlast one scan
+            present = {seen.fingerprint for seen in (*before.values(), *self._seen.values())}
+            self._offsets = {key: offset for key, offset in self._offsets.items() if key in present}
+        # While a file is being copied, the longer copy is read. While it is being compressed, the original is.
+        ranked = sorted(self._seen.items(), key=lambda item: (not is_compressed(item[0]), item[1].size))
+        best = {seen.fingerprint: (path, seen) for path, seen in ranked}.values()
+        return [self._unread_blocks(path, seen) for path, seen in best if seen.length > self._offsets[seen.fingerprint]]
+
+    def _look_at_files(self, before: dict[Path, _FileInfo], since: float, now: float) -> None:
         lengths = {(seen.fingerprint, seen.mtime_ns): seen.length for seen in before.values() if not seen.damage}
         for path in sorted(self._logs(), key=is_compressed):
             is_active = True
@@ -100,19 +110,6 @@ class Folder:
                 # One that is being compressed cannot be unpacked yet, and its original is still there.
                 if is_active and not (is_compressed(path) and path.with_suffix("") in self._seen):
                     self._failed(error)
-        # Of a file that is being copied the longest is read, and of one that is being compressed the original.
-        ranked = sorted(self._seen.items(), key=lambda item: (not is_compressed(item[0]), item[1].size))
-        best = {seen.fingerprint: (path, seen) for path, seen in ranked}
-        if not self.error:  # a file that is renamed during a scan is missed by it
-            present = {seen.fingerprint for seen in (*before.values(), *self._seen.values())}
-            self._offsets = {
-                fingerprint: offset for fingerprint, offset in self._offsets.items() if fingerprint in present
-            }
-        return [
-            self._unread_blocks(path, seen)
-            for path, seen in best.values()
-            if seen.length > self._offsets[seen.fingerprint]
-        ]
 
     def _logs(self) -> list[Path]:
         if self._path.is_dir():
@@ -128,7 +125,7 @@ class Folder:
     def _register(
         self, path: Path, status: os.stat_result, lengths: dict[tuple[bytes, int], int], since: float | None
     ) -> None:
-        """Registers a file. With no `since` it is old and is skipped, also if it is later compressed or appended to."""
+        """With no `since`, the file is too old to matter, and what it holds now is never read."""
         if not (head := self._first_record(path)):
             return
         fingerprint, length = sha256(head).digest(), status.st_size
@@ -154,7 +151,7 @@ class Folder:
         def time_in(data: bytes) -> float:
             return float(found[1]) if (found := self._layout.timestamp.search(data)) else since
 
-        if is_compressed(path):  # which can be read only from its start
+        if is_compressed(path):  # it can be read only from its start, so it cannot be bisected
             offset = 0
             with suppress(Failure):  # the damage is reported when the file is read
                 for block in takewhile(lambda block: time_in(block.data) < since, blocks(path, self._layout)):

@@ -14,9 +14,10 @@ from time import monotonic
 from msgspec import Struct
 from msgspec.structs import replace
 
-from truckroll.events import Feed, Session, seconds
+from truckroll.events import Feed, Session
 from truckroll.inputs.common.parsed import Parsed
 from truckroll.inputs.common.positions import Positions, Saved, Submit
+from truckroll.inputs.common.times import time_of
 from truckroll.inputs.logs.folder import Bookmark, Folder
 from truckroll.inputs.logs.merging import LogReader, Run, in_order_of_arrival
 
@@ -46,7 +47,7 @@ class Follower:
         self._name, self._reader, self._submit, self._now = name, reader, submit, now
         self._saved = Saved(positions, name.replace("_", "-"), Progress())
         self._is_first_start = self._saved.state.arrived is None
-        self._lag = 0.0  # of the records' clock behind ours
+        self._lag = 0.0  # how far the records' clock is behind the daemon's
 
     async def run(self, path: Path | None, on_answer: Callable[[str], None], caught_up: Callable[[], None]) -> None:
         """Runs until it is cancelled. With no path, it only closes the notice of a source that is no longer set."""
@@ -80,15 +81,12 @@ class Follower:
             batch, arrived, is_finished = await asyncio.to_thread(self._next_batch, runs, scanned)
             if arrived is not None and not is_backlog:
                 self._lag = self._now() - arrived
-            batch.events = [
-                event
-                for event in batch.events
-                # A session that could not be placed has its problem already.
-                if not (isinstance(event, Session) and event.node is None) and event.id not in progress.ids
-            ]
+            # A session with no node has been reported as a problem already.
+            usable = (event for event in batch.events if not (isinstance(event, Session) and event.node is None))
+            batch.events = [event for event in usable if event.id not in progress.ids]
             if arrived is not None:
                 progress.arrived, progress.bookmark = min(arrived, self._now()), None
-                ids = progress.ids | {str(event.id): seconds(event.time or 0) for event in batch.events if event.id}
+                ids = progress.ids | {str(event.id): time_of(event) for event in batch.events if event.id}
                 progress.ids = {name: time for name, time in ids.items() if time >= progress.arrived - _OVERLAP_SECONDS}
             await self._saved.commit(self._submit, batch)
 
@@ -113,9 +111,10 @@ class Follower:
         return batch, arrived, True
 
     def _end_history(self, batch: Parsed) -> None:
+        """At the first start, tells the engine the state that the older records have built up."""
         if self._is_first_start:
             self._is_first_start, oldest = False, self._now() - _OLDEST_STATE
-            batch.events += [event for event in self._reader.present_state() if seconds(event.time or 0) > oldest]
+            batch.events += [event for event in self._reader.present_state() if time_of(event) > oldest]
 
     async def _report(self, error: str | None) -> None:
         was, self._saved.state.error = self._saved.state.error, error

@@ -1,12 +1,13 @@
 """Merges several logs by time, since the meaning of a record depends on earlier records in the other files."""
 
 import heapq
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from itertools import groupby, islice
 from math import inf
 from operator import itemgetter
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 from truckroll.events import Event
 from truckroll.inputs.common.parsed import Parsed, Problem
@@ -15,28 +16,31 @@ from truckroll.inputs.logs.folder import Block, Layout
 _LONGEST_RUN = 2000  # records
 
 
-class LogReader(Protocol):
+class LogReader(ABC):
     """Parses one program's logs."""
 
-    @property
-    def layout(self) -> Layout: ...
+    layout: Layout
 
     @property
     def error(self) -> str | None:
         """A fault of the source itself that the records show, such as a silent NAS."""
+        return None
 
+    @abstractmethod
     def records(self, data: bytes, line: int = 1) -> list[Any]:
         """Parses whole records. Each result is a Problem, or has the attribute `arrived`, a Unix time."""
 
+    @abstractmethod
     def to_events(self, records: list[Any], now: float | None = None) -> Parsed:
         """The events for the next records, and for whatever has timed out by `now`."""
 
     def present_state(self) -> list[Event]:
         """Events that give the state after all records so far, such as who is online."""
+        return []
 
 
 class Run(NamedTuple):
-    """Consecutive records of one file. Either all of them are history, or none is."""
+    """Consecutive records of one file. History is what was written too long ago to give events."""
 
     path: Path
     offset: int  # from which their lines are counted
@@ -55,7 +59,7 @@ def in_order_of_arrival(
 
 
 def _with_times(reader: LogReader, blocks: Iterator[Block]) -> Iterator[tuple[float, tuple[Path, int], Any]]:
-    """A problem takes the time of a record near it."""
+    """Each record with its time and its file. A problem has no time, so it takes that of a record near it."""
     line, origin, arrived = 1, None, inf
     for block in blocks:
         origin = origin or (block.path, block.offset)

@@ -1,7 +1,7 @@
 """One connection to a broker, which hands over messages in batches and acknowledges them only when told to.
 
 paho can defer acknowledgements too, but it spends four system calls on each message. That alone costs several times
-what the daemon needs to decode, store and weigh an event.
+what the daemon needs to decode, store and process an event.
 """
 
 import asyncio
@@ -57,7 +57,7 @@ class Login(NamedTuple):
 async def connected(
     login: Login, versions: Sequence[int] = VERSIONS, patience: float | None = None
 ) -> AsyncIterator["Client"]:
-    """Speaks the first of the versions that the broker does. Raises BrokerError."""
+    """Connects with the first of the versions that the broker speaks. Raises BrokerError."""
     for version in versions:
         with closing(Client(version, patience or ANSWER_SECONDS)) as client:
             try:

@@ -86,7 +86,7 @@ class MqttLink:
             await asyncio.sleep(_RECONNECT.seconds(failures))
 
     def faults(self) -> dict[str, str]:
-        """What makes the daemon miss events even though it gets a connection, by the part that is at fault."""
+        """The reasons why the daemon may miss events although it can connect, each under the name of its notice."""
         now, faults = time.monotonic(), {}
         if now - self._lost_at < LOSS_TOLD_SECONDS:
             faults["session"] = (
@@ -137,7 +137,7 @@ class MqttLink:
         if self._had_session and not client.session_present:
             self._lost_at = now
         self._had_session = True
-        # A broker that drops us time and again, and is there at once each time, is handing the session to another.
+        # If the broker keeps dropping us, yet accepts each new connection at once, another client has our id.
         if was_dropped:
             self._drops.append(now)
             if now - self._drops[0] < RIVAL_SECONDS:
@@ -166,8 +166,8 @@ class MqttLink:
             messages, receipt = await client.receive()
             await self._commit(messages)
             client.acknowledge(receipt)
-            # A commit costs as much as a hundred messages, so let some gather. None would if the broker is waiting
-            # for us, and a full window shows as batches of one size.
+            # A commit costs as much as a hundred messages, so wait for more to gather. That is no use while the
+            # broker's window is full and it waits for acknowledgements, which shows as batches of equal size.
             window_full = len(messages) == previous >= 10
             if not window_full and sum(len(payload or b"") for payload, _ in messages[:1000]) < 1 << 16:
                 await asyncio.sleep(_LINGER_SECONDS)

@@ -1,7 +1,7 @@
 """Reads truckroll's own JSON: one object, an array of objects, or JSON Lines.
 
-Clean input is one call to msgspec. Only what that refuses is walked value by value, so that a bad event costs none of
-its neighbours.
+Clean input takes one call to msgspec. Input that msgspec refuses is read again value by value, so that the good events
+around a bad one still count.
 """
 
 import json
@@ -15,10 +15,8 @@ import msgspec
 import numpy as np
 
 from truckroll.events import Event
-from truckroll.inputs.common.parsed import Parsed, Problem, Reason
+from truckroll.inputs.common.parsed import BAD_JSON, Parsed, Problem, Reason
 from truckroll.inputs.native.repair import is_extra, repair
-
-__all__ = ["MAX_MESSAGE_BYTES", "Parsed", "Problem", "decode", "read_events", "salvage"]
 
 MAX_MESSAGE_BYTES = 8 << 20
 MAX_EVENT_CHARACTERS = 64 << 10
@@ -27,7 +25,6 @@ MAX_PROBLEMS = 10_000  # in one message
 
 _CHUNK_BYTES = 1 << 20
 _MAX_EXTRA_KEYS = 32
-_REFUSED = (msgspec.DecodeError, RecursionError, UnicodeError)
 _TOO_DEEP = f"it is nested more than {MAX_NESTING} deep, which is the limit"
 
 _one = msgspec.json.Decoder(Event).decode
@@ -61,7 +58,7 @@ def decode(payload: bytes, otherwise: Callable[[bytes], Parsed] = salvage) -> Pa
         return Parsed([], [Problem("too_large", "message", cause)])
     try:
         return Parsed(_array(payload) if payload[:1] == b"[" else _lines(payload), [])
-    except _REFUSED:
+    except BAD_JSON:
         return otherwise(payload)
 
 
@@ -72,7 +69,7 @@ def read_events(file: BinaryIO) -> Iterator[Parsed]:
         data = rest + chunk + file.readline(MAX_EVENT_CHARACTERS)
         try:
             events = _lines(data)
-        except _REFUSED:
+        except BAD_JSON:
             events = _without_extra_keys(data)
         if events:
             parsed, rest = Parsed(events), b""
@@ -91,7 +88,7 @@ def _without_extra_keys(data: bytes) -> list[Event]:
         extra = list(islice(filter(is_extra, set().union(*objects)), _MAX_EXTRA_KEYS))
         dropped = [value for key in extra for each in objects if type(value := each.pop(key, None)) in (dict, list)]
         return msgspec.convert(objects, list[Event]) if extra and _nesting(dropped) <= MAX_NESTING else []
-    except _REFUSED:
+    except BAD_JSON:
         return []
 
 
@@ -124,7 +121,7 @@ class _Scanner:
                     at = end + 1
                     self.line += 1
                     continue
-                except _REFUSED:
+                except BAD_JSON:
                     pass
             at = self._step(text, at, parsed)
         return parsed, text[at:].encode(errors="surrogateescape")

@@ -13,8 +13,11 @@ class _Choice(Struct):
         return self.value in ("active", 1)  # NetBox 2 numbered them
 
 
-class _Named(Struct):
+class Record(Struct):
     id: int
+
+
+class _Named(Record):
     name: str | None = None
     slug: str = ""
 
@@ -23,13 +26,11 @@ class _Address(Struct):
     address: str
 
 
-class _Chassis(Struct):
-    id: int
+class _Chassis(Record):
     master: _Named | None = None
 
 
-class Device(Struct):
-    id: int
+class Device(Record):
     status: _Choice
     name: str | None = None
     role: _Named | None = None
@@ -47,8 +48,7 @@ class Device(Struct):
         return role.slug if role else ""
 
 
-class _Service(Struct, kw_only=True):
-    id: int
+class _Service(Record, kw_only=True):
     status: _Choice | None = None  # absent where it is nested
 
     @property
@@ -71,10 +71,9 @@ class WirelessLan(_Service):
     pass
 
 
-class End(Struct):
+class End(Record):
     """An interface, a panel's port, a circuit's end or a provider's network."""
 
-    id: int
     device: _Named | None = None
     circuit: Circuit | None = None
 
@@ -98,8 +97,7 @@ class Hop(NamedTuple):
         return not isinstance(self.cable, _Cable) or self.cable.status == "connected"
 
 
-class Interface(Struct):
-    id: int
+class Interface(Record):
     device: _Named
     enabled: bool = True
     mgmt_only: bool = False
@@ -128,7 +126,7 @@ class Interface(Struct):
 
     @property
     def is_usable(self) -> bool:
-        """A path that leads nowhere is unreachable too, and may be a circuit to another company."""
+        """NetBox also calls a path with no far end unreachable. That one counts, as it may lead to another company."""
         is_planned = False in (self.connected_endpoints_reachable, self.connected_endpoint_reachable)
         return self.enabled and not self.mgmt_only and not (is_planned and (self.far_ends or self.provider_networks))
 

@@ -9,7 +9,7 @@ _ROLES = (re.compile(r"\b(router|gateway|firewall|edge|bng|bras)s?\b"), re.compi
 
 
 def guess_tops(graph: Graph) -> list[int]:
-    """In each connected part, the best-ranked nodes with a circuit to another company. Else the best-connected node.
+    """In each connected part, the best-ranked nodes with a circuit to another company. If none has, the biggest hub.
 
     A circuit alone is no sign, since one to a customer is often recorded just like one to a carrier.
     """

@@ -77,12 +77,10 @@ class Tree:
         kept, left_out = {}, dict[str, list[str]]()
         for device in sorted(devices, key=lambda device: self._names[device.id]):
             role, name = device.role_slug, self._names[device.id]
-            carries_no_traffic = role in skip or (
-                role not in keep and _NO_TRAFFIC.search(role) and not _TRAFFIC.search(role)
-            )
+            seems_idle = role not in keep and _NO_TRAFFIC.search(role) and not _TRAFFIC.search(role)
             if not device.status.is_active:
                 left_out.setdefault(f"the status {device.status.value}", []).append(name)
-            elif carries_no_traffic and name not in tops:
+            elif (role in skip or seems_idle) and name not in tops:
                 left_out.setdefault(f"the role {role}", []).append(name)
             else:
                 kept[device.id] = device
@@ -134,11 +132,9 @@ class Tree:
 
 
 def _unique_names(devices: Collection[Device]) -> dict[int, str]:
-    """In NetBox a device may have no name, or the same as one at another site."""
+    """A device may have no name, or share one. A shared name gets the site as a suffix, and then if need be the id."""
     names = {each.id: " ".join((each.name or "").split()) or f"device-{each.id}" for each in devices}
     for suffixes in ({each.id: each.site and each.site.slug for each in devices}, {number: number for number in names}):
-        counts = Counter(name.casefold() for name in names.values())
-        names = {
-            key: name if counts[name.casefold()] == 1 else f"{name}@{suffixes[key]}" for key, name in names.items()
-        }
+        count = Counter(name.casefold() for name in names.values())
+        names |= {key: f"{name}@{suffixes[key]}" for key, name in names.items() if count[name.casefold()] > 1}
     return names

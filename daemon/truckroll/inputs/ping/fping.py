@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from truckroll.inputs.common.parsed import Problem
 from truckroll.inputs.common.times import read_time, unix_seconds
-from truckroll.inputs.ping.matching import Reading
+from truckroll.inputs.ping.matching import PingResult
 
 Kind = Literal["packet", "interval", "summary"]
 
@@ -27,20 +27,14 @@ _RESULT = re.compile(
 _INTERVAL_HEADING = re.compile(r"\[\d\d:\d\d:\d\d\]")
 _UNKNOWN_HOST = re.compile(r"(\S+): .*(?:not known|No address|name resolution|not supported).*")
 _IGNORED_LINE = re.compile(r"|ICMP .*|.*: duplicate for .*|.*error while sending.*|[\d.]+ [a-zA-Z( ].*")
-_JSON_KINDS: dict[str, Kind] = {
-    "resp": "packet",
-    "timeout": "packet",
-    "intSum": "interval",
-    "summary": "summary",
-    "vSum": "summary",
-}
+_JSON_KINDS = dict[str, Kind](resp="packet", timeout="packet", intSum="interval", summary="summary", vSum="summary")
 
 
-def read(lines: Iterable[bytes], zone: tzinfo = UTC) -> list[Reading | Problem]:
-    """Each probe counts once, though fping tells of it in its own line or interval, and again in the summary."""
+def read(lines: Iterable[bytes], zone: tzinfo = UTC) -> list[PingResult | Problem]:
+    """Counts each probe once, though fping reports it in its own line or interval, and again in the summary."""
     problems: list[Problem] = []
-    readings: list[Reading] = []
-    runs: defaultdict[str, list[tuple[Reading, Kind]]] = defaultdict(list)  # what each host's summary will repeat
+    results: list[PingResult] = []
+    runs: defaultdict[str, list[tuple[PingResult, Kind]]] = defaultdict(list)  # what each host's summary will repeat
     in_interval: set[str] | None = None  # the hosts since the last heading
     for number, line in enumerate(lines, 1):
         text = line.decode(errors="replace").strip()
@@ -54,30 +48,30 @@ def read(lines: Iterable[bytes], zone: tzinfo = UTC) -> list[Reading | Problem]:
             continue
         if found is None:
             continue
-        reading, kind = found
+        result, kind = found
         # As text, an interval and the closing summary look alike. The summary is a host's second line.
-        if kind == "summary" and in_interval is not None and reading.host not in in_interval:
-            in_interval.add(reading.host)
+        if kind == "summary" and in_interval is not None and result.host not in in_interval:
+            in_interval.add(result.host)
             kind = "interval"
         if kind != "summary":
-            runs[reading.host].append((reading, kind))
-        elif reading.host in runs:
-            readings += _count_once(runs.pop(reading.host), reading)
+            runs[result.host].append((result, kind))
+        elif result.host in runs:
+            results += _count_once(runs.pop(result.host), result)
         else:
-            readings.append(reading)
+            results.append(result)
     for run in runs.values():
-        readings += _count_once(run, None)
-    return [*problems, *sorted(readings, key=attrgetter("line"))]
+        results += _count_once(run, None)
+    return [*problems, *sorted(results, key=attrgetter("line"))]
 
 
-def _count_once(run: list[tuple[Reading, Kind]], summary: Reading | None) -> list[Reading]:
+def _count_once(run: list[tuple[PingResult, Kind]], summary: PingResult | None) -> list[PingResult]:
     """One host's probes in one run of fping, in the finest detail that tells when they were sent."""
-    packets = [reading for reading, kind in run if kind == "packet"]
+    packets = [result for result, kind in run if kind == "packet"]
     if packets and packets[0].time is not None:
         return packets
     if packets:
         return [summary or replace(packets[0], sent=len(packets), lost=sum(packet.lost for packet in packets))]
-    intervals = [reading for reading, _ in run]
+    intervals = [result for result, _ in run]
     if _are_cumulative(intervals, summary):
         intervals[1:] = [_subtract(later, [earlier]) for earlier, later in pairwise(intervals)]
     if summary and (rest := _subtract(summary, intervals)).sent > 0:
@@ -85,21 +79,21 @@ def _count_once(run: list[tuple[Reading, Kind]], summary: Reading | None) -> lis
     return intervals
 
 
-def _are_cumulative(intervals: list[Reading], summary: Reading | None) -> bool:
-    """Plain intervals differ by a packet at most, and add up to no more than the summary."""
+def _are_cumulative(intervals: list[PingResult], summary: PingResult | None) -> bool:
+    """Whether each interval includes the earlier ones. Plain ones differ by a packet at most, and fit the summary."""
     sent = [interval.sent for interval in intervals]
     rises = all(earlier < later for earlier, later in pairwise(sent))
     return rises and (sum(sent) > summary.sent if summary else sent[-1] - sent[0] > 1)
 
 
-def _subtract(total: Reading, parts: list[Reading]) -> Reading:
+def _subtract(total: PingResult, parts: list[PingResult]) -> PingResult:
     return replace(total, sent=total.sent - sum(p.sent for p in parts), lost=total.lost - sum(p.lost for p in parts))
 
 
-def _text_line(number: int, text: str, zone: tzinfo) -> tuple[Reading, Kind] | None:
+def _text_line(number: int, text: str, zone: tzinfo) -> tuple[PingResult, Kind] | None:
     if not (match := _RESULT.fullmatch(text)):
         if unknown := _UNKNOWN_HOST.fullmatch(text):
-            return Reading(number, unknown[1]), "summary"
+            return PingResult(number, unknown[1]), "summary"
         if _IGNORED_LINE.fullmatch(text):
             return None
         raise ValueError
@@ -109,11 +103,11 @@ def _text_line(number: int, text: str, zone: tzinfo) -> tuple[Reading, Kind] | N
         sent, lost = len(match["trips"].split()), match["trips"].count("-")
     else:
         sent, lost = int(match["sent"]), int(match["sent"]) - int(match["received"])
-    reading = Reading(number, match["host"], sent, lost, _time(match["time"], zone), alias=match["address"] or "")
-    return reading, "packet" if match["packet"] else "summary"
+    result = PingResult(number, match["host"], sent, lost, _time(match["time"], zone), alias=match["address"] or "")
+    return result, "packet" if match["packet"] else "summary"
 
 
-def _json_line(number: int, text: str, zone: tzinfo) -> tuple[Reading, Kind] | None:
+def _json_line(number: int, text: str, zone: tzinfo) -> tuple[PingResult, Kind] | None:
     [(key, body), *_] = msgspec.json.decode(text).items()
     if (kind := _JSON_KINDS.get(key)) is None:
         return None
@@ -123,7 +117,7 @@ def _json_line(number: int, text: str, zone: tzinfo) -> tuple[Reading, Kind] | N
         sent, lost = len(body["values"]), body["values"].count(None)
     else:
         sent, lost = int(body["xmt"]), int(body["xmt"]) - int(body["rcv"])
-    return Reading(number, str(body["host"]), sent, lost, _time(body.get("timestamp", body.get("time")), zone)), kind
+    return PingResult(number, str(body["host"]), sent, lost, _time(body.get("timestamp", body.get("time")), zone)), kind
 
 
 def _time(given: str | float | None, zone: tzinfo) -> float | None:

@@ -15,15 +15,15 @@ from truckroll.settings.sources import PingSettings
 MAX_SENT = 1_000_000
 
 
-class Reading(Struct, gc=False):
-    """One round of probes. With none `sent`, the measurement failed, which is not loss."""
+class PingResult(Struct, gc=False):
+    """One round of probes to a host. If none was `sent`, the measurement failed, which is not loss."""
 
     line: int
     host: str
     sent: int = 0
     lost: float = 0
     time: float | None = None
-    region: str = ""  # that the prober says it is in
+    region: str = ""  # where the prober says that it is
     prober: str = ""
     alias: str = ""  # another name of the host
 
@@ -39,40 +39,40 @@ class PingMatcher:
 
     @cached_property
     def _regions(self) -> list[str]:
-        """A node for each region. Any of its nodes stands for the region that has no name."""
+        """The first node of each region. For the implicit region, which is no node, that is one of its members."""
         if self._named_regions:
             return [name for name in map(self._directory.node, self._named_regions) if name]
         topology = self._directory.topology
         regions = {region: topology.names[node] for node, region in reversed(list(enumerate(topology.region.tolist())))}
         return list(regions.values())[::-1] or ["internet"]
 
-    def match(self, readings: Iterable[Reading | Problem], unit: str = "line") -> Parsed:
+    def match(self, results: Iterable[PingResult | Problem], unit: str = "line") -> Parsed:
         parsed = Parsed()
-        for reading in readings:
-            if isinstance(reading, Problem):
-                parsed.problems.append(reading)
-            elif not 0 < reading.sent <= MAX_SENT:
-                cause = f"the prober could not measure {shown(reading.host)}, which does not count as loss"
-                parsed.problems.append(Problem("unmeasured", f"{unit} {reading.line}", cause))
-            elif events := self._events(reading):
+        for result in results:
+            if isinstance(result, Problem):
+                parsed.problems.append(result)
+            elif not 0 < result.sent <= MAX_SENT:
+                cause = f"the prober could not measure {shown(result.host)}, which does not count as loss"
+                parsed.problems.append(Problem("unmeasured", f"{unit} {result.line}", cause))
+            elif events := self._events(result):
                 parsed.events += events
             else:
-                parsed.problems.append(unmatched(f"{unit} {reading.line}", reading.host, "hosts"))
+                parsed.problems.append(unmatched(f"{unit} {result.line}", result.host, "hosts"))
         return parsed
 
-    def _events(self, reading: Reading) -> list[Ping]:
-        host, sent = reading.host, reading.sent
-        lost = min(max(reading.lost, 0), sent)  # late and doubled replies can outnumber the probes
-        time = None if reading.time is None else utc(reading.time)
+    def _events(self, result: PingResult) -> list[Ping]:
+        host, sent = result.host, result.sent
+        lost = min(max(result.lost, 0), sent)  # late and doubled replies can outnumber the probes
+        time = None if result.time is None else utc(result.time)
         key = host_key(host)
-        is_internet = self._internet and (key in self._internet or host_key(reading.alias) in self._internet)
+        is_internet = self._internet and (key in self._internet or host_key(result.alias) in self._internet)
         scope: Literal["node", "internet"] = "internet" if is_internet else "node"
         if scope == "node":
-            nodes = self._directory.with_host(host) or self._directory.with_host(reading.alias)
+            nodes = self._directory.with_host(host) or self._directory.with_host(result.alias)
         else:
-            own = reading.region and self._directory.node(reading.region)
+            own = result.region and self._directory.node(result.region)
             nodes = [own] if own else self._regions
-        target, prober = key[:256] or None, reading.prober[:256] or None
+        target, prober = key[:256] or None, result.prober[:256] or None
         return [
             Ping(time=time, node=node, sent=sent, lost=lost, scope=scope, target=target, prober=prober)
             for node in nodes

@@ -8,7 +8,7 @@ from truckroll.errors import BadSetup, Failure
 from truckroll.inputs.common.directory import Directory, host_key
 from truckroll.inputs.common.parsed import Parsed, Problem, shown
 from truckroll.inputs.ping import fping
-from truckroll.inputs.ping.matching import PingMatcher, Reading
+from truckroll.inputs.ping.matching import PingMatcher, PingResult
 from truckroll.settings.sources import PingSettings
 from truckroll.topology import Topology
 
@@ -49,15 +49,15 @@ class Prober:
             if process.returncode is None:
                 process.kill()
                 await process.wait()
-        readings = fping.read(output.splitlines())
-        measured = [reading for reading in readings if isinstance(reading, Reading) and reading.sent]
+        results = fping.read(output.splitlines())
+        measured = [result for result in results if isinstance(result, PingResult) and result.sent]
         if process.returncode != _UNKNOWN_HOST and not (process.returncode in (0, _SILENT_HOST) and measured):
             raise Failure(f"fping failed: {output.decode(errors='replace').strip()[-300:] or process.returncode}")
         finished = round(time.time(), 3)
-        for reading in measured:
-            reading.time, reading.prober = finished, self._name
+        for result in measured:
+            result.time, result.prober = finished, self._name
         parsed = self._matcher.match(measured, "fping's line")
-        answered = {reading.host for reading in measured}
+        answered = {result.host for result in measured}
         parsed.problems += [  # when it is quiet, fping leaves them out
             Problem("unmeasured", "fping", f"{shown(host)} does not resolve, so it is not pinged; that is not loss")
             for host in self.hosts

@@ -33,7 +33,7 @@ class Publisher:
             raise Failure(f"cannot publish to the broker: {error}") from None
 
     async def _drain(self, client: Client) -> None:
-        """Returns when a message fails, and halves their size: some brokers just hang up on one that is too large."""
+        """If a message fails, halves the size of the next and returns, since some brokers hang up on a large one."""
         while lines := list(islice(self._waiting, self._in_a_message)):
             try:
                 await client.deliver(self._topic, b"\n".join(lines))

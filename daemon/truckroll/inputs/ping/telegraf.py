@@ -6,9 +6,9 @@ from typing import Any
 import msgspec
 from line_protocol_parser import LineFormatError, parse_line
 
-from truckroll.inputs.common.parsed import Problem, Unreadable, shown
+from truckroll.inputs.common.parsed import BAD_JSON, Problem, Unreadable, shown
 from truckroll.inputs.common.times import read_time, unix_seconds
-from truckroll.inputs.ping.matching import Reading
+from truckroll.inputs.ping.matching import PingResult
 
 _MAX_LINE = 64 << 10
 _ROUND_TRIPS = frozenset({"minimum_response_ms", "average_response_ms", "maximum_response_ms"})
@@ -27,10 +27,9 @@ class _Batch(msgspec.Struct, gc=False):
 
 _metric = msgspec.json.Decoder(_Metric).decode
 _document = msgspec.json.Decoder(_Batch | list[msgspec.Raw]).decode
-_REFUSED = (msgspec.DecodeError, RecursionError, UnicodeError)
 
 
-def read_lines(lines: Iterable[bytes], count: int, first_line: int = 1) -> Iterator[Reading | Problem]:
+def read_lines(lines: Iterable[bytes], count: int, first_line: int = 1) -> Iterator[PingResult | Problem]:
     """Line protocol. `count` is the number of probes behind a bare percentage."""
     for number, line in enumerate(lines, first_line):
         line = line.strip()
@@ -44,29 +43,30 @@ def read_lines(lines: Iterable[bytes], count: int, first_line: int = 1) -> Itera
             yield Problem("malformed", f"line {number}", "it is not InfluxDB line protocol")
         else:
             if point:
-                yield _reading(number, point["measurement"], point["tags"], point["fields"], point["time"], count)
+                metric = _Metric(point["fields"], point["measurement"], point["tags"], point["time"])
+                yield _result(number, metric, count)
 
 
-def read_json(data: bytes, count: int, limit: float) -> Iterator[Reading | Problem]:
+def read_json(data: bytes, count: int, limit: float) -> Iterator[PingResult | Problem]:
     """A metric or a batch of them, or one of either on each line. Raises Unreadable past the `limit`."""
     try:
         metrics = _metrics_in(data)
-    except _REFUSED:
+    except BAD_JSON:
         metrics = []
         for line in filter(bytes.strip, data.splitlines()):
             try:
                 metrics += _metrics_in(line)
-            except _REFUSED:
+            except BAD_JSON:
                 metrics.append(line)
     if len(metrics) > limit:
         raise Unreadable(f"it has more than {limit:,} metrics, which is the limit")
     for number, raw in enumerate(metrics, 1):
         try:
             metric = _metric(raw)
-        except _REFUSED as error:
+        except BAD_JSON as error:
             yield Problem("malformed", f"metric {number}", f"it is not Telegraf's JSON: {str(error)[:200]}")
         else:
-            yield _reading(number, metric.name, metric.tags, metric.fields, metric.timestamp, count, "metric")
+            yield _result(number, metric, count, "metric")
 
 
 def _metrics_in(data: bytes) -> list[Any]:
@@ -76,15 +76,8 @@ def _metrics_in(data: bytes) -> list[Any]:
     return [data] if document.metrics is None else document.metrics
 
 
-def _reading(
-    number: int,
-    name: str,
-    tags: dict[str, Any],
-    fields: dict[str, Any],
-    time: float | str | None,
-    count: int,
-    unit: str = "line",
-) -> Reading | Problem:
+def _result(number: int, metric: _Metric, count: int, unit: str = "line") -> PingResult | Problem:
+    name, tags, fields, time = metric.name, metric.tags, metric.fields, metric.timestamp
     try:
         if not (name == "ping" or "percent_packet_loss" in fields or "packets_transmitted" in fields):
             raise ValueError(f"the measurement {shown(name)} is not a ping; set `namepass` in Telegraf's output")
@@ -94,7 +87,7 @@ def _reading(
             time = read_time(time).timestamp() if isinstance(time, str) else unix_seconds(time)
         region, prober = str(tags.get("region") or ""), str(tags.get("prober") or tags.get("host") or "")
         host = str(tags["url"])
-        return Reading(number, host, *_counts(fields, count, host), time, region, prober)
+        return PingResult(number, host, *_counts(fields, count, host), time, region, prober)
     except ValueError as error:
         return Problem("invalid", f"{unit} {number}", str(error))
 
@@ -103,7 +96,7 @@ def _counts(fields: dict[str, Any], count: int, host: str) -> tuple[int, float]:
     """Sent and lost. `result_code` tells nothing: total loss and an unknown host share a code."""
     received, percent = fields.get("packets_received"), fields.get("percent_packet_loss")
     # Windows counts a router's "net unreachable" as a packet received, so Telegraf counts the replies that show a TTL.
-    # Over IPv6 none does. For a host name, round trips with no such reply give that away.
+    # No IPv6 reply shows one. A host is known to be IPv6 by its address, or by having round trips and no such reply.
     no_ttl = fields.get("reply_received") == 0 or fields.get("percent_reply_loss") == 100
     if not (no_ttl and (":" in host or not _ROUND_TRIPS.isdisjoint(fields))):
         received, percent = fields.get("reply_received", received), fields.get("percent_reply_loss", percent)

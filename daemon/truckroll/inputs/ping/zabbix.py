@@ -7,11 +7,11 @@ from math import inf
 import msgspec
 from msgspec import Struct
 
-from truckroll.events import Event
 from truckroll.inputs.common.parsed import Parsed, Problem
 from truckroll.inputs.common.times import unix_seconds
 from truckroll.inputs.logs.folder import Layout
-from truckroll.inputs.ping.matching import PingMatcher, Reading
+from truckroll.inputs.logs.merging import LogReader
+from truckroll.inputs.ping.matching import PingMatcher, PingResult
 from truckroll.settings.sources import ZabbixSettings
 
 _LOSS_LASTS = 300  # seconds for which a host's loss item makes its up-or-down item needless
@@ -36,22 +36,20 @@ class Value(Struct, gc=False):
     """One value of a ping item."""
 
     arrived: float
-    reading: Reading
+    result: PingResult
     is_loss: bool
 
 
 _line = msgspec.json.Decoder(_Line, strict=False).decode
 
 
-class Zabbix:
-    """A line has its item's name and not its key, so pings are known by name."""
+class Zabbix(LogReader):
+    """Recognises pings by the names of their items, since a line does not have the item's key."""
 
     layout = Layout(
         is_log=lambda name: name.startswith("history-") and name.endswith((".ndjson", ".ndjson.old")),
-        complete_length=lambda data: data.rfind(b"\n") + 1,
         timestamp=re.compile(rb'"clock":\s*(\d{9,10})\b'),
     )
-    error = None
 
     def __init__(self, matcher: PingMatcher, settings: ZabbixSettings) -> None:
         self._matcher, self._count = matcher, settings.count
@@ -82,20 +80,17 @@ class Zabbix:
             self._last_loss.clear()
         for value in values:
             if isinstance(value, Value) and value.is_loss:
-                host = value.reading.host
+                host = value.result.host
                 self._last_loss[host] = max(self._last_loss.get(host, -inf), value.arrived)
         parsed = self._matcher.match(
-            value if isinstance(value, Problem) else value.reading
+            value if isinstance(value, Problem) else value.result
             for value in values
             if isinstance(value, Problem)
             or value.is_loss
-            or value.arrived > self._last_loss.get(value.reading.host, -inf) + _LOSS_LASTS
+            or value.arrived > self._last_loss.get(value.result.host, -inf) + _LOSS_LASTS
         )
         parsed.left_out, self._others = (_OTHER,) * self._others, 0
         return parsed
-
-    def present_state(self) -> list[Event]:
-        return []
 
     def _value(self, number: int, line: _Line) -> Value | None:
         name = " ".join(line.name.casefold().split())
@@ -110,4 +105,4 @@ class Zabbix:
             sent, lost = (1, 0) if figure else (self._count, self._count)
         host = _Host(line.host) if isinstance(line.host, str) else line.host
         time = unix_seconds(line.clock + line.ns / 1e9)
-        return Value(time, Reading(number, host.host, sent, lost, time, prober="zabbix", alias=host.name), is_loss)
+        return Value(time, PingResult(number, host.host, sent, lost, time, prober="zabbix", alias=host.name), is_loss)

@@ -1,4 +1,4 @@
-"""Aggregates samples to one event for each place and step. A grid has a row for each place, and a column a step."""
+"""Aggregates samples to one event for each subject and step. Grids are indexed by row and then by step."""
 
 from collections.abc import Callable
 from math import inf
@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from truckroll.inputs.ping.matching import MAX_SENT
 from truckroll.inputs.prometheus.api import Page, Samples
-from truckroll.inputs.prometheus.places import Place
+from truckroll.inputs.prometheus.subjects import Subject
 
 Grid = NDArray[np.float64]  # NaN where there is no result
 
@@ -38,12 +38,12 @@ class Column(NamedTuple):
 
 
 class Events(NamedTuple):
-    """Parallel arrays with an entry for each event. `place` is an index into `places`."""
+    """Parallel arrays with an entry for each event. `subject` is an index into `subjects`."""
 
-    places: list[Place]
+    subjects: list[Subject]
     time: NDArray[np.int64]
     figures: dict[str, NDArray[np.float64]]
-    place: NDArray[np.intp]
+    subject: NDArray[np.intp]
 
 
 def out_of_range(figure: str, samples: Samples) -> NDArray[np.bool_]:
@@ -79,17 +79,17 @@ def by_series(kind: str, figure: str, samples: Samples, page: Page, after: NDArr
     return Column(*(grid.reshape(-1, page.steps) for grid in column))
 
 
-def by_place(kind: str, figure: str, column: Column, members: list[list[int]]) -> Column:
-    """Joins the rows of one device that are `members` of each place: an OLT's ports, or the links of a bundle."""
+def by_subject(kind: str, figure: str, column: Column, members: list[list[int]]) -> Column:
+    """Joins the rows of one device that are `members` of each subject: an OLT's ports, or the links of a bundle."""
     nothing = np.full((1, column.value.shape[1]), np.nan)
     first = [rows[0] if rows else -1 for rows in members]
     joined = Column(*(np.concatenate([grid, nothing])[first] for grid in column))
     join = _total if kind in ("ping", "presence") else _JOINS.get(figure, _total)
-    for place, rows in enumerate(members):
+    for subject, rows in enumerate(members):
         if len(rows) > 1:
-            joined.value[place], joined.samples[place] = join(column.value[rows]), _total(column.samples[rows])
-            joined.time[place] = np.fmax.reduce(column.time[rows])
-            joined.value[place, (np.isnan(column.value[rows]) & (column.samples[rows] > 0)).any(axis=0)] = np.nan
+            joined.value[subject], joined.samples[subject] = join(column.value[rows]), _total(column.samples[rows])
+            joined.time[subject] = np.fmax.reduce(column.time[rows])
+            joined.value[subject, (np.isnan(column.value[rows]) & (column.samples[rows] > 0)).any(axis=0)] = np.nan
     return joined
 
 
@@ -111,12 +111,12 @@ _JOINS: dict[str, Callable[[Grid], Grid]] = {
 }
 
 
-def as_events(kind: str, columns: dict[str, Column], places: list[Place], probes: int) -> Events:
+def as_events(kind: str, columns: dict[str, Column], subjects: list[Subject], probes: int) -> Events:
     """`probes` is the number of packets that a `loss` ratio stands for."""
     figures = _pings(columns, probes) if kind == "ping" else {name: each.value for name, each in columns.items()}
     measured = ~np.isnan(next(iter(figures.values())))
     time = next(iter(columns.values())).time[measured].astype(np.int64)
-    return Events(places, time, {name: grid[measured] for name, grid in figures.items()}, measured.nonzero()[0])
+    return Events(subjects, time, {name: grid[measured] for name, grid in figures.items()}, measured.nonzero()[0])
 
 
 def _pings(columns: dict[str, Column], probes: int) -> dict[str, Grid]:

@@ -27,8 +27,8 @@ def in_time_order(batches: Sequence[Events]) -> Iterable[bytes]:
     for batch in batches:
         rows, row = slice(row, row + len(batch.time)), row + len(batch.time)
         endings, ending = _endings(batch.figures)
-        pieces[rows, 0], pieces[rows, 2] = len(texts) + batch.place, len(texts) + len(batch.places) + ending
-        texts += batch.places + endings
+        pieces[rows, 0], pieces[rows, 2] = len(texts) + batch.subject, len(texts) + len(batch.subjects) + ending
+        texts += batch.subjects + endings
     table, order = np.array(texts, object), np.argsort(offsets, kind="stable")
     runs = (order[start : start + _LINES_AT_ONCE] for start in range(0, len(order), _LINES_AT_ONCE))
     return (b"".join(table.take(pieces.take(run, axis=0).ravel()).tolist()) for run in runs)

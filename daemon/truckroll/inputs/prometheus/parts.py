@@ -1,10 +1,11 @@
-"""Joins the figures of several devices at one place, once each has a new sample. Times are Unix milliseconds.
+"""Joins the figures of several devices at one subject, once each has a new sample. Times are Unix milliseconds.
 
-A sum over only some of the devices would look like an outage, so a place has no event while one of them is missing.
+A sum over only some of the devices would look like an outage, so a subject has no event while one of them is missing.
 """
 
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from math import inf, isnan, nan
 from statistics import median
 
@@ -15,11 +16,11 @@ from truckroll.inputs.common.parsed import Problem
 from truckroll.inputs.prometheus.api import Page, Samples, labels_of
 from truckroll.inputs.prometheus.figures import MAX_SCRAPE_INTERVAL, Column, Grid
 from truckroll.inputs.prometheus.memo import Memo
-from truckroll.inputs.prometheus.places import Place
+from truckroll.inputs.prometheus.subjects import Subject
 from truckroll.settings.prometheus import Query
 
 Name = str  # of a part: the labels that tell it from the others, as JSON
-Rows = dict[Place, dict[Name, int]]  # the row of the grids for each part of each place
+Rows = dict[Subject, dict[Name, int]]  # the row of the grids for each part of each subject
 
 _TARGET = ("job", "instance", "module")
 _MAX_WAIT = 2 * MAX_SCRAPE_INTERVAL  # a scrape may come that seldom, and take as long again
@@ -44,30 +45,30 @@ _JOINS: dict[str, Callable[[Sequence[float]], float]] = {
 class _Part:
     values: Sequence[float] = ()  # the latest value of each figure
     time: float = -inf
-    is_new: bool = False  # since the place's last event
+    is_new: bool = False  # since the subject's last event
     waited: float = 0  # counted only while other parts have samples, so an outage of Prometheus adds nothing
     waited_until: float = inf
     waited_at_failure: float = 0  # how much of the wait had passed when its scrape last failed
 
 
 class Parts:
-    """The parts of each place of one query."""
+    """The parts of each subject of one query."""
 
     def __init__(self, query: Query) -> None:
         self.labels = (*_TARGET, *query.device)
         self.name, self._labels_of = Memo(self._name), Memo(labels_of)
         self._problems: list[Problem] = []
         self._joins = [_JOINS[figure] for figure in query.figures if figure in _JOINS]
-        self._is_yes_or_no = query.type in ("link", "power")
-        self._places: dict[Place, dict[Name, _Part]] = {}
+        self._is_boolean = query.type in ("link", "power")
+        self._subjects: dict[Subject, dict[Name, _Part]] = {}
 
     @property
     def shared(self) -> dict[str, list[Name]]:
-        """The places with several parts. A restart must not forget a device that is failing."""
-        return {place.decode(): list(parts) for place, parts in self._places.items() if len(parts) > 1}
+        """The subjects with several parts. A restart must not forget a device that is failing."""
+        return {subject.decode(): list(parts) for subject, parts in self._subjects.items() if len(parts) > 1}
 
     def expect(self, shared: dict[str, list[Name]]) -> None:
-        self._places |= {place.encode(): {name: _Part() for name in names} for place, names in shared.items()}
+        self._subjects |= {subject.encode(): {name: _Part() for name in names} for subject, names in shared.items()}
 
     def end_page(self) -> list[Problem]:
         """Forgets the series that have ended, and returns the page's problems."""
@@ -83,30 +84,30 @@ class Parts:
         return msgspec.json.encode(own if own.keys() - {"job"} else labels, order="sorted").decode()
 
     def join(self, rows: Rows, columns: list[Column], failing: Samples, page: Page) -> None:
-        """Changes the columns, which have a row for each part. A place's first row gets its joined figures."""
+        """Changes the columns, which have a row for each part. A subject's first row gets its joined figures."""
         targets = [_target(self._labels_of(series)) for series in failing.labels]
         steps = ((failing.time - page.start) // page.step).tolist()
         failures = {(targets[series], step) for series, step in zip(failing.series.tolist(), steps, strict=True)}
         time = columns[0].time
-        for place, own in rows.items():
-            if not self._places.get(place):
-                self._places[place] = {name: _Part() for name in _initial_parts(own, time)}
-            if len(own.keys() | self._places[place].keys()) == 1:
+        for subject, own in rows.items():
+            if not self._subjects.get(subject):
+                self._subjects[subject] = {name: _Part() for name in _initial_parts(own, time)}
+            if len(own.keys() | self._subjects[subject].keys()) == 1:
                 continue
             at = list(own.values())
             times, values = time[at].T.tolist(), np.array([column.value[at] for column in columns]).T.tolist()
             for column in columns:
                 column.value[at] = nan
             for step in range(page.steps):
-                if self._update(place, zip(own, times[step], values[step], strict=True)):
-                    time[at[0], step] = now = max(part.time for part in self._places[place].values())
-                    self._expire(place, now, step, failures)
-                    for column, value in zip(columns, self._figures(self._places[place].values()), strict=False):
+                if self._update(subject, zip(own, times[step], values[step], strict=True)):
+                    time[at[0], step] = now = max(part.time for part in self._subjects[subject].values())
+                    self._expire(subject, now, step, failures)
+                    for column, value in zip(columns, self._figures(self._subjects[subject].values()), strict=False):
                         column.value[at[0], step] = value
 
-    def _update(self, place: Place, samples: Iterable[tuple[Name, float, list[float]]]) -> bool:
+    def _update(self, subject: Subject, samples: Iterable[tuple[Name, float, list[float]]]) -> bool:
         """Stores each part's sample, and returns whether any was new. A poll reads the last few steps again."""
-        parts = self._places[place]
+        parts = self._subjects[subject]
         updated = {
             name: _Part(values, time, is_new=True)
             for name, time, values in samples
@@ -115,9 +116,9 @@ class Parts:
         parts |= updated
         return bool(updated)
 
-    def _expire(self, place: Place, now: float, step: int, failures: set[tuple[tuple[str, ...], int]]) -> None:
+    def _expire(self, subject: Subject, now: float, step: int, failures: set[tuple[tuple[str, ...], int]]) -> None:
         """Drops the parts that have been missing for too long. A part is kept for as long as its `up` is 0."""
-        parts = self._places[place]
+        parts = self._subjects[subject]
         for name, part in list(parts.items()):
             part.is_new &= part.time >= now - MAX_SCRAPE_INTERVAL
             if part.is_new:
@@ -131,7 +132,7 @@ class Parts:
             if part.waited - part.waited_at_failure > (_MAX_WAIT if has_up else _MAX_WAIT_WITHOUT_UP):
                 del parts[name]
             elif before <= _MAX_WAIT < part.waited:
-                node = labels_of(place + b"}")["node"]
+                node = labels_of(subject + b"}")["node"]
                 cause = f"a part of the figure for {node!r} is missing: {name}"
                 self._problems.append(Problem("unmeasured", "", cause))
 
@@ -147,7 +148,7 @@ class Parts:
 
     def _can_skip(self, missing: _Part, figure: float) -> bool:
         """Whether a missing part need not be waited for. A silent UPS must not hide that another is on battery."""
-        if not self._is_yes_or_no:
+        if not self._is_boolean:
             return False
         return self._joins[0]([figure, missing.values[0]]) == figure if missing.values else missing.waited > _MAX_WAIT
 
@@ -157,7 +158,6 @@ def _target(labels: dict[str, str]) -> tuple[str, ...]:
 
 
 def _initial_parts(rows: dict[Name, int], time: Grid) -> list[Name]:
+    """The parts whose first sample came within a scrape interval of the earliest."""
     firsts = np.fmin.reduce(time[list(rows.values())], axis=1)
-    return [
-        name for name, first in zip(rows, firsts, strict=True) if first <= np.fmin.reduce(firsts) + MAX_SCRAPE_INTERVAL
-    ]
+    return list(compress(rows, firsts <= np.fmin.reduce(firsts) + MAX_SCRAPE_INTERVAL))

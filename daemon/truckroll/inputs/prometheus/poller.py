@@ -1,7 +1,7 @@
 """Keeps the daemon up to date with its Prometheus servers, and reads what it missed while it was down."""
 
 import asyncio
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from zlib import crc32
 
 import aiohttp
@@ -25,7 +25,7 @@ _MAX_CATCH_UP = 86_400_000
 class Position(msgspec.Struct):
     read_to: dict[str, int] = {}  # Unix milliseconds, by a digest of the query
     error: str | None = None
-    parts: dict[str, dict[str, list[str]]] = {}  # by the same digest: the parts of each place that has several
+    parts: dict[str, dict[str, list[str]]] = {}  # by the same digest: the parts of each subject that has several
 
 
 class Servers(msgspec.Struct):
@@ -67,7 +67,7 @@ class PrometheusPoller:
     async def poll(self, names: Sequence[str]) -> None:
         """Each poll reads the last minutes again, since a sample can be stored long after the time that it bears."""
         end = self._readable_until()
-        readers = self._readers(names)
+        readers = [reader for name in names for reader in self._servers[name]]
         for reader in readers:
             read_to = self._saved.state.servers[reader.server].read_to[_key(reader)]
             start = min(max(read_to, end - _MAX_CATCH_UP), end) - MAX_SCRAPE_INTERVAL
@@ -80,13 +80,7 @@ class PrometheusPoller:
                 last = decode(run)
             last.problems += progress.problems
             for name in names:
-                position = self._saved.state.servers[name]
-                position.read_to = {
-                    _key(reader): max(position.read_to[_key(reader)], reader.position) for reader in self._servers[name]
-                }
-                position.parts = {}
-                for reader in self._servers[name]:  # two queries may differ only in their labels, and so share a digest
-                    position.parts.setdefault(_key(reader), {}).update(reader.parts.shared)
+                self._update_position(name)
             await self._saved.commit(self._submit, last)
         for name in names:
             error = server_error(self._servers[name])
@@ -96,8 +90,12 @@ class PrometheusPoller:
             if not error:
                 self._on_answer(name)
 
-    def _readers(self, names: Iterable[str]) -> list[Reader]:
-        return [reader for name in names for reader in self._servers[name]]
+    def _update_position(self, name: str) -> None:
+        position, readers = self._saved.state.servers[name], self._servers[name]
+        position.read_to = {_key(each): max(position.read_to[_key(each)], each.position) for each in readers}
+        position.parts = {}
+        for reader in readers:  # two queries may differ only in their labels, and so share a digest
+            position.parts.setdefault(_key(reader), {}).update(reader.parts.shared)
 
     def _readable_until(self) -> int:
         """The end of the last step that can be read."""
@@ -112,7 +110,8 @@ class PrometheusPoller:
 
     async def _announce(self, name: str, error: str | None) -> None:
         position = self._saved.state.servers[name]
-        if self._announced.get(name, position.error and "") == error:  # after a restart, a fault is told again
+        # A fault is announced again after a restart, even if it is the stored one.
+        if error == position.error == self._announced.get(name):
             return
         position.error = self._announced[name] = error
         await self._saved.commit(self._submit, Parsed([Feed(name=name, error=error)]))

@@ -10,7 +10,7 @@ _SELECTOR = re.compile(r"""([a-zA-Z_:][\w:]*)?\s*(\{("(\\.|[^"\\])*"|'(\\.|[^'\\
 _STRING_OR_COMMENT = re.compile(r""""(\\.|[^"\\])*"|'(\\.|[^'\\])*'|`[^`]*`|#.*""")
 _GROUPING = r"(?:(by|without)\s*\(([\w\s,]*)\)\s*)?"
 _TOTAL = re.compile(rf"\s*(sum|count)\s*{_GROUPING}\((.*?)\)\s*{_GROUPING}", re.DOTALL | re.IGNORECASE)
-# What can be done to each device's count in place of their total.
+# Operations that give the same total if they are applied to each device's count.
 _WRAPPERS = [
     re.compile(rf"\s*{pattern}\s*", re.DOTALL | re.IGNORECASE)
     for pattern in (

@@ -19,7 +19,7 @@ from truckroll.inputs.prometheus.api import Api, Page, Samples, labels_of
 from truckroll.inputs.prometheus.figures import MAX_SCRAPE_INTERVAL, Column, Events
 from truckroll.inputs.prometheus.memo import Memo
 from truckroll.inputs.prometheus.parts import Name, Parts, Rows
-from truckroll.inputs.prometheus.places import Place, Places
+from truckroll.inputs.prometheus.subjects import Subject, Subjects
 from truckroll.inputs.translator import Translator
 from truckroll.settings.prometheus import USUAL_PINGS, PrometheusSettings, Query
 
@@ -37,16 +37,16 @@ _NO_DEVICE = (
 class Reader:
     """One query of one server. It has read up to `position`, in Unix milliseconds."""
 
-    def __init__(self, server: str, query: Query, api: Api, places: Places, probes: int) -> None:
-        self.server, self.query, self._api, self._places, self._probes = server, query, api, places, probes
+    def __init__(self, server: str, query: Query, api: Api, subjects: Subjects, probes: int) -> None:
+        self.server, self.query, self._api, self._subjects, self._probes = server, query, api, subjects, probes
         self.parts = Parts(query)
         self.position = 0
         self.error: str | None = None  # of the last page, which is then still to be read
         self.warning: str | None = None  # if the last answer was partial; that page is not read again
         self.problems: list[Problem] = []
-        self.has_results = False  # so far
+        self.has_results = False  # in any page so far
         self.size = 0  # of the last page, in samples
-        self._last_sample_at: dict[Place, int] = {}  # the time of each place's last sample
+        self._last_sample_at: dict[Subject, int] = {}  # the time of each subject's last sample
         self._identity = Memo(lambda series: msgspec.json.encode(labels_of(series), order="sorted"))
         self._reported: set[str] = set()
         self._figures, self._may_hide_devices = query.figures, False
@@ -94,8 +94,8 @@ class Reader:
         """The page's events, less those that an earlier page gave."""
         kind, first = self.query.type, next(iter(self._figures))
         wanted = self._without(fetched[first], fetched["ignore"])
-        self._places.keep_apart(wanted.labels)
-        rows, places = self._rows(wanted.labels)
+        self._subjects.keep_apart(wanted.labels)
+        rows, subjects = self._rows(wanted.labels)
         columns = {
             figure: self._column(figure, wanted if figure == first else fetched[figure], rows, page)
             for figure in self._figures
@@ -105,25 +105,25 @@ class Reader:
             self.parts.join(rows, list(columns.values()), fetched["failing"], page)
         if self._may_hide_devices and any(b'"instance"' not in each for each in wanted.labels):
             self._report_once("instance", Problem("invalid", "", _NO_DEVICE))
-        events = figures.as_events(kind, columns, places, self.query.count or self._probes)
+        events = figures.as_events(kind, columns, subjects, self.query.count or self._probes)
         self._remember(events, page)
-        self.problems += self._places.end_page() + self.parts.end_page()
+        self.problems += self._subjects.end_page() + self.parts.end_page()
         self._identity.end_page()
         self.position, self.has_results = page.end, self.has_results or len(events.time) > 0
         self.size = sum(max(len(each.time), len(each.labels) * page.steps) for each in fetched.values())
         return events
 
-    def _rows(self, all_series: list[bytes]) -> tuple[Rows, list[Place]]:
-        """Gives each part of each place a row of the grids. Also returns the place of each row."""
+    def _rows(self, all_series: list[bytes]) -> tuple[Rows, list[Subject]]:
+        """Gives each part of each subject a row of the grids. Also returns the subject of each row."""
         rows: Rows = {}
-        places: list[Place] = []
+        subjects: list[Subject] = []
         for series in all_series:
             part = self._part_of(series)
-            for place in self._places.of(series):
-                if part not in rows.setdefault(place, {}):
-                    rows[place][part] = len(places)
-                    places.append(place)
-        return rows, places
+            for subject in self._subjects.of(series):
+                if part not in rows.setdefault(subject, {}):
+                    rows[subject][part] = len(subjects)
+                    subjects.append(subject)
+        return rows, subjects
 
     def _part_of(self, series: bytes) -> Name:
         """Pings have no parts, since each prober's result counts by itself."""
@@ -131,37 +131,34 @@ class Reader:
 
     def _column(self, figure: str, samples: Samples, rows: Rows, page: Page) -> Column:
         kind, floor = self.query.type, max(page.start, self.position) - 1
-        found = list(map(self._places.of, samples.labels))
+        found = list(map(self._subjects.of, samples.labels))
         members: list[list[int]] = [[] for parts in rows.values() for _ in parts]
-        for number, places in enumerate(found):
-            for parts in filter(None, map(rows.get, places)):
+        for number, subjects in enumerate(found):
+            for parts in filter(None, map(rows.get, subjects)):
                 row = parts.get(self._part_of(samples.labels[number])) if len(parts) > 1 else min(parts.values())
                 if row is not None:
                     members[row].append(number)
-        read_up_to = [self._last_sample_at.get(places[0], floor) if places else page.end for places in found]
+        read_up_to = [self._last_sample_at.get(subjects[0], floor) if subjects else page.end for subjects in found]
         column = figures.by_series(kind, figure, samples, page, np.maximum(np.array(read_up_to, np.int64), floor))
         self._check_range(figure, samples)
-        return figures.by_place(kind, figure, column, members)
+        return figures.by_subject(kind, figure, column, members)
 
     def _apply_unless(self, column: Column, unless: Samples, rows: Rows, page: Page) -> None:
         """Blanks the steps for which the query's `unless` has a result."""
         steps = figures.by_series(self.query.type, "unless", unless, page, np.full(len(unless.labels), page.start - 1))
         for series, unmeasured in zip(unless.labels, steps.samples > 0, strict=True):
-            for whole in self._places.of(series):
-                for place in [whole] if whole in rows else self._places.within(whole):
-                    for row in rows.get(place, {}).values():
+            for whole in self._subjects.of(series):
+                for subject in [whole] if whole in rows else self._subjects.within(whole):
+                    for row in rows.get(subject, {}).values():
                         column.value[row, unmeasured] = np.nan
                         if self.query.type == "ping" and unmeasured.any():
                             self._report_once("unless", Problem("unmeasured", "", _NOT_MEASURED))
 
     def _remember(self, events: Events, page: Page) -> None:
-        last = np.flatnonzero(np.diff(events.place, append=-1))
-        self._last_sample_at = {
-            place: time for place, time in self._last_sample_at.items() if time >= page.start - 2 * MAX_SCRAPE_INTERVAL
-        }
-        self._last_sample_at |= zip(
-            [events.places[i] for i in events.place[last]], events.time[last].tolist(), strict=True
-        )
+        last, oldest = np.flatnonzero(np.diff(events.subject, append=-1)), page.start - 2 * MAX_SCRAPE_INTERVAL
+        self._last_sample_at = {subject: time for subject, time in self._last_sample_at.items() if time >= oldest}
+        subjects = [events.subjects[i] for i in events.subject[last]]
+        self._last_sample_at |= zip(subjects, events.time[last].tolist(), strict=True)
 
     def _check_range(self, figure: str, samples: Samples) -> None:
         if len(wrong := samples.value[figures.out_of_range(figure, samples)]):
@@ -188,7 +185,7 @@ def open_readers(server: PrometheusSettings, translator: Translator, http: aioht
     api, settings = Api(server, http), translator.settings
     prefix = server.name if len(settings.prometheus) > 1 else ""
     return [
-        Reader(server.name, query, api, Places(query, translator, prefix), settings.ping.count)
+        Reader(server.name, query, api, Subjects(query, translator, prefix), settings.ping.count)
         for query in server.all_queries
     ]
 
@@ -257,7 +254,7 @@ def server_error(readers: Sequence[Reader]) -> str | None:
 def no_results_message(readers: Sequence[Reader]) -> str | None:
     """A message if a query has had no result, since Prometheus takes a misspelt metric for an empty one.
 
-    The queries for the usual exporters are excused, because most networks run only one of those.
+    The default queries for the usual exporters may be empty, because most networks run only one of those.
     """
     if not any(reader.has_results for reader in readers):
         return "no query has a result for any node; are the targets being probed, and in the node table's `hosts`?"

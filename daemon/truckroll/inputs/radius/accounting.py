@@ -11,14 +11,16 @@ from itertools import takewhile
 from math import inf
 from statistics import median
 
-from truckroll.events import Event, Session, seconds, utc
+from truckroll.events import Event, Session, utc
 from truckroll.inputs.common.directory import Directory
 from truckroll.inputs.common.parsed import Parsed, Problem, shown
+from truckroll.inputs.common.times import time_of
+from truckroll.inputs.logs.merging import LogReader
 from truckroll.inputs.radius import detail
 from truckroll.inputs.radius.detail import Record
 from truckroll.inputs.radius.naming import node_of, port_name, subscriber_of
 from truckroll.inputs.radius.nases import Nas, Nases
-from truckroll.inputs.radius.sessions import NOTICED_WITHIN, RESENT_WITHIN, Login, Subscriber, SubscriberIndex
+from truckroll.inputs.radius.sessions import NOTICED_WITHIN, RESENT_WITHIN, NasSession, Subscriber, SubscriberIndex
 from truckroll.inputs.tables.subscribers import Subscribers
 from truckroll.settings.sources import TERMINATE_CAUSES, RadiusSettings
 
@@ -34,7 +36,7 @@ _ONLY_SERVICES = 1000  # so many records of services in a row show that a NAS se
 _MILLISECOND = 0.001
 
 
-class Accounting:
+class Accounting(LogReader):
     """Takes the records of every NAS, in the order in which they arrived."""
 
     layout = detail.LAYOUT
@@ -66,7 +68,7 @@ class Accounting:
 
     def present_state(self) -> list[Event]:
         """The latest event of each subscriber."""
-        return sorted((each.last_event for each in self._subscribers if each.last_event), key=_time_of)
+        return sorted((each.last_event for each in self._subscribers if each.last_event), key=time_of)
 
     @property
     def error(self) -> str | None:
@@ -92,11 +94,11 @@ class Accounting:
             elif record.time >= nas.restarted:
                 self._start_or_update(session, record)
 
-    def _session_of(self, record: Record, nas: Nas) -> Login | None:
+    def _session_of(self, record: Record, nas: Nas) -> NasSession | None:
         """Finds or opens the record's session. Returns None for a repeated or outdated record."""
         user, station, node = subscriber_of(record, self._table)
         subscriber = self._subscribers.subscriber(user, station, nas, record.session)
-        session = subscriber.login_of(record, nas)
+        session = subscriber.session_of(record, nas)
         if session and _outlived_its_successor(record, session):
             return session
         if session and _is_repeat(record, session):
@@ -108,7 +110,7 @@ class Accounting:
         elif record.time < subscriber.replaced_before:
             return None
         else:
-            subscriber.add(session := Login(subscriber, nas, record.session, station, None, record.began))
+            subscriber.add(session := NasSession(subscriber, nas, record.session, station, None, record.began))
         if node or session.node is None:
             session.node = node or node_of(record, self._directory)
         for other in self._subscribers.split_shared_name(user, session, record.time):
@@ -117,7 +119,7 @@ class Accounting:
                 self._emit(other.subscriber, other.last_seen, up=True)
         return session if record.time >= session.subscriber.replaced_before else None
 
-    def _move(self, session: Login, nas: Nas) -> None:
+    def _move(self, session: NasSession, nas: Nas) -> None:
         """Moves a session to the NAS that now reports it: its own under a new address, or a standby."""
         if session.nas is not nas:
             if session.nas.names.overlap(nas.names):
@@ -126,7 +128,7 @@ class Accounting:
                 session.close()
             session.nas = nas
 
-    def _start_or_update(self, session: Login, record: Record) -> None:
+    def _start_or_update(self, session: NasSession, record: Record) -> None:
         nas, last_event = session.nas, session.subscriber.last_event
         if record.status == "start":
             session.began = record.began
@@ -138,18 +140,15 @@ class Accounting:
         session.last_seen, session.interval = max(session.last_seen, record.time), record.interval or session.interval
         session.close()
         nas.live[session] = None
-        if (
-            record.status == "start"
-            or not (last_event and last_event.up)
-            or record.time - _time_of(last_event) >= _REPEAT_SECONDS
-        ):
-            self._place(session, record)
+        is_known_online = last_event and last_event.up and record.time - time_of(last_event) < _REPEAT_SECONDS
+        if record.status == "start" or not is_known_online:
+            self._set_node(session, record)
             self._emit(session.subscriber, record.time, up=True)
 
-    def _stop(self, session: Login, record: Record) -> None:
+    def _stop(self, session: NasSession, record: Record) -> None:
         subscriber, nas, last_event = session.subscriber, session.nas, session.subscriber.last_event
         began = next((time for time in (session.began, record.began) if time is not None), -inf)
-        is_new = session.last_seen > -inf or last_event is None or last_event.up or began > _time_of(last_event)
+        is_new = session.last_seen > -inf or last_event is None or last_event.up or began > time_of(last_event)
         session.ended, session.is_superseded = record.time, False
         # IPv4 and IPv6 can be two sessions, and the NAS may give the true cause for only one of them.
         if record.cause in self._fault_causes:
@@ -157,14 +156,14 @@ class Accounting:
         session.close()
         subscriber.supersede_before(began)
         # A later session counts even if its updates have gone missing, since this Stop says nothing of it.
-        is_replaced = any(other.ended is None and (other.began or -inf) > began for other in subscriber.logins)
+        is_replaced = any(other.ended is None and (other.began or -inf) > began for other in subscriber.sessions)
         if subscriber.is_online or is_replaced or not is_new:
             return
         # Some NASes send Accounting-On at a change of their settings, and keep their sessions.
         outlived_restart = max(began, session.last_seen, record.time - NOTICED_WITHIN) >= nas.restarted
         is_fault = abs(record.time - subscriber.line_lost) <= _TEARDOWN_SECONDS and outlived_restart
         if is_fault or last_event is None or last_event.up:
-            self._place(session, record)
+            self._set_node(session, record)
             self._emit(subscriber, record.time, up=False, is_fault=is_fault)
         if is_fault:
             nas.dropped.append(session)
@@ -175,17 +174,13 @@ class Accounting:
             self._time_out(session, time)
         for session in nas.dropped:
             last_event = session.subscriber.last_event
-            if (
-                0 <= time - (session.ended or 0) <= _SHUTDOWN_SECONDS
-                and last_event
-                and not last_event.up
-                and not last_event.cause
-            ):
+            counts_as_fault = last_event and not last_event.up and not last_event.cause
+            if counts_as_fault and 0 <= time - (session.ended or 0) <= _SHUTDOWN_SECONDS:
                 self._emit(session.subscriber, time, up=False)
         nas.dropped.clear()
 
     def _expire_sessions(self, now: float) -> None:
-        """Ends the sessions whose interim updates have stopped, or a NAS that is cut off would seem to be healthy."""
+        """Ends the sessions whose interim updates have stopped. Otherwise a NAS that is cut off would look healthy."""
         if abs(now - self._expired_at) < _EXPIRY_CHECK_SECONDS:
             return
         self._expired_at, expired = now, []
@@ -205,12 +200,12 @@ class Accounting:
             self._forgot_at = now
             self._subscribers.forget(now - _FORGET_SECONDS)
 
-    def _time_out(self, session: Login, time: float) -> None:
+    def _time_out(self, session: NasSession, time: float) -> None:
         session.close()
         if not session.subscriber.is_online:
             self._emit(session.subscriber, time, up=False)
 
-    def _place(self, session: Login, record: Record) -> None:
+    def _set_node(self, session: NasSession, record: Record) -> None:
         session.subscriber.node = session.node
         if session.node is None:
             port = port_name(record)
@@ -220,16 +215,11 @@ class Accounting:
     def _emit(self, subscriber: Subscriber, time: float, *, up: bool, is_fault: bool = False) -> None:
         """Adds an event. It is dated after the subscriber's previous one, since the engine goes by event time."""
         last_event = subscriber.last_event
-        if (
-            last_event
-            and last_event.up
-            and up
-            and last_event.node == subscriber.node
-            and time - _time_of(last_event) < RESENT_WITHIN
-        ):
+        is_up_again = up and last_event and last_event.up and last_event.node == subscriber.node
+        if last_event and is_up_again and time - time_of(last_event) < RESENT_WITHIN:
             return
         subscriber.last_event = Session(
-            time=utc(max(time, _time_of(last_event) + _MILLISECOND) if last_event else time),
+            time=utc(max(time, time_of(last_event) + _MILLISECOND) if last_event else time),
             subscriber=subscriber.name,
             up=up,
             node=subscriber.node,
@@ -238,27 +228,21 @@ class Accounting:
         self._parsed.events.append(subscriber.last_event)
 
 
-def _time_of(event: Event) -> float:
-    return seconds(event.time or 0)
-
-
 def _listed(nases: list[Nas]) -> str:
     names = sorted(nas.names.best_first()[0] for nas in nases)
     return ", ".join(shown(name, 40) for name in names[:5]) + ", ..." * (len(names) > 5)
 
 
-def _outlived_its_successor(record: Record, session: Login) -> bool:
+def _outlived_its_successor(record: Record, session: NasSession) -> bool:
     """Whether this Stop shows that the session ran beside the later one, as a service's parent or IPv4 beside IPv6."""
     last_event = session.subscriber.last_event
     if record.status != "stop" or not session.is_superseded or last_event is None or last_event.up:
         return False
-    return (
-        abs(record.time - _time_of(last_event)) <= _TEARDOWN_SECONDS
-        or record.time > (session.ended or 0) + NOTICED_WITHIN
-    )
+    ends_with_it = abs(record.time - time_of(last_event)) <= _TEARDOWN_SECONDS
+    return ends_with_it or record.time > (session.ended or 0) + NOTICED_WITHIN
 
 
-def _is_repeat(record: Record, session: Login) -> bool:
+def _is_repeat(record: Record, session: NasSession) -> bool:
     """Whether the record is a late one of the session that has ended, and not of a new session with the same id."""
     if session.ended is None:
         return False
@@ -266,12 +250,11 @@ def _is_repeat(record: Record, session: Login) -> bool:
     return not is_new and (record.status == "stop" or record.time <= session.ended + RESENT_WITHIN)
 
 
-def _overdue(nas: Nas, now: float) -> list[tuple[float, Login]]:
+def _overdue(nas: Nas, now: float) -> list[tuple[float, NasSession]]:
     """The sessions whose interim updates have stopped, each with the time at which it timed out."""
     if len(nas.intervals) < _MIN_INTERVALS_SEEN:
         return []
     usual = median(nas.intervals)
     quiet = takewhile(lambda session: session.last_seen + _TIMEOUT_INTERVALS * usual < now, nas.live)
-    return [
-        (due, each) for each in quiet if (due := each.last_seen + _TIMEOUT_INTERVALS * max(usual, each.interval)) < now
-    ]
+    deadlines = ((each.last_seen + _TIMEOUT_INTERVALS * max(usual, each.interval), each) for each in quiet)
+    return [(due, each) for due, each in deadlines if due < now]

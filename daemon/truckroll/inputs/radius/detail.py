@@ -13,7 +13,7 @@ from truckroll.inputs.logs.folder import Layout
 
 Status = Literal["start", "interim", "stop", "restart", "service"]
 
-_LONGEST_DELAY = 7 * 86_400  # a longer one comes of a NAS whose clock was set while the packet waited
+_LONGEST_DELAY = 7 * 86_400  # a longer one means that the NAS's clock was set while the packet waited
 _STATUSES: dict[str, Status] = {
     **dict.fromkeys(("Start", "1"), "start"),
     **dict.fromkeys(("Stop", "2"), "stop"),
@@ -45,7 +45,7 @@ _SUBSCRIBER_NAMES = (
 
 
 class NasNames(NamedTuple):
-    """What a record calls its NAS. Those that it does not give are empty."""
+    """The names that a record gives for its NAS. Missing ones are empty."""
 
     address: str
     identifier: str
@@ -90,7 +90,7 @@ def _complete_length(data: bytes) -> int:
     return found.end() if (found := _UP_TO_LAST_BOUNDARY.match(data)) else 0
 
 
-LAYOUT = Layout(_is_detail_file, _complete_length, re.compile(rb"\sTimestamp = (\d{9,10})\b"))
+LAYOUT = Layout(_is_detail_file, re.compile(rb"\sTimestamp = (\d{9,10})\b"), _complete_length)
 
 
 def read(data: bytes, zone: tzinfo, line: int = 1) -> list[Record | Problem]:

@@ -17,7 +17,7 @@ def subscriber_of(record: Record, subscribers: Subscribers) -> tuple[str, str, s
     """The subscriber's canonical name, the station if others may share that name, and the node if the table has it."""
     user, *others = record.subscriber
     known = [(name, found) for name in (user, user.partition("@")[0], *others) if (found := subscribers.find(name))]
-    # A name that the table has at two nodes says less than a later one that it has at one.
+    # Prefer the first name that the table has at just one node.
     by, (name, node) = min(known, key=lambda each: each[1][1] is None, default=(user, (user.casefold()[:256], None)))
     is_of_a_line = by in others or (record.circuit and record.circuit in user)
     return name, "" if is_of_a_line else "/".join(map(_station, others or [record.device])), node
@@ -59,10 +59,8 @@ def _interface(record: Record) -> str:
 
 
 def _ports(record: Record) -> Iterator[str]:
-    return filter(
-        None,
-        dict.fromkeys((*_and_parents(_port(record)), record.called, *_and_parents(_interface(record)))),
-    )
+    names = (*_and_parents(_port(record)), record.called, *_and_parents(_interface(record)))
+    return filter(None, dict.fromkeys(names))
 
 
 def _and_parents(interface: str) -> Iterator[str]:

@@ -10,7 +10,7 @@ from msgspec import Struct, field
 from truckroll.inputs.radius.detail import NasNames
 
 if TYPE_CHECKING:
-    from truckroll.inputs.radius.sessions import Login
+    from truckroll.inputs.radius.sessions import NasSession
 
 _INTERVALS_KEPT = 15
 
@@ -19,8 +19,8 @@ class Nas(Struct, eq=False):
     names: NasNames
     arrived: float = -inf
     restarted: float = -inf
-    live: dict["Login", None] = {}  # an ordered set, the least recently seen first
-    dropped: deque["Login"] = field(default_factory=deque)  # those that have just ended as possible faults
+    live: dict["NasSession", None] = {}  # an ordered set, the least recently seen first
+    dropped: deque["NasSession"] = field(default_factory=deque)  # those that have just ended as possible faults
     intervals: deque[float] = field(default_factory=lambda: deque(maxlen=_INTERVALS_KEPT))  # between interim updates
     is_silent: bool = False
     services: int = 0  # records of services, since the last one of a session
@@ -49,9 +49,9 @@ class Nases:
     def merge(self, old: Nas, new: Nas) -> None:
         """Joins two entries that have turned out to be one NAS, under the names of `new`."""
         self._by_names = {names: new if nas is old else nas for names, nas in self._by_names.items()}
-        for login in old.live:
-            login.nas = new
-        new.live = dict.fromkeys(sorted(old.live | new.live, key=lambda login: login.last_seen))
+        for session in old.live:
+            session.nas = new
+        new.live = dict.fromkeys(sorted(old.live | new.live, key=lambda session: session.last_seen))
         new.dropped.extendleft(reversed(old.dropped))
         new.intervals += old.intervals
         new.restarted = max(old.restarted, new.restarted)

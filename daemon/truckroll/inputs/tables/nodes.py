@@ -84,7 +84,7 @@ def _open(path: Path, columns: ColumnSettings) -> Sheet:
 
 
 def _warn_of_lookalikes(sheet: Sheet, columns: ColumnSettings, warn: Warn) -> None:
-    """These columns are not guessed at, since "Uplink" can also be a port or a speed. The user decides."""
+    """Only warns, and reads none of these columns, since "Uplink" can also be a port or a speed."""
     read = set(sheet.position.values())
     unread = [title for position, title in enumerate(sheet.titles) if position not in read]
     missing = [column for column in _TITLES if column not in sheet.position and getattr(columns, column) is None]
@@ -164,7 +164,7 @@ def _names(cell: str) -> tuple[str, ...]:
 
 
 def _count(cell: str) -> int | None:
-    """Subscribers come whole, so a mark before three digits can only separate thousands."""
+    """The count is a whole number, so a mark before three digits can only separate thousands."""
     if not cell.isdecimal():
         if not _filled(cell):
             return None

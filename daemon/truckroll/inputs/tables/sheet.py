@@ -44,20 +44,7 @@ class Sheet:
         self._text = io.StringIO(read_text(path))
         titles = {column: [plain(title) for title in spellings] for column, spellings in columns.items()}
         top = list(islice(self._text, _HEADER_WITHIN))
-        candidates = [
-            (number, separator, _cells(line, separator))
-            for number, line in enumerate(top, 1)
-            for separator in _SEPARATORS
-        ]
-        self.header_line, self._separator, self.titles = max(
-            candidates,
-            key=lambda found: (len(_positions(list(map(plain, found[2])), titles)), -found[0], len(found[2])),
-            default=(1, ",", []),
-        )
-        if len(_positions(list(map(plain, self.titles)), titles)) < 2:  # so it may be no header at all
-            known = ((number - 1, separator, implied(cells)) for number, separator, cells in candidates)
-            if found := next((each for each in known if each[2]), None):
-                self.header_line, self._separator, self.titles = found
+        self.header_line, self._separator, self.titles = _find_header(top, titles, implied)
         self._header = list(map(plain, self.titles))
         self._body = sum(map(len, top[: self.header_line]))
         self.position = _positions(self._header, titles)
@@ -69,7 +56,7 @@ class Sheet:
         return BadSetup(f"{self.path}, line {line}: {cause}")
 
     def refuse_rounded(self, line: int, *names: str) -> None:
-        """Raises BadSetup if a spreadsheet took one of these for an amount, since many would then read the same."""
+        """Raises BadSetup if a spreadsheet has rounded an id or a phone number, since many would then be equal."""
         if any(map(_ROUNDED.fullmatch, names)):
             raise self.error(line, "a spreadsheet has rounded the number, as in 5.55E+09; save the column as text")
 
@@ -98,7 +85,7 @@ class Sheet:
             raise self.error(following, f"a quotation mark is misplaced or never closed ({error})") from None
 
     def _splits_a_number(self, cells: list[str]) -> bool:
-        """A row that only ends in a separator too many is harmless, unless that comes of an unquoted 1,200."""
+        """Whether an unquoted number such as 1,200 caused the extra cell. Otherwise an empty extra cell is harmless."""
         pairs = (self._separator.join(cells[position : position + 2]) for position in self.position.values())
         return any(map(_THOUSANDS.fullmatch, pairs))
 
@@ -116,6 +103,21 @@ def is_total(cell: str) -> bool:
 def plain(title: str) -> str:
     """One spelling for a title, whatever its letter case, spaces and marks."""
     return re.sub(r"[\W_]+", "", title.casefold()) or title.strip()
+
+
+def _find_header(
+    top: list[str], titles: Mapping[str, list[str]], implied: Callable[[list[str]], list[str]]
+) -> tuple[int, str, list[str]]:
+    """The header's line number, separator and cells. An implied header counts as the line before the first row."""
+
+    def wanted_in(cells: list[str]) -> int:
+        return len(_positions(list(map(plain, cells)), titles))
+
+    candidates = [(number, mark, _cells(line, mark)) for number, line in enumerate(top, 1) for mark in _SEPARATORS]
+    best = max(candidates, key=lambda found: (wanted_in(found[2]), -found[0], len(found[2])), default=(1, ",", []))
+    if wanted_in(best[2]) >= 2:  # with fewer, it may be no header at all
+        return best
+    return next(((number - 1, mark, names) for number, mark, cells in candidates if (names := implied(cells))), best)
 
 
 def _cells(line: str, separator: str) -> list[str]:

@@ -1,9 +1,9 @@
 """The subscriber table: finds the node of a phone number, account or user name, however it is spelled."""
 
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
-from pathlib import Path
 
 import phonenumbers
 
@@ -17,6 +17,7 @@ from truckroll.settings.sources import CallSettings
 PHONE_TITLES = ("phone", "phone number", "phones", "telephone", "tel", "number", "caller", "caller id", "msisdn")
 ACCOUNT_TITLES = ("account", "account number", "account id", "account no", "customer id", "subscriber id", "subscriber")
 NODE_TITLES = ("node", "node name", "node id")
+_USERNAME_TITLES = ("username", "user name", "login", "pppoe username", "pppoe user", "radius username")
 
 _WITHHELD = {"", "anonymous", "unknown", "unavailable", "restricted", "private", "withheld", "none", "null", "n/a", "-"}
 _ADDRESS = re.compile(r"(?:.*<)?(?:sips?:|tel:)([^@;>]*).*|.*<([^@;>]*).*>", re.IGNORECASE)
@@ -65,12 +66,11 @@ class Subscribers:
     """The subscriber table, which is empty if the settings name none. Raises BadSetup."""
 
     def __init__(self, directory: Directory, settings: CallSettings) -> None:
-        self._directory = directory
-        self._country = settings.country
+        self._directory, self._country = directory, settings.country
         self._known: dict[str, tuple[str, str | None]] = {}  # by any name: the canonical name, and the node
         self._has_table = settings.subscribers is not None
-        if settings.subscribers:
-            self._read(settings.subscribers, settings)
+        for node, spellings in self._rows(settings):
+            self._add(node, spellings)
         self.size = len(self._known)
 
     def find(self, spelling: str) -> tuple[str, str | None] | None:
@@ -93,7 +93,7 @@ class Subscribers:
         return (node and self._directory.node(node)) or self.locate(*spellings)[1]
 
     def add_call(self, parsed: Parsed, line: int, time: Moment, identity: str, *spellings: str, node: str = "") -> None:
-        """A call that cannot be placed still counts for staffing."""
+        """A call whose node cannot be found still counts for staffing."""
         caller, found = self.locate(*spellings)
         placed = (node and self._directory.node(node)) or found
         parsed.events.append(Call(time=time, id=identity[:256] or None, node=placed, caller=caller))
@@ -104,38 +104,32 @@ class Subscribers:
             cause = "the subscriber table has no one node for the caller, so the call counts for staffing only"
             parsed.problems.append(Problem("unmatched", f"line {line}", cause, "(a caller)"))
 
-    def _read(self, path: Path, settings: CallSettings) -> None:
+    def _add(self, node: str, spellings: list[str]) -> None:
+        names = [name for text in spellings if (name := canonical(text, self._country))]
+        for name in names:
+            first, elsewhere = self._known.get(name, (names[0], node))
+            self._known[name] = first, node if elsewhere == node else None  # a name at two nodes has no node
+
+    def _rows(self, settings: CallSettings) -> Iterator[tuple[str, list[str]]]:
+        """Each row's node, and those of its account, user name and phone numbers that are given."""
+        if (path := settings.subscribers) is None:
+            return
         columns = settings.columns
-        sheet = Sheet(
-            path,
-            {
-                "node": (columns.node or "", *NODE_TITLES),
-                "account": (columns.account or "", *ACCOUNT_TITLES),
-                "phone": (columns.phone or "", *PHONE_TITLES),
-                "login": (
-                    columns.username or "",
-                    "username",
-                    "user name",
-                    "login",
-                    "pppoe username",
-                    "pppoe user",
-                    "radius username",
-                ),
-                "mobile": ("mobile", "cell", "phone 2"),
-            },
-        )
+        titles = {
+            "node": (columns.node or "", *NODE_TITLES),
+            "account": (columns.account or "", *ACCOUNT_TITLES),
+            "login": (columns.username or "", *_USERNAME_TITLES),
+            "phone": (columns.phone or "", *PHONE_TITLES),
+            "mobile": ("mobile", "cell", "phone 2"),
+        }
+        sheet = Sheet(path, titles)
         if "node" not in sheet.position or len(sheet.position) < 2:
-            raise BadSetup(
-                f"{path}: it needs the columns `node`, and `phone`, `account` or `username`; see [calls.columns]"
-            )
-        for line, (name, account, login, *phones) in sheet.rows("node", "account", "login", "phone", "mobile"):
+            needed = "the columns `node`, and `phone`, `account` or `username`"
+            raise BadSetup(f"{path}: it needs {needed}; see [calls.columns]")
+        for line, (name, account, login, *phones) in sheet.rows(*titles):
             if not name or (is_total(name) and name not in self._directory.topology.index):
                 continue
             if (node := self._directory.node(name)) is None:
                 raise sheet.error(line, f"the node {shown(name)} is not in the node table")
-            spellings = [text for text in (account, login, *re.split("[;,|]", ";".join(phones))) if text]
             sheet.refuse_rounded(line, account, *phones)
-            names = [caller for text in spellings if (caller := canonical(text, self._country))]
-            for caller in names:
-                first, elsewhere = self._known.get(caller, (names[0], node))
-                self._known[caller] = first, node if elsewhere == node else None  # a name at two nodes has no node
+            yield node, [text for text in (account, login, *re.split("[;,|]", ";".join(phones))) if text]

@@ -1,7 +1,8 @@
 """Follows each outside alert or maintenance notice through its updates, so that it stays one window at each node.
 
-A *bulletin* is one message. A *thread* is one storm or one piece of work, over all the bulletins about it. A thread has
-a *claim* for each zone or circuit: what the latest bulletin said of it. The `Noticeboard` holds the threads.
+A *bulletin* is one message, and it makes a *statement* about each of its windows. A *thread* is one storm or one piece
+of work, over all the bulletins about it. A thread has a *claim* for each zone or circuit: what the latest bulletin said
+of it. The `Noticeboard` holds the threads.
 """
 
 from collections.abc import Iterable
@@ -35,12 +36,12 @@ class Interval(Struct, frozen=True, array_like=True):
         if self.end < self.start:
             raise ValueError("it ends before it starts")
         if self.end - self.start > _LONGEST:
-            raise ValueError(
-                f"it lasts {(self.end - self.start) / 86_400:.0f} days, and the limit is {MAX_WINDOW_DAYS}"
-            )
+            days = (self.end - self.start) / 86_400
+            raise ValueError(f"it lasts {days:.0f} days, and the limit is {MAX_WINDOW_DAYS}")
 
 
 def _hull(first: Interval | None, second: Interval | None) -> Interval | None:
+    """The shortest interval that covers both."""
     if first is None or second is None:
         return first or second
     start = min(first.start, second.start)
@@ -57,7 +58,7 @@ class Version(Struct, frozen=True, array_like=True):
         return self.sequence < other.sequence
 
 
-class Part(Struct, frozen=True):
+class Statement(Struct, frozen=True):
     """What a bulletin says of one window. With no `span`, the window is called off."""
 
     places: list[str] | None  # None: wherever it was before
@@ -73,7 +74,7 @@ class Bulletin(Struct, frozen=True):
     message: str
     version: Version
     replaces: list[str]
-    parts: list[Part]
+    statements: list[Statement]
 
 
 class _Claim(Struct, array_like=True):
@@ -86,6 +87,11 @@ class _Thread(Struct):
     kind: Kind
     claims: dict[str, _Claim] = {}  # by place
 
+    def withdraw_replaced(self, bulletin: Bulletin) -> None:
+        for place, claim in self.claims.items():
+            if claim.message in bulletin.replaces and not bulletin.version.is_before(claim.version):
+                self.claims[place] = _Claim(bulletin.message, bulletin.version, None)
+
 
 class _Message(Struct):
     threads: list[str] = []
@@ -94,7 +100,7 @@ class _Message(Struct):
 
 
 class Noticeboard(Struct):
-    """Plain data, so that it can be stored. Entering a bulletin twice gives the same events."""
+    """Threads and messages, as plain data that can be stored. Entering a bulletin twice gives the same events."""
 
     threads: dict[str, _Thread] = {}
     messages: dict[str, _Message] = {}
@@ -120,43 +126,40 @@ class Noticeboard(Struct):
         self.threads = {name: thread for name, thread in self.threads.items() if name in named}
 
     def _enter(self, bulletin: Bulletin, directory: Directory, now: float) -> list[str]:
+        """Returns the names of the threads that the bulletin is about."""
         own = self.messages.get(bulletin.message, _Message())
         earlier = [name for message in bulletin.replaces for name in self.messages.get(message, _Message()).threads]
         root = (own.threads or earlier or bulletin.replaces or [bulletin.message])[0]
         outdated = own.replaced_by is not None and bulletin.version.is_before(own.replaced_by)
         names = dict.fromkeys(name for name in earlier if name in self.threads)
         for name in names:
-            claims = self.threads[name].claims
-            for place, claim in claims.items():
-                if claim.message in bulletin.replaces and not bulletin.version.is_before(claim.version):
-                    claims[place] = _Claim(bulletin.message, bulletin.version, None)
-        for part in () if outdated else [*bulletin.parts, *self._later_occurrences(bulletin)]:
-            name = part.thread or root
-            if places := self._places(part, name, bulletin.kind, directory, is_known=bool(earlier)):
+            self.threads[name].withdraw_replaced(bulletin)
+        for statement in () if outdated else [*bulletin.statements, *self._later_occurrences(bulletin)]:
+            name = statement.thread or root
+            if places := self._places(statement, name, bulletin.kind, directory, is_known=bool(earlier)):
                 names[name] = None
                 claims = self.threads.setdefault(name, _Thread(bulletin.kind)).claims
                 for place in places:
-                    claims[place] = _latest(claims.get(place), bulletin, part.span)
+                    claims[place] = _latest(claims.get(place), bulletin, statement.span)
         if names:
-            keep_until = max([now, *(part.span.end for part in bulletin.parts if part.span)]) + _REMEMBERED_FOR
-            self._remember(bulletin, list(names), keep_until)
+            ends = (statement.span.end for statement in bulletin.statements if statement.span)
+            self._remember(bulletin, list(names), max([now, *ends]) + _REMEMBERED_FOR)
         return list(names)
 
-    def _later_occurrences(self, bulletin: Bulletin) -> list[Part]:
-        ends = [part.thread for part in bulletin.parts if part.ends_series and part.thread]
+    def _later_occurrences(self, bulletin: Bulletin) -> list[Statement]:
+        ends = [statement.thread for statement in bulletin.statements if statement.ends_series and statement.thread]
         series = f"{bulletin.message}/"
-        return [
-            Part(None, None, name) for end in ends for name in self.threads if name.startswith(series) and name > end
-        ]
+        later = (name for end in ends for name in self.threads if name.startswith(series) and name > end)
+        return [Statement(None, None, name) for name in later]
 
-    def _places(self, part: Part, name: str, kind: Kind, directory: Directory, *, is_known: bool) -> list[str]:
-        if part.places is not None:
-            return part.places
+    def _places(self, statement: Statement, name: str, kind: Kind, directory: Directory, is_known: bool) -> list[str]:
+        if statement.places is not None:
+            return statement.places
         if name in self.threads:
             return list(self.threads[name].claims)
-        if part.span or is_known:
+        if statement.span or is_known:
             return []
-        # A bare cancellation of something unknown here, perhaps converted from another file: it could be anywhere.
+        # This cancels an unknown message, perhaps one from another file, and names no place. So cancel it everywhere.
         places = [place for place in directory.places if place.startswith(_PLACES[kind])]
         return places if len({node for place in places for node in directory.at(place)}) <= _MAX_BLANKET_NODES else []
 

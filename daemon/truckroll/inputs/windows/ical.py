@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from datetime import date, datetime, time, timedelta, tzinfo
 from email import message_from_bytes
+from functools import reduce
 from threading import Lock
 from typing import Any
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
@@ -17,18 +18,16 @@ from truckroll.events import utc
 from truckroll.inputs.common.directory import Directory, circuit, named
 from truckroll.inputs.common.parsed import Problem, Unreadable, shown, unmatched
 from truckroll.inputs.formats import trimmed
-from truckroll.inputs.windows.bulletins import Bulletin, Document, Interval, Part, Version
+from truckroll.inputs.windows.bulletins import Bulletin, Document, Interval, Statement, Version
 
 MAX_OCCURRENCES = 10_000  # of one series
 
 Entry = Any  # an icalendar.Event, whose properties have no static types
 
-_HARMLESS = re.compile(
-    r"\b(no[-_ ]impact|reduced[-_ ]redundancy|non[- ]service[- ](affect|impact)ing)\b", re.IGNORECASE
-)
+_HARMLESS = re.compile(r"(?i)\b(no[-_ ]impact|reduced[-_ ]redundancy|non[- ]service[- ](affect|impact)ing)\b")
 _CANCELLED = re.compile(r"cancell?ed(:|$)", re.IGNORECASE)
 _DATE_IN_UTC = re.compile(rb"^(DT(?:START|END)[^:\n]*:\d{8})Z", re.MULTILINE)
-# The library gives a date a time of day if it has a zone, and Outlook writes one out.
+# All-day entries are found in the text, since the library gives a date with a zone a time of day, as Outlook does.
 _WHOLE_DAYS = re.compile(rb"^(DTSTART[^:\n]*:\d{8}Z?|X-MICROSOFT-CDO-ALLDAYEVENT:TRUE)$", re.MULTILINE | re.IGNORECASE)
 _DURATION = re.compile(rb"^DURATION(?:;[^:\n]*)?:\+?P(?:(\d{1,9})W)?(?:(\d{1,9})D)?.*", re.MULTILINE | re.IGNORECASE)
 _NEXT_CALENDAR = re.compile(rb"\n(?=BEGIN:VCALENDAR)", re.IGNORECASE)
@@ -37,12 +36,7 @@ _NEXT_MAIL = re.compile(rb"\n(?=From \S+ +\w{3} \w{3} )")
 # The libraries add a duration in local time, which is right only for its days. These properties carry the days and the
 # exact seconds through the expansion of a series.
 _DAYS, _SECONDS, _ALL_DAY = "X-TRUCKROLL-DAYS", "X-TRUCKROLL-SECONDS", "X-TRUCKROLL-ALL-DAY"
-_METHODS_WITHOUT_EFFECT = (
-    "REPLY",
-    "COUNTER",
-    "DECLINECOUNTER",
-    "REFRESH",
-)  # RFC 5546's methods that leave an event as it is
+_METHODS_WITHOUT_EFFECT = ("REPLY", "COUNTER", "DECLINECOUNTER", "REFRESH")  # by RFC 5546, these change no event
 _ZONE_CACHE_LOCK = Lock()  # icalendar keeps the zones that calendars define in one cache for the process, by name
 
 
@@ -52,34 +46,25 @@ def read(data: bytes, directory: Directory, zone: tzinfo, since: float, until: f
     for text in _calendars(data):
         with _ZONE_CACHE_LOCK:
             icalendar.timezone.tzp.use_default()  # which empties the cache
-            _read_one(_parsed(text), directory, zone, since, until, document)
+            _Reader(_parsed(text), directory, zone, document).read(since, until)
     return document
 
 
-def _read_one(
-    calendar: Entry, directory: Directory, zone: tzinfo, since: float, until: float, document: Document
-) -> None:
-    if (method := _text(calendar, "METHOD").upper()) in _METHODS_WITHOUT_EFFECT:
-        document.left_out.append(f"calendar with METHOD:{method}, which changes no work")
-        return
-    reader = _Reader(calendar, directory, zone, document)
+def _series(calendar: Entry, method: str) -> dict[str, list[Entry]]:
+    """The calendar's entries by UID."""
     series: dict[str, list[Entry]] = {}
     for entry in calendar.walk("VEVENT"):
         if method == "ADD" and "DTSTART" in entry:  # one more occurrence, beside those that there are
             entry["RECURRENCE-ID"] = entry["DTSTART"]
         uid = _text(entry, "UID") or _text(entry, "X-MAINTNOTE-MAINTENANCE-ID")
         series.setdefault(uid or f"{_text(entry, 'SUMMARY')}/{_written(entry, 'DTSTART')}", []).append(entry)
-    for uid, entries in series.items():
-        try:
-            document.bulletins.append(reader.bulletin(uid, entries, since, until))
-        except Exception as error:  # the libraries raise many kinds, and one entry must not cost the rest
-            document.problems.append(Problem("invalid", _where(entries[0]), str(error)[:300]))
+    return series
 
 
 def _calendars(data: bytes) -> list[bytes]:
     try:
         bodies = [data] if data[:15].upper() == b"BEGIN:VCALENDAR" else list(_attachments(data))
-    except Exception as error:  # as above
+    except Exception as error:  # the libraries raise many kinds
         raise Unreadable(f"it is not a valid e-mail: {str(error)[:200]}") from None
     if not bodies:
         raise Unreadable("it does not start with BEGIN:VCALENDAR, and is no e-mail with a calendar attached")
@@ -114,7 +99,7 @@ def _attachments(mailbox: bytes) -> Iterator[bytes]:
         for part in message_from_bytes(mail).walk():
             body = part.get_payload(decode=True)
             if isinstance(body, bytes) and b"BEGIN:VCALENDAR" in body[:32]:
-                with suppress(LookupError, UnicodeError):  # a wrong label must not cost the notice
+                with suppress(LookupError, UnicodeError):  # a notice with a wrong charset is still read
                     body = body.decode(part.get_content_charset("utf-8")).encode()
                 yield trimmed(body)
 
@@ -154,9 +139,8 @@ def _recurs(entry: Entry) -> bool:
 
 class _Reader:
     def __init__(self, calendar: Entry, directory: Directory, zone: tzinfo, document: Document) -> None:
-        self._directory = directory
-        self._document = document
-        self._is_cancellation = _text(calendar, "METHOD").upper() == "CANCEL"
+        self._calendar, self._directory, self._document = calendar, directory, document
+        self._method = _text(calendar, "METHOD").upper()
         self._reported: set[object] = set()
         self._own_zone = _text(calendar, "X-WR-TIMEZONE")
         try:
@@ -164,7 +148,18 @@ class _Reader:
         except (ZoneInfoNotFoundError, ValueError, OSError):
             self._zone, self._own_zone = zone, ""
 
-    def bulletin(self, uid: str, entries: list[Entry], since: float, until: float) -> Bulletin:
+    def read(self, since: float, until: float) -> None:
+        if self._method in _METHODS_WITHOUT_EFFECT:
+            self._document.left_out.append(f"calendar with METHOD:{self._method}, which changes no work")
+            return
+        for uid, entries in _series(self._calendar, self._method).items():
+            try:
+                self._document.bulletins.append(self._bulletin(uid, entries, since, until))
+            except Exception as error:  # the libraries raise many kinds, and the other entries must still count
+                self._document.problems.append(Problem("invalid", _where(entries[0]), str(error)[:300]))
+
+    def _bulletin(self, uid: str, entries: list[Entry], since: float, until: float) -> Bulletin:
+        """A *master* defines the work or its series. The other entries each move or cancel one occurrence."""
         version = _newest([self._version(entry) for entry in entries])
         masters = [entry for entry in entries if "RECURRENCE-ID" not in entry]
         if masters:
@@ -185,15 +180,11 @@ class _Reader:
             # A series names an occurrence by its first planned start, which a move leaves as it was.
             key = "RECURRENCE-ID" if "RECURRENCE-ID" in entry else "DTSTART" if threads else None
             threads[f"{uid}/{utc(self._seconds(entry, key)):%Y%m%dT%H%M%SZ}" if key else uid] = entry
-        parts = [
-            part for thread, entry in threads.items() for part in self._parts(entry, thread, is_cancelled=is_cancelled)
-        ]
-        parts += [
-            Part(None, None, thread, ends_series=True)
-            for thread, entry in threads.items()
-            if not masters and self._is_cancelled(entry) and _covers_later_ones(entry)
-        ]
-        return Bulletin("schedule", uid, version, [uid] if masters else [], parts)
+        statements = [it for thread, entry in threads.items() for it in self._statements(entry, thread, is_cancelled)]
+        for thread, entry in threads.items():
+            if not masters and self._is_cancelled(entry) and _covers_later_ones(entry):
+                statements.append(Statement(None, None, thread, ends_series=True))
+        return Bulletin("schedule", uid, version, [uid] if masters else [], statements)
 
     def _version(self, entry: Entry) -> Version:
         stamps = (name for name in ("DTSTAMP", "LAST-MODIFIED") if name in entry and name not in dict(entry.errors))
@@ -203,7 +194,7 @@ class _Reader:
 
     def _is_cancelled(self, entry: Entry) -> bool:
         signs = (_text(entry, name) for name in ("STATUS", "X-MAINTNOTE-STATUS", "SUMMARY"))
-        return self._is_cancellation or any(map(_CANCELLED.match, signs))
+        return self._method == "CANCEL" or any(map(_CANCELLED.match, signs))
 
     def _store_length(self, entry: Entry) -> None:
         """Stores a timed entry's length in it, unless an RDATE is a period, which the library gets right."""
@@ -232,7 +223,7 @@ class _Reader:
             raise ValueError(f"it recurs {len(found):,} times, and the limit is {MAX_OCCURRENCES:,}")
         return sorted(found, key=lambda entry: self._seconds(entry, "DTSTART"))
 
-    def _parts(self, entry: Entry, thread: str, *, is_cancelled: bool) -> Iterator[Part]:
+    def _statements(self, entry: Entry, thread: str, is_cancelled: bool) -> Iterator[Statement]:
         is_cancelled = is_cancelled or self._is_cancelled(entry)
         span = None if is_cancelled else self._span(entry)
         impact = _text(entry, "X-MAINTNOTE-IMPACT")
@@ -242,7 +233,7 @@ class _Reader:
             if harmless := _HARMLESS.search(str(value.params.get("X-MAINTNOTE-OBJECT-IMPACT", impact))):
                 self._leave_out(entry, f"work on {shown(name)} with {harmless[0].upper()}")
             elif places := self._circuits(name):
-                yield Part(places, span, thread)
+                yield Statement(places, span, thread)
             else:
                 self._report(unmatched(_where(entry), name, "circuits"))
         if objects:
@@ -252,9 +243,9 @@ class _Reader:
         if _HARMLESS.search(impact or title) and not is_cancelled:
             self._leave_out(entry, f"{shown(title)}, which has no impact")
         elif nodes:
-            yield Part(list(map(named, nodes)), span, thread)
+            yield Statement(list(map(named, nodes)), span, thread)
         elif is_cancelled or _text(entry, "X-MAINTNOTE-STATUS").upper() in ("IN-PROCESS", "COMPLETED", "RE-SCHEDULED"):
-            yield Part(None, span, thread)
+            yield Statement(None, span, thread)
         else:
             self._report(Problem("unmatched", _where(entry), "its location and title name no node", title[:256]))
 
@@ -279,7 +270,7 @@ class _Reader:
         if end == start and _ALL_DAY in entry:
             end = self._aware(begins + timedelta(days=1)).timestamp()
         if _text(entry, "X-MAINTNOTE-STATUS").upper() == "COMPLETED" and (done := self._version(entry).sent) > start:
-            end = min(end, done)  # from then on, darkness is a fault
+            end = min(end, done)  # an outage after the work was completed is a fault
         return Interval(start, end, _text(entry, "SUMMARY"))
 
     def _seconds(self, entry: Entry, name: str) -> float:
@@ -335,7 +326,4 @@ def _year_type(year: int) -> tuple[int, int]:
 
 
 def _newest(versions: list[Version]) -> Version:
-    newest = versions[0]
-    for version in versions:
-        newest = version if newest.is_before(version) else newest
-    return newest
+    return reduce(lambda newest, version: version if newest.is_before(version) else newest, versions)

@@ -23,7 +23,7 @@ class Message(Struct, frozen=True, gc=False):
     retain: bool = False
 
 
-class Login(NamedTuple):
+class Connect(NamedTuple):
     version: int
     client: str = ""
     is_clean: bool = True
@@ -37,7 +37,7 @@ class Packet(NamedTuple):
     kind: int
     id: int = 0
     message: Message | None = None
-    login: Login | None = None
+    connect: Connect | None = None
     filters: tuple[tuple[str, int], ...] = ()  # each with its QoS
 
 
@@ -66,7 +66,7 @@ def read(first: int, body: bytes, is_whole: bool) -> Packet:
         return Packet(kind, int.from_bytes(number), Message(_topic(topic), payload, qos, retain=bool(first & 1)))
     fields = _Fields(body)
     if kind == wire.CONNECT:
-        return Packet(kind, login=_login(fields))
+        return Packet(kind, connect=_connect(fields))
     if kind in (wire.SUBSCRIBE, wire.UNSUBSCRIBE) and is_whole:
         packet_id, filters = fields.number(), []
         while fields.left:
@@ -85,11 +85,11 @@ def _topic(data: bytes) -> str:
     return topic
 
 
-def _login(fields: _Fields) -> Login:
+def _connect(fields: _Fields) -> Connect:
     if fields.counted() not in (b"MQTT", b"MQIsdp"):
         raise ValueError("it does not speak MQTT")
     if (version := fields.number(1)) != wire.V311:
-        return Login(version)
+        return Connect(version)
     flags, keep_alive, client = fields.number(1), fields.number(), fields.counted().decode()
     will = None
     if flags & wire.WILL:
@@ -97,7 +97,7 @@ def _login(fields: _Fields) -> Login:
             _topic(fields.counted()), fields.counted(), flags >> 3 & 3, retain=bool(flags & wire.WILL_RETAIN)
         )
     username, password = (fields.counted() if flags & given else b"" for given in (wire.USERNAME, wire.PASSWORD))
-    return Login(version, client, bool(flags & wire.CLEAN), keep_alive, will, username, password)
+    return Connect(version, client, bool(flags & wire.CLEAN), keep_alive, will, username, password)
 
 
 def filter_fault(text: str) -> str | None:

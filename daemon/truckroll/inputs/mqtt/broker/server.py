@@ -15,7 +15,7 @@ from truckroll.errors import Failure
 from truckroll.inputs.common.positions import Positions, Submit
 from truckroll.inputs.mqtt import wire
 from truckroll.inputs.mqtt.broker import packets
-from truckroll.inputs.mqtt.broker.packets import Login, Message, Packet
+from truckroll.inputs.mqtt.broker.packets import Connect, Message, Packet
 from truckroll.inputs.mqtt.broker.sessions import Session, Sessions, matches
 from truckroll.inputs.mqtt.link import TOO_LARGE, Commit
 from truckroll.inputs.mqtt.wire import encoded
@@ -82,7 +82,7 @@ class _PacketReader:
 
 
 class EmbeddedBroker:
-    """It has the interface of `MqttLink`, and is always connected."""
+    """Stands in for `MqttLink` when the settings name no broker."""
 
     address: Address
     error: str | None = None
@@ -138,31 +138,31 @@ class EmbeddedBroker:
         with closing(writer):
             async with aclosing(incoming.batches()) as batches:
                 first = await anext(batches, None)
-                if not first or (login := first[0].login) is None:
+                if not first or (connect := first[0].connect) is None:
                     return
-                if refusal := self._refusal(login):
+                if refusal := self._refusal(connect):
                     self._log_refusal(writer.get_extra_info("peername"), refusal)
                     writer.write(encoded(wire.CONNACK, bytes([0, refusal])))
                     return
-                incoming.timeout, batch = _KEEP_ALIVE_FACTOR * login.keep_alive or None, first[1:]
-                async with self._session(login, writer) as session:
+                incoming.timeout, batch = _KEEP_ALIVE_FACTOR * connect.keep_alive or None, first[1:]
+                async with self._session(connect, writer) as session:
                     while await self._answer(session, batch, writer):
                         if not (batch := await anext(batches, [])):
                             writer.close()
-                            await self._commit_and_route([login.will] if login.will else [])
+                            await self._commit_and_route([connect.will] if connect.will else [])
                             return
 
-    def _refusal(self, login: Login) -> int:
-        if login.version != wire.V311:
+    def _refusal(self, connect: Connect) -> int:
+        if connect.version != wire.V311:
             return packets.WRONG_VERSION
         if password := self._settings.password:
             wanted = f"{self._settings.username}\0{password.get_secret_value()}".encode()
-            if not hmac.compare_digest(login.username + b"\0" + login.password, wanted):
+            if not hmac.compare_digest(connect.username + b"\0" + connect.password, wanted):
                 return packets.NOT_AUTHORIZED
-        return packets.ACCEPTED if login.client or login.is_clean else packets.BAD_ID
+        return packets.ACCEPTED if connect.client or connect.is_clean else packets.BAD_ID
 
     def _log_refusal(self, peer: tuple[str, int] | None, refusal: int) -> None:
-        """Many clients try MQTT 5 first at each connection, as `truckroll probe` does at each round."""
+        """A wrong version is logged once for each peer, since many clients try MQTT 5 first at each connection."""
         if refusal == packets.WRONG_VERSION and peer:
             if peer[0] in self._logged_peers:
                 return
@@ -170,15 +170,15 @@ class EmbeddedBroker:
         log.warning("an MQTT client is refused", peer=peer, cause=_REFUSALS[refusal])
 
     @asynccontextmanager
-    async def _session(self, login: Login, writer: asyncio.StreamWriter) -> AsyncIterator[Session]:
-        client = login.client or uuid4().hex
-        # The earlier connection ends first, so that what it is committing is known when that is sent again.
+    async def _session(self, connect: Connect, writer: asyncio.StreamWriter) -> AsyncIterator[Session]:
+        client = connect.client or uuid4().hex
+        # Wait for the earlier connection to finish its commit, so that a resent message is known to be a repeat.
         while earlier := self._connected.get(client):
             log.warning("an MQTT client has taken over from another with its id", client=client)
             earlier.writer.transport.abort()
             await earlier.ended.wait()
         self._connected[client] = _Connection(writer, asyncio.Event())
-        session, is_present = self._sessions.begin(client, is_clean=login.is_clean)
+        session, is_present = self._sessions.begin(client, is_clean=connect.is_clean)
         try:
             writer.write(encoded(wire.CONNACK, bytes([is_present, packets.ACCEPTED])))
             session.attach(writer)

@@ -27,7 +27,7 @@ matches = lru_cache(10_000)(topic_matches_sub)
 
 
 class _Queue:
-    """Drops its oldest when it is full."""
+    """Messages for one subscriber, up to `limit` bytes. When it is full, it drops the oldest."""
 
     def __init__(self, limit: int, ids: range) -> None:
         self.sent: dict[int, Message] = {}
@@ -69,12 +69,12 @@ class Session:
         self.own, self.relayed = _Queue(_OWN_BYTES, range(1, 1000)), _Queue(_RELAYED_BYTES, range(1000, 2000))
         self.writer: asyncio.StreamWriter | None = None
         self.left = monotonic()
-        self._is_losing = False  # messages of QoS 0, on this connection
+        self._is_losing = False  # whether this connection has lost a message of QoS 0
 
     def attach(self, writer: asyncio.StreamWriter) -> None:
         self.writer, self._is_losing = writer, False
-        # Above all that can wait for a slow subscriber, so that its pings are still read. A client gets there only by
-        # leaving the answers to its own packets unread.
+        # The limit exceeds all that can be queued for a slow subscriber, so that its pings are still read. A client
+        # reaches it only by leaving the answers to its own packets unread.
         writer.transport.set_write_buffer_limits(3 * (_RELAYED_BYTES + _OWN_BYTES))
         for queue in (self.own, self.relayed):
             for number, message in queue.sent.items():

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from truckroll.inputs.common.directory import Directory, zone
 from truckroll.inputs.common.parsed import Problem, shown
 from truckroll.inputs.common.times import read_time
-from truckroll.inputs.windows.bulletins import Bulletin, Document, Interval, Part, Version
+from truckroll.inputs.windows.bulletins import Bulletin, Document, Interval, Statement, Version
 from truckroll.inputs.windows.weather.hazards import harms_plant
 from truckroll.settings.sources import WeatherSettings
 
@@ -43,7 +43,7 @@ class Info(Struct, kw_only=True):
         return [code for _, code in self.geocodes]
 
 
-class Message(Struct, kw_only=True):
+class Message(Struct):
     identifier: str
     sent: str
     status: str
@@ -51,9 +51,13 @@ class Message(Struct, kw_only=True):
     references: list[tuple[str, str]]  # when each was sent, and its identifier
     infos: list[Info]
 
+    @property
+    def where(self) -> str:
+        return f"alert {shown(self.identifier, 120)}"
+
 
 def references_in(text: str) -> list[tuple[str, str]]:
-    """From CAP's list of `sender,identifier,sent`."""
+    """Reads CAP's list of `sender,identifier,sent`."""
     return [(parts[-1], parts[-2]) for triple in text.split() if len(parts := triple.split(",")) >= 3]
 
 
@@ -68,7 +72,7 @@ def interpret(messages: Iterable[Message | Problem], directory: Directory, setti
             try:
                 document.bulletins.append(_bulletin(message, directory, settings, document))
             except ValueError as error:
-                document.problems.append(Problem("invalid", f"alert {shown(message.identifier, 120)}", str(error)))
+                document.problems.append(Problem("invalid", message.where, str(error)))
     return document
 
 
@@ -77,28 +81,28 @@ def _bulletin(message: Message, directory: Directory, settings: WeatherSettings,
         raise ValueError("it has no `identifier`, or no `sent`")
     sent = read_time(message.sent).timestamp()
     is_cancel = message.type.lower() == "cancel"
-    parts = []
+    statements = []
     for info in _without_translations(message.infos):
         codes = dict.fromkeys(code for geocode in dict.fromkeys(info.geocodes) for code in _overlapping(*geocode))
         places = [place for place in map(zone, codes) if place in directory.places]
         places += _points_within(info, directory)
         hazards = list(_hazards(info, sent, settings, is_over=is_cancel or info.is_over))
         has_area = info.zones or info.polygons or info.circles
-        parts += [Part(places if has_area else None, span, thread) for thread, span in hazards]
+        statements += [Statement(places if has_area else None, span, thread) for thread, span in hazards]
         if not hazards:
             document.left_out.append(f"{shown(info.event)}, which does no harm to plant")
         elif info.bad_shapes and (not places or directory.points[0]):
             cause = f"its {info.bad_shapes[0]} cannot be read as latitudes and longitudes"
-            document.problems.append(Problem("invalid", f"alert {shown(message.identifier, 120)}", cause))
+            document.problems.append(Problem("invalid", message.where, cause))
         elif not places and any(span for _, span in hazards):
-            document.problems.append(_nowhere(message, info))
+            document.problems.append(_unmatched(message.where, info))
     if is_cancel and not message.infos:
-        parts.append(Part(None, None))
+        statements.append(Statement(None, None))
     # The NWS splits one event over messages by zone. Each supersedes the last for its own zones only.
     by_zone = any("VTEC" in info.codes and info.zones for info in message.infos)
     references = [] if by_zone else sorted(message.references, key=_when_sent)
     replaces = [_in_any_language(identifier) for _, identifier in references]
-    return Bulletin("alert", _in_any_language(message.identifier), Version(sent), replaces, parts)
+    return Bulletin("alert", _in_any_language(message.identifier), Version(sent), replaces, statements)
 
 
 def _overlapping(scheme: str, code: str) -> list[str]:
@@ -187,8 +191,7 @@ def _in_polygon(points: NDArray[np.float64], ring: NDArray[np.float64]) -> NDArr
     return inside
 
 
-def _nowhere(message: Message, info: Info) -> Problem:
-    where = f"alert {shown(message.identifier, 120)}"
+def _unmatched(where: str, info: Info) -> Problem:
     if not info.zones:
         cause = f"{shown(info.event)} has no area code, and no node has a point (geo:LAT,LON in `zones`) in its shape"
         return Problem("unmatched", where, cause, info.event[:256])

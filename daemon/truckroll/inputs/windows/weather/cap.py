@@ -70,18 +70,11 @@ def _texts(parent: Element, tag: str) -> list[str]:
 
 def _message(alert: Element, infos: list[Element]) -> Message | Problem:
     identifier = _text(alert, "identifier", "id")
-    where = f"alert {shown(identifier, 120)}"
     status, kind = _text(alert, "status"), _text(alert, "msgType", "message_type")
     if not (status and kind):
-        return Problem("invalid", where, "it has no `status`, or no `msgType`")
-    return Message(
-        identifier=identifier,
-        sent=_text(alert, "sent", "updated", "published"),
-        status=status,
-        type=kind,
-        references=references_in(_text(alert, "references")),
-        infos=list(map(_info, infos)),
-    )
+        return Problem("invalid", f"alert {shown(identifier, 120)}", "it has no `status`, or no `msgType`")
+    sent, references = _text(alert, "sent", "updated", "published"), references_in(_text(alert, "references"))
+    return Message(identifier, sent, status, kind, references, list(map(_info, infos)))
 
 
 def _info(info: Element) -> Info:

@@ -5,10 +5,8 @@ from typing import Any
 import msgspec
 from msgspec import Raw, Struct, field
 
-from truckroll.inputs.common.parsed import MAX_RECORDS, Problem, Unreadable
+from truckroll.inputs.common.parsed import BAD_JSON, MAX_RECORDS, Problem, Unreadable
 from truckroll.inputs.windows.weather.alerts import Info, Message, references_in
-
-_REFUSED = (msgspec.DecodeError, RecursionError, UnicodeError)
 
 
 class _Reference(Struct):
@@ -70,7 +68,7 @@ def read(data: bytes) -> list[Message | Problem]:
     for number, feature in enumerate(features, 1):
         try:
             messages.append(_message(msgspec.json.decode(feature, type=_Feature)))
-        except _REFUSED as error:
+        except BAD_JSON as error:
             messages.append(Problem("invalid", f"feature {number}", f"it is not an alert: {error}"))
     return messages
 
@@ -84,7 +82,7 @@ def next_page(data: bytes) -> str | None:
 def _collection(data: bytes) -> _Collection:
     try:
         return msgspec.json.decode(data, type=_Collection)
-    except _REFUSED as error:
+    except BAD_JSON as error:
         raise Unreadable(f"it is not a GeoJSON feed of alerts: {error}") from None
 
 
@@ -110,14 +108,7 @@ def _message(feature: _Feature) -> Message:
         geocodes=[(name, code) for name in sorted(geocode, reverse=True) for code in geocode[name]],
         polygons=_outlines(feature.geometry),
     )
-    return Message(
-        identifier=alert.id,
-        sent=alert.sent,
-        status=alert.status,
-        type=alert.message_type,
-        references=references,
-        infos=[info],
-    )
+    return Message(alert.id, alert.sent, alert.status, alert.message_type, references, [info])
 
 
 def _outlines(geometry: _Geometry | None) -> list[list[tuple[float, float]]]:

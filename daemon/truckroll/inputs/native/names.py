@@ -7,7 +7,7 @@ from truckroll.inputs.tables.subscribers import Subscribers
 _READINGS = frozenset({Ping, Presence, Level})
 
 
-def place(events: list[Event], directory: Directory, subscribers: Subscribers) -> None:
+def resolve_names(events: list[Event], directory: Directory, subscribers: Subscribers) -> None:
     """Changes the events in place. A name that matches no node, or several, is left for the engine to report."""
     known = directory.topology.index
     # Nearly all are readings of known nodes, which this passes over quickly.
