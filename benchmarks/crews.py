@@ -46,7 +46,7 @@ def play(simulation, crews):
     for minute in range(simulation.minutes):
         reports = team.work(simulation, recording, minute)
         payload = "".join(message.payload for message in recording.messages(minute))
-        team.hear(engine.feed(reports + decode(payload.encode()).events))
+        team.receive(engine.feed(reports + decode(payload.encode()).events))
     return team
 
 

@@ -13,6 +13,8 @@ import pytest
 
 from truckroll.errors import Failure
 from truckroll.inputs.mqtt.broker import EmbeddedBroker
+from truckroll.inputs.mqtt.client import Login
+from truckroll.inputs.mqtt.wire import V311
 from truckroll.inputs.native.payload import decode
 from truckroll.settings.daemon import BrokerSettings
 from truckroll.simulation import live
@@ -179,7 +181,7 @@ async def test_a_broker_that_stops_answering_is_named_without_a_traceback(monkey
     monkeypatch.setattr(live, "PATIENCE_SECONDS", 0.3)
     async with await asyncio.start_server(accept_and_stall, "127.0.0.1", 0) as broker:
         with pytest.raises(Failure, match=r"cannot publish to 127\.0\.0\.1"):
-            async with live.connected(*broker.sockets[0].getsockname()) as client:
+            async with live.connected_to(Login(*broker.sockets[0].getsockname()), [V311]) as client:
                 await live.publish(client, Publication(0, "north", "{}"))
 
 

@@ -25,7 +25,7 @@ def worked(cut, jobs):
     for minute in range(simulation.minutes):
         for _, node, status, urgency in (job for job in jobs if job[0] == minute):
             name, now = NETWORK.topology.names[node], recording.time(minute)
-            team.hear([Dispatch(id=name, node=name, status=status, urgency=urgency, time=now, since=now, **figures)])
+            team.receive([Dispatch(id=name, node=name, status=status, urgency=urgency, time=now, since=now, **figures)])
         outcomes += [each.result for each in team.work(simulation, recording, minute) if hasattr(each, "result")]
     return simulation.world, team, outcomes
 

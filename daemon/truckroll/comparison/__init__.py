@@ -1,1 +1,1 @@
-"""Sets truckroll's dispatches beside those of a `for:` rule, on a history that has few labels or none."""
+"""Compares truckroll's dispatches with those of a `for:` rule, on a history that has few labels or none."""

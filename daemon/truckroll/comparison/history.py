@@ -10,13 +10,13 @@ from truckroll_models.fleet.detectors.base import Step
 
 
 class History:
-    """`waits` names each rule's `for:`, in seconds."""
+    """`waits` gives each rule's `for:` in seconds, by the rule's name."""
 
     def __init__(self, engine: Engine, waits: Mapping[str, float]) -> None:
         self.engine, self.rules = engine, {name: Rule(wait) for name, wait in waits.items()}
         self.dispatches: list[Dispatch] = []
         self.outages: dict[str, Outage] = {}  # by id
-        self.findings: set[tuple[str, float, str]] = set()  # of crews: the node, the time and the result
+        self.outcomes: set[tuple[str, float, str]] = set()  # the node, time and result of each crew's report
         engine.on_step = self._on_step
 
     def read(self, batches: Iterable[Sequence[Event]]) -> None:
@@ -32,7 +32,7 @@ class History:
             rejected.clear()
             self._keep(engine.feed(batch))
             outcomes = (event for event in batch if isinstance(event, Outcome) and id(event) not in rejected)
-            self.findings.update((it.node, seconds(it.time or engine.now or 0), it.result) for it in outcomes)
+            self.outcomes.update((it.node, seconds(it.time or engine.now or 0), it.result) for it in outcomes)
         self._keep(engine.finish(), and_open=True)
 
     def _keep(self, decisions: Iterable[Decision | Forecast], and_open: bool = False) -> None:

@@ -1,31 +1,32 @@
 """Judges trucks with hindsight, by the outage records.
 
-Length alone is no sign of damage, since most power cuts last for hours too. So only a crew's word confirms a fault. A
-record's cause is otherwise the model's, and the model is one of the sides: its word only makes a fault *likely*, and
-only for an outage that lasted long enough to have been mended.
+A long outage need not be damage, since most power cuts last for hours too. So only a crew's report confirms a fault.
+Without one, the record's cause comes from truckroll's own model, which is one of the sides being judged. That makes a
+fault only *likely*, and only if the outage lasted as long as a repair takes.
 """
 
 from collections import defaultdict
 from itertools import pairwise
-from typing import Literal
 
 from truckroll.comparison.history import History
 from truckroll.decisions import Outage
 from truckroll.learning.bill import TICKET_SECONDS, Truck, faults_in
 
-Verdict = Literal[
-    "needed",
-    "likely",
-    "unaided",
-    "elsewhere",
-    "planned",
-    "served",
-    "no_damage",
-    "repeat",
-    "unconfirmed",
-    "generator",
-    "span",
-]
+Verdict = str  # a key of VERDICTS
+
+VERDICTS = {
+    "needed": "needed",
+    "likely": "likely needed",
+    "unaided": "wasted: recovered unaided",
+    "elsewhere": "wasted: cause above, or mains",
+    "planned": "wasted: planned work",
+    "served": "wasted: subscribers stayed online",
+    "no_damage": "wasted: crew found no damage",
+    "repeat": "wasted: second truck",
+    "unconfirmed": "unconfirmed",
+    "generator": "not billed: generator",
+    "span": "not billed: span of a ring",
+}
 
 _LAG_SECONDS = 300  # two series may see one change this far apart
 
@@ -41,26 +42,21 @@ class Judge:
         for record in records:
             for node in filter(None, (record.node, record.to)):
                 self._records[node].append(record)
-        self._findings = defaultdict[object, list[tuple[float, str]]](list)
-        for node, time, result in sorted(history.findings):
-            self._findings[node].append((time, result))
+        self._outcomes = defaultdict[object, list[tuple[float, str]]](list)
+        for node, time, result in (outcomes := sorted(history.outcomes)):
+            self._outcomes[node].append((time, result))
         self._worth = topology.total_below(self._network.own_worth[: len(topology)])
 
         together = self._ended_together(records)
-        damage = (
-            record
-            for record in records
-            if record.cause == "damage"
-            and (record.found or (self._lasted(record) and record.id not in together))
-            and not topology.is_cpe[topology.index[record.node]]
-        )
-        repairs = ((node, time) for node, time, result in sorted(history.findings) if result == "repaired")
-        self.faults = faults_in(damage, repairs, history.dispatches, self._last, self._hourly_cost)
+        damage = (it for it in records if it.cause == "damage" and not topology.is_cpe[topology.index[it.node]])
+        credible = (it for it in damage if it.found or (self._lasted(it) and it.id not in together))
+        repairs = ((node, time) for node, time, result in outcomes if result == "repaired")
+        self.faults = faults_in(credible, repairs, history.dispatches, self._last, self._hourly_cost)
 
     def why_not(self, truck: Truck, nobody_out: Verdict) -> Verdict:
         """The verdict on a truck that met no fault. It is `nobody_out` if no record covers its nodes either."""
         topology = self._network.topology
-        later = (each for node in truck.nodes for each in self._findings[node] if each[0] >= truck.time)
+        later = (each for node in truck.nodes for each in self._outcomes[node] if each[0] >= truck.time)
         time, result = min(later, default=(0, "repaired"))
         if result != "repaired" and time <= truck.time + TICKET_SECONDS:
             return "no_damage"
@@ -83,19 +79,18 @@ class Judge:
         return self._end(record) - record.start.timestamp() >= self._lasting
 
     def _ended_together(self, records: list[Outage]) -> set[str]:
-        """Those that came back with another of their incident, as after a power cut."""
+        """The ids of the outages that ended with another of the same incident, as they do after a power cut."""
         ended = sorted((record.incident, self._end(record), record.id) for record in records if record.end)
         pairs = ((one, two) for one, two in pairwise(ended) if one[0] == two[0] and two[1] - one[1] <= _LAG_SECONDS)
         return {each[2] for pair in pairs for each in pair}
 
     def _hourly_cost(self, record: Outage) -> float:
-        """A record counts heads. The node's own subscribers are taken to be the first of them."""
+        """A record says only how many were out. The node's own subscribers are counted first, then those below."""
         network, topology = self._network, self._network.topology
         if record.to:
             return record.subscribers * network.policy.dispatch.subscriber_hour_cost
         node = topology.index[record.node]
         own, own_worth = topology.subscribers[node], network.own_worth[node]
         share_below = max(0, record.subscribers - own) / max(1, topology.behind[node] - own)
-        return float(
-            own_worth * min(1, record.subscribers / max(1, own)) + (self._worth[node] - own_worth) * share_below
-        )
+        share_of_own = min(1, record.subscribers / max(1, own))
+        return float(own_worth * share_of_own + (self._worth[node] - own_worth) * share_below)

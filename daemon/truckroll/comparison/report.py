@@ -1,4 +1,4 @@
-"""The comparison as a whole, and as text."""
+"""Scores each side of the comparison, and prints the result."""
 
 import math
 import statistics
@@ -10,24 +10,11 @@ from textwrap import fill
 from msgspec import Struct
 
 from truckroll.comparison.history import History
-from truckroll.comparison.judge import Judge, Verdict
+from truckroll.comparison.judge import VERDICTS, Judge, Verdict
 from truckroll.decisions import Dispatch
 from truckroll.events import utc
 from truckroll.learning.bill import Bill, Truck
 
-_VERDICTS: dict[Verdict, str] = {
-    "needed": "needed",
-    "likely": "likely needed",
-    "unaided": "wasted: recovered unaided",
-    "elsewhere": "wasted: cause above, or mains",
-    "planned": "wasted: planned work",
-    "served": "wasted: subscribers stayed online",
-    "no_damage": "wasted: crew found no damage",
-    "repeat": "wasted: second truck",
-    "unconfirmed": "unconfirmed",
-    "generator": "not billed: generator",
-    "span": "not billed: span of a ring",
-}
 _WIDTH = 100
 
 
@@ -64,11 +51,8 @@ class Comparison(Struct):
 def compare(history: History, lasting: float) -> Comparison:
     judge, costs = Judge(history, lasting), history.engine.policy.dispatch
     ends = {job.id: job.time.timestamp() for job in history.dispatches if job.status == "resolved"}
-    ours = [
-        (Truck.of(job, ends.get(job.id, math.inf)), _unless_out(job))
-        for job in history.dispatches
-        if job.status == "open"
-    ]
+    jobs = (job for job in history.dispatches if job.status == "open")
+    ours = [(Truck.of(job, ends.get(job.id, math.inf)), _verdict_if_nobody_out(job)) for job in jobs]
     scores = [_score("truckroll", ours, judge, costs.truck_cost)]
     for name, rule in history.rules.items():
         scores.append(_score(f"for: {name}", [(truck, "served") for truck in rule.trucks], judge, costs.truck_cost))
@@ -76,8 +60,8 @@ def compare(history: History, lasting: float) -> Comparison:
     return Comparison(len(judge.faults), confirmed, lasting / 60, costs.truck_cost, costs.subscriber_hour_cost, scores)
 
 
-def _unless_out(job: Dispatch) -> Verdict:
-    """A job may rightly go where nobody is out: to loss, a fallen level, a protected span or a battery."""
+def _verdict_if_nobody_out(job: Dispatch) -> Verdict:
+    """A job can be right with nobody out: for packet loss, a fallen level, a span of a ring, or a battery."""
     return "generator" if job.job == "generator" else "span" if job.to else "unconfirmed"
 
 
@@ -97,12 +81,12 @@ def _score(name: str, trucks: list[tuple[Truck, Verdict]], judge: Judge, truck_c
     every += [judged(truck, judge.why_not(truck, nobody_out[truck])) for truck in bill.unmatched]
     counts = Counter(each.verdict for each in every)
     waits = [each.wait_minutes for each in every if each.wait_minutes is not None]
-    wasted = truck_cost * sum(count for verdict, count in counts.items() if _VERDICTS[verdict].startswith("wasted"))
+    wasted = truck_cost * sum(count for verdict, count in counts.items() if VERDICTS[verdict].startswith("wasted"))
     confirmed_waiting = sum(hours * fault.hourly_cost for fault, hours in bill.hours.items() if fault.confirmed)
     return Score(
         name=name,
         trucks=len(every),
-        verdicts={verdict: counts[verdict] for verdict in _VERDICTS},
+        verdicts={verdict: counts[verdict] for verdict in VERDICTS},
         faults_missed=len(judge.faults) - len(bill.answered),
         median_wait_minutes=statistics.median(waits) if waits else None,
         subscriber_hours=bill.subscriber_hours,
@@ -120,7 +104,7 @@ def summary(comparison: Comparison) -> str:
         "trucks": [side.trucks for side in sides],
         **{
             f"  {label}": [side.verdicts[verdict] for side in sides]
-            for verdict, label in _VERDICTS.items()
+            for verdict, label in VERDICTS.items()
             if verdict == "needed" or any(side.verdicts[verdict] for side in sides)
         },
         f"faults missed, of {comparison.faults:,}": [side.faults_missed for side in sides],
@@ -152,7 +136,7 @@ def listing(comparison: Comparison) -> str:
             f"{truck.time:%Y-%m-%d %H:%M}",
             truck.node,
             side.name,
-            _VERDICTS[truck.verdict],
+            VERDICTS[truck.verdict],
             "" if truck.wait_minutes is None else f"{truck.wait_minutes:.0f}",
         ]
         for side in comparison.sides

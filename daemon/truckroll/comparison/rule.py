@@ -7,11 +7,11 @@ from truckroll.engine.network import LiveNetwork, is_stale
 from truckroll.learning.bill import Truck
 from truckroll_models.fleet.detectors.base import DARK, Step
 
-_INHIBITED_SECONDS = 300  # after a node above is back
+_INHIBITED_SECONDS = 300  # a node's alert stays inhibited for so long after a node above it is back
 
 
 class Rule:
-    """Sends one truck each time that a node has been dark for `wait` seconds, or when its silence ends after that."""
+    """Sends one truck each time that a node has been dark for `wait` seconds, once nothing inhibits or mutes it."""
 
     def __init__(self, wait: float) -> None:
         self._wait = wait

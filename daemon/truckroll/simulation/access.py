@@ -11,17 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from truckroll.simulation.facts import (
-    DAY,
-    NO_RESULT,
-    AccessReadings,
-    MainsReport,
-    Mode,
-    Passing,
-    PhoneCall,
-    TrueDamage,
-    World,
-)
+from truckroll.simulation import facts
+from truckroll.simulation.facts import DAY, NO_RESULT
 from truckroll.simulation.network import Climate, SimulatedNetwork
 from truckroll.simulation.trouble import Effect, Mask, Series, Simulation, daily_rhythm
 
@@ -34,10 +25,10 @@ class AccessSimulation(Simulation):
         assert climate.access and network.equipment
         self._access, self._equipment, shape = climate.access, network.equipment, self.world.lost.shape
         online, unpowered = np.full((2, *shape), NO_RESULT, np.int16)
-        self._readings = self.world.access = AccessReadings(online, unpowered, np.full(shape, np.nan, np.float32))
+        self._readings = self.world.access = facts.AccessReadings(online, unpowered, np.full(shape, np.nan, np.float32))
         self._drawn_from: dict[Hashable, Any] = {}
 
-    def damage(self, node: int, start: int, end: int, mode: Mode) -> TrueDamage:
+    def damage(self, node: int, start: int, end: int, mode: facts.Mode) -> facts.TrueDamage:
         damage = super().damage(node, start, end, mode)
         if mode == "silent":
             share = damage.affected / self.topology.subscribers[node]
@@ -54,13 +45,13 @@ class AccessSimulation(Simulation):
         for node in district:
             on_the_edge = node in (district[0], district[-1]) and self.rng.random() < 0.7
             covered = self.rng.uniform(0.2, 1) if on_the_edge else 1
-            self.world.passing.append(Passing(node, start, end, "mains"))
+            self.world.passing.append(facts.Passing(node, start, end, "mains"))
             self._affect([node], "no_power", Effect(start, end + 2, 0.95 * covered))
             self._affect([node], "gasped", Effect(start, end + 2, heard))
             if self._equipment.pinged[node] and self.rng.random() < covered:
                 self._run_on_battery(node, start, end)
 
-    def observe(self) -> World:
+    def observe(self) -> facts.World:
         world = super().observe()
         self._calls["billing"] = list(self._draw_billing_calls())
         self._list_calls()
@@ -72,7 +63,7 @@ class AccessSimulation(Simulation):
             self._draw_faults(node, stormy)
             self._draw_nuisances(node, stormy)
             for start in squalls:
-                if self.world.network.aerial[node] and rng.random() < 0.25 and self._is_sound(node, start):
+                if self.world.network.aerial[node] and rng.random() < 0.25 and self._can_break(node, start):
                     self._draw_damage(node, start + int(rng.integers(10)))
         for district in self._equipment.districts[region]:
             struck = [at + int(rng.integers(10)) for at in squalls if rng.random() < 0.2 and at < self.minutes - 20]
@@ -80,15 +71,15 @@ class AccessSimulation(Simulation):
                 length = self._duration(self._access.median_mains_minutes * (1 + stormy[start]), 0.9)
                 self.cut_mains(district, start, min(self.minutes - 1, start + length))
 
-    def _is_sound(self, node: int, start: int) -> bool:
-        """Whether damage that began now would stand apart from the node's other damage, and from the end."""
+    def _can_break(self, node: int, start: int) -> bool:
+        """Whether damage from `start` would overlap neither the node's other damage nor the simulation's end."""
         own = (effect.cause for effect in self._effects[node]["loss"] if effect.cause and effect.cause.node == node)
         return start < self.minutes - 700 and not any(each.start - 1200 < start < each.end + 60 for each in own)
 
     def _draw_nuisances(self, node: int, stormy: Mask) -> None:
         rng = self.rng
         for start in self._onsets(1 / 40) if self._equipment.pinged[node] else ():
-            self._affect([node], "deaf", Effect(start, start + self._duration(40, 1.0), 1))
+            self._affect([node], "unresponsive", Effect(start, start + self._duration(40, 1.0), 1))
         if self.topology.is_leaf[node] and rng.random() < 0.06:  # its own link fills up on most evenings
             for day in np.flatnonzero(rng.random(self.minutes // DAY) < 0.6).tolist():
                 start = day * DAY + 19 * 60 + int(rng.integers(0, 90))
@@ -112,11 +103,12 @@ class AccessSimulation(Simulation):
         if self._equipment.ups[node]:
             for minute, mains in ((start, False), (end + _BOOT_MINUTES * runs_out, True)):
                 if rng.random() < 0.9 and minute < self.minutes and self._delivered(parent)[minute] > 0:
-                    self.world.mains.append(MainsReport(minute, node, mains))
+                    self.world.mains.append(facts.MainsReport(minute, node, mains))
         if runs_out:
             self._cut_off(node, Effect(start + battery, end + _BOOT_MINUTES, 1))
-            if rng.random() < 0.04 and self._is_sound(node, end):  # it does not start again
-                damage = TrueDamage(node, end, self._draw_repair(end, 0.2), "cut", float(self.topology.behind[node]))
+            if rng.random() < 0.04 and self._can_break(node, end):  # it does not start again
+                affected = float(self.topology.behind[node])
+                damage = facts.TrueDamage(node, end, self._draw_repair(end, 0.2), "cut", affected)
                 self._cut_off(node, Effect(damage.start, damage.end, 1, cause=damage))
                 self.world.damages.append(damage)
 
@@ -130,7 +122,7 @@ class AccessSimulation(Simulation):
         super()._observe(nodes)
 
     def _draw_again(self, *what: Hashable) -> None:
-        """A second look gets the same random numbers, so that a repair leaves the habits of a node as they were."""
+        """Rewinds the generator when readings are drawn again after a repair, so that a node keeps its noise."""
         self.rng.bit_generator.state = self._drawn_from.setdefault(what, self.rng.bit_generator.state)
 
     def _draw_counts(self, hub: int) -> None:
@@ -151,7 +143,7 @@ class AccessSimulation(Simulation):
             self._readings.online[node] = np.where(missing, NO_RESULT, online[shown] * ~zeroed)
             if polled:
                 gasped = np.round(0.7 * (count - in_use) + unpowered * self._highest(node, "gasped"))
-                # A gasp cannot cross a line that was already dark, and a dark line keeps the last causes.
+                # A gasp cannot cross a line that is already dark, so the count of gasps stands still while it is.
                 last_lit = np.maximum.accumulate(np.where(dark & np.roll(dark, 1), 0, minute))
                 self._readings.unpowered[node] = np.where(missing, NO_RESULT, gasped[last_lit][shown] * ~zeroed)
 
@@ -181,17 +173,17 @@ class AccessSimulation(Simulation):
     def _draw_pings(self, node: int) -> NDArray[np.int64]:
         return np.where(self._equipment.pinged[node], super()._draw_pings(node), NO_RESULT)
 
-    def _draw_billing_calls(self) -> Iterator[PhoneCall]:
+    def _draw_billing_calls(self) -> Iterator[facts.PhoneCall]:
         rng, subscribers, running = self.rng, self.topology.subscribers, self.topology.subscribers.cumsum()
         for start in self._onsets(daily_rhythm(self.minutes) / 7):
             for _ in range(int(subscribers.sum() * rng.uniform(0.001, 0.005))):
                 node = int(np.searchsorted(running, rng.random() * running[-1], side="right"))
                 if (minute := start + self._duration(50, 0.9)) < self.minutes:
-                    yield PhoneCall(minute, node, int(rng.integers(int(subscribers[node]))))
+                    yield facts.PhoneCall(minute, node, int(rng.integers(int(subscribers[node]))))
 
     def _upset(self, node: int) -> Series:
         """People without power know why they are offline."""
         return super()._upset(node) * (1 - 0.85 * self._highest(node, "no_power"))
 
     def _answers(self, node: int) -> Mask:
-        return np.asarray((self._delivered(node) > 0) & (self._total(node, "deaf") == 0))
+        return np.asarray((self._delivered(node) > 0) & (self._total(node, "unresponsive") == 0))

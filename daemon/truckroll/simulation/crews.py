@@ -1,4 +1,4 @@
-"""A field team that does what the dispatches say, in a simulation that feels its work."""
+"""Simulated crews that follow the daemon's dispatches. Their repairs end the simulation's faults."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ from truckroll.simulation.trouble import Simulation
 
 # Minutes after which damage that no job names is found and mended outside the queue.
 MENDED_BY_HAND = 600
-# As a climate's `median_damage_minutes`: damage waits for the team.
+# A value for a climate's `median_damage_minutes` that is so long that damage lasts until a crew repairs it.
 UNTIL_MENDED = 5 * DAY
 
 
@@ -34,8 +34,8 @@ class Trip:
 class FieldTeam:
     """Free crews take the jobs that are not `scheduled`, oldest first.
 
-    The crews on call are woken for a job that is for `now`. For one with no urgency, they are woken while nobody is on
-    duty. The roster is in UTC.
+    If all crews on duty are busy, those on call are woken for a job whose urgency is `now`. A job with no urgency wakes
+    them only while nobody is on duty. The roster is in UTC.
     """
 
     def __init__(self, crews: CrewPolicy) -> None:
@@ -45,7 +45,7 @@ class FieldTeam:
         self.out: list[Trip] = []
         self.done: list[Trip] = []
 
-    def hear(self, decisions: Iterable[Decision]) -> None:
+    def receive(self, decisions: Iterable[Decision]) -> None:
         for job in decisions:
             if job.status == "resolved":
                 self._open.pop(job.id, None)

@@ -17,7 +17,7 @@ MODES: tuple[Mode, ...] = ("silent", "degraded", "cut")
 
 
 class TrueDamage(NamedTuple):
-    """A fault that needs a truck. `affected` subscribers notice it. If silent, it is a branch that no ping crosses."""
+    """A fault that needs a truck. `affected` subscribers feel it. A silent one is on a branch that no ping crosses."""
 
     node: int
     start: int

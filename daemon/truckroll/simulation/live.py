@@ -2,15 +2,13 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import asynccontextmanager
 from datetime import datetime, timedelta
 from itertools import count
 
 from truckroll.errors import Failure
 from truckroll.inputs.mqtt import client as mqtt_client
-from truckroll.inputs.mqtt.client import VERSIONS, BrokerError, Login
-from truckroll.inputs.mqtt.client import Client as Client
-from truckroll.inputs.mqtt.wire import V311
+from truckroll.inputs.mqtt.client import VERSIONS, BrokerError, Client, Login
 from truckroll.simulation.facts import DAY
 from truckroll.simulation.network import Climate, SimulatedNetwork
 from truckroll.simulation.recording import Publication, Recording
@@ -22,7 +20,7 @@ PATIENCE_SECONDS = 40  # for a broker that is slow, since it may share a busy ma
 def minutes(
     network: SimulatedNetwork, climate: Climate, seed: int, first: datetime
 ) -> Iterator[tuple[Recording, int, list[Publication]]]:
-    """Each minute's messages, from that of `first`. Each day is drawn by itself, so that memory stays bounded."""
+    """Each minute's messages, from `first` on. Each day is drawn by itself, so that memory stays bounded."""
     midnight = first.replace(hour=0, minute=0, second=0, microsecond=0)
     for day in count():
         recording = Recording(simulate(network, climate, seed, 1, day), midnight + timedelta(days=day))
@@ -44,11 +42,6 @@ async def connected_to(login: Login, versions: Sequence[int] = VERSIONS) -> Asyn
         raise Failure(f"cannot publish to {login.hostname}: {error}") from None
 
 
-def connected(hostname: str, port: int) -> AbstractAsyncContextManager[Client]:
-    """To the embedded broker."""
-    return connected_to(Login(hostname, port), [V311])
-
-
 async def publish(client: Client, message: Publication) -> None:
     await client.deliver(f"truckroll/events/{message.region}/simulated", message.payload.encode())
 
@@ -56,7 +49,7 @@ async def publish(client: Client, message: Publication) -> None:
 async def publish_paced(
     client: Client, played: Iterable[tuple[Recording, int, list[Publication]]], first: datetime, speed: float
 ) -> int:
-    """Runs time on from `first` at `speed`, or without a pause at 0. Returns the number of events."""
+    """Publishes at `speed` times real time, or with no pauses if that is 0. Returns the number of events."""
     clock = asyncio.get_running_loop().time
     began, events, upcoming = clock(), 0, iter(played)
     # In a thread, since drawing a large network's day would starve the connection's keep-alive.

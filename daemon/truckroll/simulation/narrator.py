@@ -45,10 +45,8 @@ class Narrator:
             if trip.start == time:
                 who = "The crew on call is woken, and" if trip.called_out else "A crew"
                 self._say(time, "crews", f"{who} sets out for {_site(trip.job)}.", "blue")
-        for what, windows in (
-            ("A weather warning is issued", world.alerts),
-            ("Maintenance is announced", world.schedules),
-        ):
+        announcements = {"A weather warning is issued": world.alerts, "Maintenance is announced": world.schedules}
+        for what, windows in announcements.items():
             for node, announced, start, end in windows:
                 if announced == minute:
                     hours = f"{recording.time(start):%a %H:%M} to {recording.time(end):%H:%M}"

@@ -15,7 +15,7 @@ class Access:
 
     pinged_share: float = 1  # of areas; these have powered equipment, and the rest are passive
     counted_share: float = 1  # of hubs, whose areas report how many subscribers are online
-    gasp_share: float = 0  # of those hubs, which are polled themselves; a session server counts for the rest
+    gasp_share: float = 0  # of those hubs; these are polled and report gasps, and a RADIUS server counts the rest
     level_share: float = 0.5  # of hubs, which report levels for themselves and their areas
     ups_share: float = 0.5  # of powered nodes, which report mains
     count_minutes: int = 1
@@ -111,9 +111,8 @@ class SimulatedNetwork:
     def rings(self) -> list[tuple[int, int, int]]:
         """Each one's region and two hubs."""
         nodes, index = self.topology.nodes, self.topology.index
-        return [
-            (index[node.parent], index[node.backup], index[node.name]) for node in nodes if node.parent and node.backup
-        ]
+        linked = ((node.parent, node.backup, node.name) for node in nodes if node.parent and node.backup)
+        return [(index[region], index[other], index[hub]) for region, other, hub in linked]
 
     def node_table(self) -> str:
         rows = [("node", "parent", "subscribers", "plant", "backup")]

@@ -16,7 +16,7 @@ _COUNT_SECOND, _LEVEL_SECOND, _OTHER_SECOND = 51, 52, 55
 
 
 class Publication(NamedTuple):
-    """JSON Lines about one region, all known by this `second` of the minute."""
+    """One MQTT message: JSON Lines about one region, which is due at this `second` of the minute."""
 
     second: int
     region: str
@@ -46,7 +46,7 @@ class Recording:
         self.refresh()
 
     def refresh(self) -> None:
-        """Takes in a change to the world."""
+        """Lists the events other than readings. Call it again after a repair has changed the world."""
         world = self.world
         self._others.clear()
         for kind, windows in (("alert", world.alerts), ("schedule", world.schedules)):
@@ -60,9 +60,8 @@ class Recording:
         for minute, node, mains in world.mains:
             self._others[minute].append(("power", node, {"mains": mains}))
         for cut in world.span_cuts:
-            for (minute, up), (node, to) in product(
-                ((cut.start, False), (cut.end, True)), permutations((cut.node, cut.to))
-            ):
+            changes, ends = ((cut.start, False), (cut.end, True)), permutations((cut.node, cut.to))
+            for (minute, up), (node, to) in product(changes, ends):
                 self._others[minute].append(("link", node, {"to": self._names[to], "up": up}))
 
     def time(self, minute: int, second: int = 0) -> datetime:
@@ -72,7 +71,7 @@ class Recording:
         return f"{self.time(minute, second):%Y-%m-%dT%H:%M:%SZ}"
 
     def messages(self, minute: int) -> Iterator[Publication]:
-        """One minute's events, in order of time. Readings are spelt by hand, since a history has millions."""
+        """One minute's events, in order of time. Readings skip `json.dumps`, since a history has millions."""
         head = '{"type":"ping","time":"' + self.stamp(minute)[:-3]
         column = self.world.lost[:, minute].tolist()
         for batch in self._batches:

@@ -1,4 +1,4 @@
-"""The demo's ISP: one scripted evening and night, and then days of bad luck drawn at random."""
+"""The demo's ISP: one scripted evening and night, and then days of faults drawn at random."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -26,7 +26,7 @@ CREWS = CrewPolicy.model_validate(
 FIRST_HOUR = 17
 _SEED = 1
 _FIRST_ACCOUNT = 100_001
-_DAYS = 5  # are drawn at a time, so that memory stays bounded
+_DAYS = 5  # so many are drawn at a time, so that memory stays bounded
 _TREES = ("elm", "oak", "ash", "birch", "cedar", "hazel", "larch", "lime", "maple", "pine", "rowan", "willow")
 _WAYS = ("street", "road", "lane", "park", "hill", "court")
 _CLIMATE = Climate(
@@ -54,7 +54,7 @@ def demo_network() -> SimulatedNetwork:
         for node in nodes
     )
     assert drawn.equipment
-    drawn.equipment.counted[topology.below(topology.index["hub-4"])] = False  # there, only callers tell of a branch
+    drawn.equipment.counted[topology.below(topology.index["hub-4"])] = False  # only calls show a fault there
     return replace(drawn, topology=topology)
 
 
@@ -65,7 +65,7 @@ def demo_accounts(network: SimulatedNetwork) -> list[tuple[int, str]]:
 
 
 def noc_actions(recording: Recording, minute: int, jobs: Iterable[Dispatch]) -> Iterator[Event]:
-    """What two operators do each day, and how one hands over to the other."""
+    """The notes and mutes that the evening shift makes each day, and that the night shift takes over."""
     now, by = recording.time(minute), "evening shift"
     notes = {_at(17, 50): (by, "the call centre has been told"), _at(19, 20): ("night shift", "I have taken this over")}
     if (said := notes.get(minute % DAY)) and (job := max(jobs, key=lambda job: job.subscribers, default=None)):

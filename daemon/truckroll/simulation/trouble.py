@@ -1,7 +1,7 @@
 """Draws what happens to a made-up ISP, minute by minute, and what pings and callers show of it.
 
 It breaks the assumptions of a Markov model on purpose: durations are heavy-tailed, loss comes in bursts, some areas are
-always noisy, some damage never shows in a ping, callers ring twice, and probes go silent.
+always noisy, some damage never shows in a ping, subscribers call twice, and probes go silent.
 
 Published figures name their seeds, so the order of the random draws is part of the interface.
 """
@@ -30,12 +30,13 @@ from truckroll.simulation.network import Climate, SimulatedNetwork
 
 Series = NDArray[np.float64]
 Mask = NDArray[np.bool_]
-# Shares of the probes, and of the subscribers; `fade` is in dB, and a node that is `deaf` answers no ping or poll.
-Quantity = Literal["loss", "upset", "no_signal", "no_power", "gasped", "fade", "deaf"]
+# `loss` is a share of the probes, and `fade` is in dB. A node that is `unresponsive` answers no ping or poll, but still
+# carries traffic. The others are shares of the subscribers; those who are `upset` have a reason to call.
+Quantity = Literal["loss", "upset", "no_signal", "no_power", "gasped", "fade", "unresponsive"]
 
 
 class Effect(NamedTuple):
-    """Kept in place of a value for every node and minute, which a large network has no room for."""
+    """A change to one quantity for a time. A value for every node and minute would take too much memory."""
 
     start: int
     end: int
@@ -45,14 +46,14 @@ class Effect(NamedTuple):
 
 
 def daily_rhythm(minutes: int) -> Series:
-    """How likely people are to ring at each minute from midnight, with mean 1."""
+    """How likely people are to call at each minute from midnight, with mean 1."""
     hour = np.arange(DAY) / 60
     rhythm = 0.06 + np.exp(-(((hour - 11) / 3.5) ** 2)) + 1.1 * np.exp(-(((hour - 19) / 2.8) ** 2))
     return np.resize(rhythm / rhythm.mean(), minutes)
 
 
 class Simulation:
-    """Draw its trouble or script it, and then `observe` it."""
+    """Call `draw_trouble`, or script the faults one by one, and then call `observe` for the readings."""
 
     def __init__(self, network: SimulatedNetwork, climate: Climate, minutes: int, rng: np.random.Generator) -> None:
         self.climate, self.minutes, self.rng = climate, minutes, rng
@@ -155,28 +156,27 @@ class Simulation:
             median = climate.median_outage_minutes * (2.5 if stormy[start] else 1)
             self.darken(node, start, start + self._duration(median, 1.0))
         damage_starts += self._draw_maintenance(node)
-        sound_from = 0
+        intact_from = 0
         for start in sorted(damage_starts):
-            if sound_from <= start < self.minutes - 120:
-                sound_from = self._draw_damage(node, start).end + 60
+            if intact_from <= start < self.minutes - 120:
+                intact_from = self._draw_damage(node, start).end + 60
 
     def _draw_damage(self, node: int, start: int) -> TrueDamage:
         silent, degraded = self.climate.silent_share * self.topology.is_leaf[node], self.climate.degraded_share
         end = self._draw_repair(start)
-        return self.damage(
-            node, start, end, MODES[self.rng.choice(len(MODES), p=[silent, degraded, 1 - silent - degraded])]
-        )
+        mode = MODES[self.rng.choice(len(MODES), p=[silent, degraded, 1 - silent - degraded])]
+        return self.damage(node, start, end, mode)
 
     def _draw_repair(self, start: int, spread: float = 0.4) -> int:
         return min(self.minutes - 1, start + self._duration(self.climate.median_damage_minutes, spread))
 
     def _draw_span_cuts(self, ring: tuple[int, int, int]) -> None:
-        """One at a time, and while every site is up."""
-        sound = np.all([self._delivered(site) > 0 for site in ring], axis=0)
+        """A ring has one cut at a time, and only while all its sites are up."""
+        intact = np.all([self._delivered(site) > 0 for site in ring], axis=0)
         for start in self._onsets(len(ring) / self.climate.days_between_span_cuts):
             end, span = self._draw_repair(start), int(self.rng.integers(len(ring)))
-            if start < end and sound[start:end].all():
-                sound[start : end + 60] = False
+            if start < end and intact[start:end].all():
+                intact[start : end + 60] = False
                 to, node = sorted((ring[span], ring[span - 1]))
                 self.world.span_cuts.append(SpanCut(node, start, end, to))
 
@@ -197,7 +197,7 @@ class Simulation:
         return botched
 
     def _draw_pings(self, node: int) -> NDArray[np.int64]:
-        delivered = self._delivered(node) * (self._total(node, "deaf") == 0)
+        delivered = self._delivered(node) * (self._total(node, "unresponsive") == 0)
         delivered *= 1 - np.minimum(0.9, self.world.network.usual_loss[node] * self._bursts(self.minutes))
         lost: NDArray[np.int64] = self.rng.binomial(PROBES, 1 - delivered)
         lost[self.rng.random(self.minutes) < 0.005] = NO_RESULT
@@ -246,7 +246,7 @@ class Simulation:
         return delivered
 
     def _upset(self, node: int) -> Series:
-        """The share of subscribers who have a reason to ring. Darkness takes the place of earlier reasons."""
+        """The share of subscribers who have a reason to call. An outage gives one to all, whatever came before."""
         upset = np.zeros(self.minutes)
         for span, share in self._each(node, "upset"):
             upset[span] = 1 if np.isscalar(share) and share == 1 else upset[span] + share
@@ -256,6 +256,7 @@ class Simulation:
         return range(node, self.topology.end[node])
 
     def _onsets(self, per_day: float | Series) -> list[int]:
+        """The minutes of a Poisson process with this rate."""
         drawn = np.flatnonzero(self.rng.random(self.minutes) < per_day / DAY).tolist()
         return [minute for minute in drawn if minute in self._troubled]
 
