@@ -1,4 +1,4 @@
-# From the project's top folder: docker build --file deploy/Dockerfile --tag truckroll:0.1.0 .
+# From the project's top folder: docker build --file deploy/Dockerfile --tag truckroll:0.2.0 .
 ARG PYTHON=3.13
 
 # The full image has a compiler, for a platform on which a dependency ships no wheel.

@@ -11,7 +11,7 @@ services:
   truckroll:
     <<: *service
     restart: always  # `docker compose kill --signal HUP` would switch off unless-stopped
-    image: truckroll:0.1.0
+    image: truckroll:0.2.0
     pull_policy: build
     build: { context: ../.., dockerfile: deploy/Dockerfile }
     read_only: true

@@ -1,4 +1,4 @@
-from importlib.metadata import version
+import tomllib
 from pathlib import Path
 
 import kubernetes_validate
@@ -65,7 +65,8 @@ def test_the_objects_fit_the_schemas_and_each_other(render, name, tmp_path, monk
     [container] = template["spec"]["containers"]
     assert statefulset["spec"]["serviceName"] == service["metadata"]["name"]
     assert service["spec"]["selector"].items() <= template["metadata"]["labels"].items()
-    assert container["image"].endswith(f":{version('truckroll')}")
+    release = tomllib.loads((DEPLOY.parent / "pyproject.toml").read_text())["project"]["version"]
+    assert container["image"].endswith(f":{release}")
     addresses = {setup.settings.http.address for setup in set_up_pods(objects, tmp_path, monkeypatch)}
     assert addresses == {("0.0.0.0", container["ports"][0]["containerPort"])}
 

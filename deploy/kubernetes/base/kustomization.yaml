@@ -16,4 +16,4 @@ configMapGenerator:
 images:
   - name: truckroll
     newName: registry.example.net/truckroll
-    newTag: 0.1.0
+    newTag: 0.2.0
