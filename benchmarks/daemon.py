@@ -36,7 +36,7 @@ from tests.service.rig import CONFIG, START, TOPIC, Daemon, Hook, Mosquitto, unt
 from truckroll.inputs.native.payload import decode
 from truckroll.inputs.tables.nodes import read_nodes
 from truckroll.settings.policy import Policy
-from truckroll.store import visit
+from truckroll.store import open_store
 from truckroll.store.blobs import pack
 from truckroll.store.journal import encode_events
 from truckroll_models.fleet import Model
@@ -122,7 +122,7 @@ def live(daemon, hose, hook, names, start, seconds):
     start += 60 - min(seconds, 60) // 2
     lines, streets = ping_lines(names, start, LIVE_RATE), [name for name in names if name.startswith("street")]
     targets, called = iter(streets[:: max(1, len(streets) // 80)]), {}
-    with visit(daemon.state, "reader") as store:
+    with open_store(daemon.state, "reader") as store:
         first = store.journal.last
     total, began_cpu, began = daemon.events(), cpu_seconds(daemon), time.perf_counter()
     for beat in range(100 * seconds):
@@ -144,7 +144,7 @@ def live(daemon, hose, hook, names, start, seconds):
         if (decision["kind"], decision["status"]) == ("dispatch", "open")
     }
     waits = [heard[call] - at for call, at in called.items() if call in heard]  # not all bursts tip a decision
-    with visit(daemon.state, "reader") as store:
+    with open_store(daemon.state, "reader") as store:
         [(stored,)] = store.db.execute("SELECT sum(length(events) + 32) FROM journal WHERE seq > ?", (first,))
     median, p99 = np.percentile(waits or [np.nan], [50, 99]) * 1000
     return {

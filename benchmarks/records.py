@@ -17,7 +17,7 @@ from benchmarks.load import cpu_seconds, write_nodes
 from tests.service.rig import START, Daemon
 from truckroll.decisions import Action, Dispatch, Outage
 from truckroll.events import utc
-from truckroll.store import visit
+from truckroll.store import open_store
 
 DAY, YEAR = 86_400, 365 * 86_400
 NODE = "street-3"
@@ -80,7 +80,7 @@ def main():
         names, count = write_nodes(folder / "nodes.csv", options.nodes), round(options.nodes * options.outages)
         daemon.start().stop()
         print(f"writing {count:,} outages", file=sys.stderr)
-        with visit(folder / "state", "guest") as store, store.transaction():
+        with open_store(folder / "state", "guest") as store, store.transaction():
             fill(store, names, count)
         daemon.start().post(
             [{"type": "ping", "time": START + 60 * m, "node": NODE, "sent": 9, "lost": 0} for m in (0, 1)]

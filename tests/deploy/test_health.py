@@ -31,7 +31,7 @@ async def test_the_checks_tell_alive_from_ready_and_from_dead(truckroll, program
 
     async with Embedded(tmp_path, http=http) as running:
         assert [(await check(command)).returncode for command in (IMAGE, STARTED, ALIVE, READY)] == [0] * 4
-        running.service.link.error = "the broker is away"
+        running.service.leader.mqtt.link.error = "the broker is away"
         alive, ready = await check(ALIVE), await check(READY)
         assert (alive.returncode, ready.returncode, "not subscribed" in ready.stderr) == (0, 1, True)
     assert (await check(IMAGE)).returncode == 1

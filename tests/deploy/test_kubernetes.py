@@ -7,7 +7,7 @@ import yaml
 
 from tests.deploy.support import DEPLOY, output, rewrite
 from truckroll.service.setup import Setup
-from truckroll.service.shards import mqtt_settings
+from truckroll.service.sources.mqtt import mqtt_settings
 from truckroll.settings.daemon import load_settings
 
 SECRETS = ["http-token", "mqtt-password", "store-password"]

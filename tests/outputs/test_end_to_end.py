@@ -3,8 +3,6 @@
 import asyncio
 import json
 import re
-import time
-from types import SimpleNamespace
 
 import aiomqtt
 import pytest
@@ -38,7 +36,7 @@ class Everyone:
         assert not answer.json["rejected"]
         changed = [each for each in self.running.decisions[before:] if each.kind == kind][-1]
         [decision] = (await self.running.request(f"/api/decisions/{changed.id}")).json[-1:]
-        await until(lambda: not any(health.waiting for health in self.running.service.outbox.health()))
+        await until(lambda: not any(health.waiting for health in self.running.service.leader.outbox.health()))
         assert decision in [post.json for post in self.hook.taken]
         await until(lambda: decision in self.published)
         return decision
@@ -125,8 +123,8 @@ async def test_what_the_broker_refuses_is_published_once_it_is_allowed(tmp_path,
     allow("events/#")
     async with Embedded(tmp_path, mqtt={"url": mosquitto.url}, clock="events") as running:
         await running.post(outage(START))
-        await until(lambda: "Not authorized" in (running.service.outbox.health()[0].error or ""))
-        assert running.service.outbox.health()[0].delivered == 0
+        await until(lambda: "Not authorized" in (running.service.leader.outbox.health()[0].error or ""))
+        assert running.service.leader.outbox.health()[0].delivered == 0
     allow("#")
     async with aiomqtt.Client("127.0.0.1", mosquitto.port) as client:
         await client.subscribe("truckroll/decisions/dispatch", qos=1)
@@ -154,7 +152,7 @@ async def test_a_gone_receiver_has_a_notice_across_restarts_until_it_is_removed(
     assert {each["id"] for each in notices()} == {told["id"]}
 
 
-async def test_a_backlog_sends_only_what_is_still_open(tmp_path, mosquitto, listen, monkeypatch):
+async def test_a_backlog_sends_only_what_is_still_open(tmp_path, mosquitto, listen):
     hook, clock = await listen(), Time(START + 240 * 60)
     settings = {"time": clock, "mqtt": {"url": mosquitto.url}, "webhooks": [{"url": hook.url}]}
     async with Embedded(tmp_path, **settings):
@@ -164,9 +162,6 @@ async def test_a_backlog_sends_only_what_is_still_open(tmp_path, mosquitto, list
     backlog.insert(100, {"type": "call", "node": "mill-lane"})  # dated on arrival, it would make the rest late
     await asyncio.to_thread(publish, mosquitto.port, [*backlog, *backlog[-50:]])  # more than it queues by default
 
-    monkeypatch.setattr(
-        "truckroll.service.intake.time", SimpleNamespace(**vars(time) | {"monotonic": lambda: clock.now})
-    )
     async with Embedded(tmp_path, **settings) as running:
         await until(lambda: running.engine.rejected.get("duplicate") == 50)
         assert (sum(running.engine.accepted.values()), hook.attempts) == (len(backlog), [])

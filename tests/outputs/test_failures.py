@@ -129,9 +129,9 @@ async def test_a_gone_receiver_is_trouble_at_once_and_a_failing_one_after_two_mi
     daemon = start(webhooks=[{"url": gone.url, "name": "gone"}, {"url": failing.url, "name": "failing"}])
     daemon.commit(A)
     await until(lambda: all(health.error for health in daemon.outbox.health()))
-    assert daemon.outbox.troubles() == {"gone": "410 Gone; give it a new URL, or remove it"}
+    assert daemon.outbox.faults() == {"gone": "410 Gone; give it a new URL, or remove it"}
     daemon.now += 120
-    assert daemon.outbox.troubles()["failing"] == "503 Service Unavailable"
+    assert daemon.outbox.faults()["failing"] == "503 Service Unavailable"
     gone.status = failing.status = 200
     await daemon.settle()
-    assert (daemon.outbox.troubles(), gone.story, failing.story) == ({}, [("d-a", "open")], [("d-a", "open")])
+    assert (daemon.outbox.faults(), gone.story, failing.story) == ({}, [("d-a", "open")], [("d-a", "open")])

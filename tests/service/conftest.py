@@ -54,12 +54,12 @@ def command(tmp_path, monkeypatch):
 def brisk(monkeypatch):
     """Shortens the waits that tell a backlog from live events."""
     for name, seconds in {"QUIET": 0.3, "SETTLE": 0.3, "LULL": 0.2}.items():
-        monkeypatch.setattr(f"truckroll.service.backlogs.{name}", seconds)
+        monkeypatch.setattr(f"truckroll.service.timing.backlogs.{name}", seconds)
 
 
 @pytest.fixture
 async def embedded(tmp_path, monkeypatch):
     """Starts the service in this process, which is quicker and takes a clock."""
-    monkeypatch.setattr("truckroll.service.upkeep._CHORE_SECONDS", 0.1)
+    monkeypatch.setattr("truckroll.service.leader._UPKEEP_SECONDS", 0.1)
     async with AsyncExitStack() as stack:
         yield lambda **options: stack.enter_async_context(Embedded(tmp_path, **options))

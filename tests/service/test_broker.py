@@ -16,7 +16,7 @@ async def send(*arguments, **options):
 async def test_a_broker_that_is_away_restarts_and_loses_the_session(embedded, mosquitto):
     mosquitto.stop()
     running = await embedded(mqtt={"url": mosquitto.url}, clock="events", ready=False)
-    link = running.service.link
+    link = running.service.leader.mqtt.link
     for number, lose_session in enumerate([False, False, True]):
         await eventually(lambda: link.error)
         assert (await running.request("/readyz")).status == 503
@@ -32,12 +32,12 @@ async def test_a_broker_that_is_away_restarts_and_loses_the_session(embedded, mo
 
 
 async def test_a_broker_that_stays_away_raises_a_notice_and_stops_the_ticks(embedded, mosquitto, brisk, monkeypatch):
-    monkeypatch.setattr("truckroll.service.messaging.AWAY_SECONDS", 0.5)
+    monkeypatch.setattr("truckroll.service.sources.mqtt.AWAY_SECONDS", 0.5)
     time = Time()
     running = await embedded(mqtt={"url": mosquitto.url}, time=time)
     await running.post(pings(START, 1))
     mosquitto.stop()
-    await eventually(lambda: running.service.link.error)
+    await eventually(lambda: running.service.leader.mqtt.link.error)
     time.now += 3600
     [notice] = await eventually(lambda: running.decisions)
     assert f"{mosquitto.port} cannot be used" in notice.reason
@@ -69,7 +69,7 @@ async def test_only_committed_messages_are_acknowledged(embedded, mosquitto, mon
     monkeypatch.setattr(running.service.store.db, "can_write", lambda: False)
     running.service.store.db.execute("PRAGMA query_only = ON")
     await send(mosquitto.port, [b"{broken", call, call])
-    await eventually(lambda: running.service.intake.refusals.counts["malformed"])
+    await eventually(lambda: running.service.leader.intake.refusals.counts["malformed"])
     await running.stop()
 
     running = await embedded(mqtt={"url": mosquitto.url})
@@ -133,7 +133,7 @@ require_certificate true"""
         ({"cert_file": None, "key_file": None}, "closed the connection"),
     ]:
         running = await embedded(mqtt=good | fault, ready=False)
-        await eventually(lambda: cause in running.service.link.error)  # noqa: B023
+        await eventually(lambda: cause in running.service.leader.mqtt.link.error)  # noqa: B023
         await running.stop()
     running = await embedded(mqtt=good, clock="events")
     await send(broker.port, [lines(pings(START, 500)), *pings(START + 30_000, 10)], login=("noc", "p@ss"))
@@ -172,5 +172,5 @@ async def test_an_authority_that_python_313_refuses_is_explained(
         extra = f"listener {(port := free_port())} 127.0.0.1\ncertfile {folder}/s.pem\nkeyfile {folder}/s.key"
         stack.enter_context(Mosquitto(program("mosquitto"), folder, extra)).start()
         running = await embedded(mqtt={"url": f"mqtts://127.0.0.1:{port}", "ca_file": folder / "ca.pem"}, ready=mended)
-        await eventually(lambda: mended or remedy in running.service.link.error)  # noqa: B023
+        await eventually(lambda: mended or remedy in running.service.leader.mqtt.link.error)  # noqa: B023
         await running.stop()

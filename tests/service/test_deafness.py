@@ -37,7 +37,7 @@ async def test_a_lost_session_is_told_and_a_kept_one_is_not(embedded, mosquitto,
         mosquitto.start()
         running = await embedded(mqtt={"url": mosquitto.url})
         if not lost:
-            assert running.service.link.faults() == {}
+            assert running.service.leader.mqtt.link.faults() == {}
             await running.stop()
     told = await notice(running, "it was lost, with any events")
     monkeypatch.setattr("truckroll.inputs.mqtt.link.LOSS_TOLD_SECONDS", 0)
@@ -45,7 +45,7 @@ async def test_a_lost_session_is_told_and_a_kept_one_is_not(embedded, mosquitto,
 
 
 async def test_a_starved_subscription_is_told_until_an_event_comes(embedded, broker, monkeypatch):
-    monkeypatch.setattr("truckroll.service.messaging.SILENT_STEPS", 0.005)
+    monkeypatch.setattr("truckroll.service.sources.mqtt.SILENT_STEPS", 0.005)
     options = {"mqtt": {"url": (starving := broker(acl="topic write truckroll/#")).url}, "time": Time()}
     running = await embedded(**options)
     await asyncio.to_thread(publish, starving.port, pings(START, 1))
@@ -72,8 +72,8 @@ async def test_a_refused_decision_is_not_delivered(embedded, broker, truckroll, 
     url = broker(acl="topic read truckroll/#\ntopic write truckroll/decisions/staffing").url
     running = await embedded(mqtt={"url": url})
     with pytest.raises(Refused, match="Not authorized"):
-        await running.service.link.publish("truckroll/decisions/dispatch", b"{}")
-    await running.service.link.publish("truckroll/decisions/staffing", b"{}")
+        await running.service.leader.mqtt.link.publish("truckroll/decisions/dispatch", b"{}")
+    await running.service.leader.mqtt.link.publish("truckroll/decisions/staffing", b"{}")
     (tmp_path / "t.toml").write_text(f'[mqtt]\nurl = "{url}"')
     tried = await asyncio.to_thread(truckroll, "notify-test", "--config", tmp_path / "t.toml", "--receiver", "mqtt")
     assert (tried.returncode, "Not authorized" in tried.stdout) == (1, True)
@@ -86,10 +86,10 @@ async def test_the_brokers_qos_and_packet_size_are_kept_to(embedded, broker):
         running = await embedded(mqtt={"url": limited.url})
         assert b"only QoS 0" in (await anext(listener.messages)).payload
         with pytest.raises(Refused, match="the broker takes 2,000"):
-            await running.service.link.publish("truckroll/decisions/dispatch", b" " * 2000)
-        await running.service.link.publish("truckroll/decisions/dispatch", b" " * 1950)
+            await running.service.leader.mqtt.link.publish("truckroll/decisions/dispatch", b" " * 2000)
+        await running.service.leader.mqtt.link.publish("truckroll/decisions/dispatch", b" " * 1950)
         assert len((await anext(listener.messages)).payload) == 1950
-    assert running.service.link.connections == 1
+    assert running.service.leader.mqtt.link.connections == 1
 
 
 async def test_a_shortened_session_is_told(embedded):

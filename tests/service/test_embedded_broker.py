@@ -50,7 +50,7 @@ async def test_nothing_is_acknowledged_while_it_cannot_be_stored(embedded, monke
             full_disk.setattr(store.db, "can_write", lambda: False)
             store.db.execute("PRAGMA query_only = ON")
             sending = asyncio.create_task(client.publish(TOPIC, CALL, qos))
-            await eventually(lambda: running.service.recorder.error)
+            await eventually(lambda: running.service.leader.recorder.error)
             assert not (await asyncio.wait([sending], timeout=0.3))[0]
             store.db.execute("PRAGMA query_only = OFF")
         await sending
@@ -79,7 +79,7 @@ async def test_an_oversized_message_costs_no_other_and_subscribers_see_events(em
         await client.publish("elsewhere", CALL, 1)
         await client.publish(TOPIC, CALL, 1)
         assert (await anext(client.messages)).payload.decode() == CALL
-    assert (running.engine.accepted["call"], running.service.intake.refusals.counts) == (1, {"too_large": 1})
+    assert (running.engine.accepted["call"], running.service.leader.intake.refusals.counts) == (1, {"too_large": 1})
 
 
 async def test_a_will_counts_only_if_the_client_vanishes(embedded):
@@ -159,9 +159,11 @@ async def test_a_durable_subscriber_gets_its_dispatch_days_and_a_restart_later(e
     monkeypatch.setattr(sessions, "monotonic", lambda: time.monotonic() + 6 * 86_400)
     async with aiomqtt.Client(*running.service.broker_address) as prober:
         await prober.publish(TOPIC, lines([*outage(START), {"type": "call", "caller": "5550100"}]), 1)
-    await eventually(lambda: running.decisions and not any(each.waiting for each in running.service.outbox.health()))
+    await eventually(
+        lambda: running.decisions and not any(each.waiting for each in running.service.leader.outbox.health())
+    )
     await running.stop()
-    stored = json.loads(running.service.recorder.positions["broker"])["sessions"]["noc"]
+    stored = json.loads(running.service.leader.recorder.positions["broker"])["sessions"]["noc"]
     assert {message["topic"] for message in stored["messages"]} == {"truckroll/decisions/dispatch"}
     async with durable(await embedded(clock="events")) as client:
         message = await anext(client.messages)
@@ -173,7 +175,7 @@ async def test_a_decision_is_not_delivered_until_it_is_on_disk(embedded):
     async with durable(running) as client:
         await client.subscribe("a/b", 1)
     running.service.store.db.execute("PRAGMA query_only = ON")
-    publishing = asyncio.create_task(running.service.link.publish("a/b", b"go"))
+    publishing = asyncio.create_task(running.service.leader.mqtt.link.publish("a/b", b"go"))
     assert not (await asyncio.wait([publishing], timeout=0.3))[0]
     running.service.store.db.execute("PRAGMA query_only = OFF")
     await publishing
@@ -186,7 +188,7 @@ async def test_a_message_comes_again_until_it_is_acknowledged(embedded, raw):
     running = await embedded()
     client = await raw(running)
     assert await client.ask(0x82, b"\0\1" + text("a/+") + b"\2" + text("a/#/b") + b"\1") == (0x90, b"\0\1\1\x80")
-    await running.service.link.publish("a/b", b"go")
+    await running.service.leader.mqtt.link.publish("a/b", b"go")
     first, body = await client.hear()
     client = await raw(running)
     assert (client.answer, await client.hear()) == (b"\1\0", (first | 8, body))
@@ -202,17 +204,17 @@ async def test_a_flood_pushes_no_decision_out_and_each_loss_is_logged(embedded, 
     running = await embedded()
     async with durable(running) as client:
         await client.subscribe("a/#", 1)
-    await running.service.link.publish("a/own", b"go")
+    await running.service.leader.mqtt.link.publish("a/own", b"go")
     with capture_logs() as logged:
         async with aiomqtt.Client(*running.service.broker_address) as other:
             for number in range(9):
                 await other.publish("a/b", number, 1)
         async with durable(running) as client:
             assert await heard(client, 4) == [b"go", b"6", b"7", b"8"]
-        await eventually(lambda: not running.service.link._connected)
-        await running.service.link.publish("a/own", b"go")
+        await eventually(lambda: not running.service.leader.mqtt.link._connected)
+        await running.service.leader.mqtt.link.publish("a/own", b"go")
         monkeypatch.setattr(sessions, "monotonic", lambda: time.monotonic() + 8 * 86_400)
-        await running.service.link.publish("a/own", b"go")
+        await running.service.leader.mqtt.link.publish("a/own", b"go")
     assert [each.get("lost") for each in logged if each.get("client") == "noc"] == [None, 1]
 
 
@@ -284,7 +286,7 @@ async def test_a_slow_subscriber_stays_while_it_pings_and_loses_no_decision_to_a
     with capture_logs() as logged:
         async with aiomqtt.Client(*running.service.broker_address) as other:
             await asyncio.gather(ping(2.5), *(other.publish("a/b", b"x" * (1 << 20), 1) for _ in range(20)))
-    await running.service.link.publish("a/own", b"go")
+    await running.service.leader.mqtt.link.publish("a/own", b"go")
     assert running.engine.accepted["call"] == 0
     assert [each["event"] for each in logged if each.get("client") == "probe"] == [
         "a subscriber with QoS 0 cannot keep up, and loses messages"

@@ -80,8 +80,8 @@ async def test_an_engine_that_followed_a_fast_clock_comes_back_whole(embedded, s
     else:
         time.now += 600
     await eventually(lambda: running.engine.now > time.now + error - 120)
-    running.service.recorder.snapshot()
-    running.service.recorder.tidy(running.settings.retention)
+    running.service.leader.recorder.snapshot()
+    running.service.leader.recorder.prune(running.settings.retention)
     await running.post([{"type": "mute", "node": "ridge-tower", "until": time.now + error + 8 * HOUR}])
     time.error = 0
     if restart:
@@ -103,7 +103,7 @@ async def test_a_clock_that_is_put_right_on_the_first_day_costs_nothing(embedded
         [*outage(START + error), *ENTERED, {"type": "override", "node": "ridge-tower", "action": "send"}]
     )
     sent = [each.id for each in open_dispatches(running)]
-    running.service.recorder.snapshot()
+    running.service.leader.recorder.snapshot()
     stored = running.service.store.db.execute("SELECT * FROM history")
     time.error = 0
     if restart:
@@ -125,7 +125,7 @@ async def test_a_clock_that_is_put_right_on_the_first_day_costs_nothing(embedded
     assert [each.node for each in open_dispatches(running)] == ["ridge-tower"]
     [record] = running.service.store.outages.latest(node="harbour")
     assert record.start < record.end <= utc(time.now)
-    running.service.recorder.snapshot()
+    running.service.leader.recorder.snapshot()
     times = [
         event.time for events in running.service.store.journal.history() for event in events if type(event) is Ping
     ]
@@ -194,7 +194,7 @@ async def test_events_that_follow_a_jump_count(embedded, stopped):
 
 
 async def test_a_notice_of_silence_does_not_make_the_first_events_late(embedded, monkeypatch):
-    monkeypatch.setattr("truckroll.service.messaging.SILENT_STEPS", 0)
+    monkeypatch.setattr("truckroll.service.sources.mqtt.SILENT_STEPS", 0)
     running = await embedded(time=Time(STOPPED))
     await eventually(lambda: running.decisions)
     assert (await running.post(outage(START))).json["rejected"] == 0

@@ -22,7 +22,7 @@ async def test_the_answer_says_what_became_of_each_event(embedded):
     assert answer.json["ignored"] == {"duplicate": 1, "unknown_node": 1}
     [problem] = answer.json["problems"]
     assert (problem["where"], "more packets lost" in problem["message"]) == ("line 4", True)
-    assert list(running.service.intake.refusals.unmatched) == ["nowhere"]
+    assert list(running.service.leader.intake.refusals.unmatched) == ["nowhere"]
     assert (await running.request("/api/events", b"hello")).status == 400
     assert await running.metric("truckroll_events_rejected_total") == 4
 
@@ -129,7 +129,7 @@ async def test_metric_series_do_not_grow_with_the_input(embedded):
     await running.post([{"type": "feed", "time": START, "name": f"feed-{n}"} for n in range(500)])
     page = (await running.request("/metrics")).body.decode()
     assert "node-1" not in page and len(page.splitlines()) < 300
-    assert len(running.service.intake.refusals.unmatched) == 1000
+    assert len(running.service.leader.intake.refusals.unmatched) == 1000
 
 
 async def test_callers_are_stored_only_as_keyed_hashes(embedded, tmp_path):

@@ -11,7 +11,7 @@ import pytest
 
 from tests.service.embedded import Time, eventually
 from tests.service.rig import START, Daemon, outage, until
-from truckroll.service import daemon
+from truckroll.service.sources import feeds
 
 
 @pytest.fixture
@@ -26,7 +26,7 @@ def slow_feeds(monkeypatch):
             ending.set()
             await asyncio.sleep(0.2)
 
-    monkeypatch.setattr(daemon, "run_feeds", run_feeds)
+    monkeypatch.setattr(feeds, "run_feeds", run_feeds)
     return ending
 
 
@@ -62,7 +62,7 @@ async def test_a_reload_ends_a_training_only_if_it_turns_training_off(embedded, 
     running = await embedded(time=time, clock="events")
     await running.post(outage(START))
     time.now += 86_400
-    pid = await eventually(lambda: running.service.retraining.pid)
+    pid = await eventually(lambda: running.service.leader.retraining.pid)
     os.kill(pid, signal.SIGSTOP)
     training = running.settings.training.model_copy(update={"enabled": enabled})
     await running.service.reload(lambda: running.settings.model_copy(update={"training": training}))

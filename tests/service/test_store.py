@@ -17,10 +17,11 @@ from truckroll.events import Call, Ping
 from truckroll.inputs.native.payload import decode
 from truckroll.inputs.tables.nodes import read_nodes
 from truckroll.outputs.outbox import Outbox
-from truckroll.service.recorder import Recorder, Running, recover
+from truckroll.service.recording.recorder import Recorder
+from truckroll.service.recording.recovery import LiveEngine, recover
 from truckroll.settings.daemon import Settings
 from truckroll.settings.policy import Policy
-from truckroll.store import DamagedState, Store, formats, visit
+from truckroll.store import DamagedState, Store, formats, open_store
 from truckroll.store.changes import Reconfigure, SetClock
 from truckroll.store.journal import Entry
 from truckroll.topology import Topology
@@ -32,7 +33,7 @@ def new_engine():
 
 
 def recovered(location):
-    with visit(location, "reader") as store:
+    with open_store(location, "reader") as store:
         return recover(store).engine
 
 
@@ -47,7 +48,7 @@ def test_batching_snapshots_and_crashes_never_change_the_decisions(tmp_path_fact
     events, folder = decode(lines(stormy_history(200, Random(seed)))).events, tmp_path_factory.mktemp("state")
     unbroken = new_engine().feed(events)
     with closing(Store(folder, "owner")) as store:
-        recorder, done = Recorder(store, Outbox(store.db), Running(new_engine())), 0
+        recorder, done = Recorder(store, Outbox(store.db), LiveEngine(new_engine())), 0
         recorder.snapshot()
         for size, then in [*plan, (len(events), "snapshot")]:
             if batch := events[done : done + size]:
@@ -96,7 +97,7 @@ async def test_the_journal_alone_gives_the_decisions_through_ticks_reloads_and_a
     await running.service.reload(lambda: Settings(**dict(running.settings) | {"dispatch": {"truck_cost": 9}}))
     time.error = -7200
     await running.post(pings(time.now + time.error, 1))
-    replay = Running(new_engine())
+    replay = LiveEngine(new_engine())
     entries = [entry for _, entry in running.service.store.journal.entries()]
     assert [decision for entry in entries for decision in replay.apply(entry).decisions] == running.decisions != []
     assert [type(entry.change) for entry in entries if entry.change] == [SetClock, Reconfigure, SetClock]
@@ -108,7 +109,7 @@ async def test_a_sources_position_is_committed_with_its_events_or_not_at_all(emb
     log = tmp_path / "queue_log"
     log.touch()
     running = await embedded(time=Time(), calls={"queue_log": log, "queues": ["support"]})
-    store, recorder = running.service.store, running.service.recorder
+    store, recorder = running.service.store, running.service.leader.recorder
     await eventually(lambda: "queue-log" in recorder.positions)
     store.db.execute("CREATE TEMP TRIGGER full BEFORE UPDATE ON positions BEGIN SELECT abs(-1 << 63); END")
     log.write_text(f"{START}|7.1|support|NONE|ENTERQUEUE||5550100|1\n")
@@ -195,7 +196,7 @@ async def test_retention_drops_what_is_old_but_nothing_that_recovery_needs(embed
     store = running.service.store
     await running.post(outage(START) + pings(START + 5400, 120))
     early = {decision.id for decision in running.decisions if decision.status == "resolved"}
-    running.service.recorder.snapshot()
+    running.service.leader.recorder.snapshot()
     await running.post(pings(START + 2 * 86_400, 30))
     await running.post(pings(START + 2 * 86_400 + 7200, 1))
     await eventually(lambda: all(seq > 1 for seq, _ in store.journal.entries()))
@@ -207,7 +208,7 @@ async def test_retention_drops_what_is_old_but_nothing_that_recovery_needs(embed
 async def test_the_size_limit_holds_whatever_the_ages(embedded, store):
     running = await embedded(clock="events", store=store, retention={"max_gigabytes": 1e-6})
     await running.post(outage(START))
-    running.service.recorder.snapshot()
+    running.service.leader.recorder.snapshot()
     journal = running.service.store.journal
     await eventually(lambda: not list(journal.entries()))
     await eventually(lambda: not list(journal.history()))
@@ -215,10 +216,10 @@ async def test_the_size_limit_holds_whatever_the_ages(embedded, store):
 
 
 async def test_history_keeps_watched_pings_and_all_else_with_their_arrival_times(embedded, monkeypatch):
-    monkeypatch.setattr("truckroll.service.recorder.watched_nodes", lambda _: frozenset({"harbour"}))
+    monkeypatch.setattr("truckroll.service.recording.recovery.watched_nodes", lambda _: frozenset({"harbour"}))
     running = await embedded(time=Time())
     await running.post([*pings(START, 1) * 2, *[{"type": "call", "node": "mill-lane"}] * 2])
-    running.service.recorder.snapshot()
+    running.service.leader.recorder.snapshot()
     [kept] = running.service.store.journal.history()
     assert [(type(e), e.node, e.time) for e in kept] == [(Ping, "harbour", START), *[(Call, "mill-lane", START)] * 2]
     replay = new_engine()
@@ -230,12 +231,12 @@ async def test_the_outbox_outlasts_a_dead_receiver_and_a_restart(embedded, hook)
     hook.status = 503
     running = await embedded(clock="events", webhooks=[{"url": hook.url}])
     await running.post(outage(START))
-    await eventually(lambda: running.service.outbox.health()[0].error)
+    await eventually(lambda: running.service.leader.outbox.health()[0].error)
     assert await running.metric("truckroll_outbox_waiting", receiver="webhook-1") == len(running.decisions)
     await running.stop()
     hook.status = 200
     again = await embedded(clock="events", webhooks=[{"url": hook.url}])
-    await eventually(lambda: again.service.outbox.health()[0].waiting == 0)
+    await eventually(lambda: again.service.leader.outbox.health()[0].waiting == 0)
     assert [(each["id"], each["status"]) for each in hook.received] == [(d.id, d.status) for d in running.decisions]
 
 
@@ -258,7 +259,7 @@ async def test_a_reload_changes_receivers_and_topics_but_not_the_address(embedde
 
 
 async def test_subscribers_are_hashed_and_only_watched_nodes_readings_are_history(embedded, monkeypatch):
-    monkeypatch.setattr("truckroll.service.recorder.watched_nodes", lambda _: {"harbour"})
+    monkeypatch.setattr("truckroll.service.recording.recovery.watched_nodes", lambda _: {"harbour"})
     running = await embedded(clock="events")
     kinds = {"session": {"subscriber": "account-77", "up": False}, "presence": {"online": 4}, "level": {"dbm": -20}}
     kinds["call"] = {"caller": "account-77"}
@@ -267,7 +268,7 @@ async def test_subscribers_are_hashed_and_only_watched_nodes_readings_are_histor
         for node in ("harbour", "mill-lane")
         for kind, fields in kinds.items()
     )
-    running.service.recorder.snapshot()
+    running.service.leader.recorder.snapshot()
     [history] = running.service.store.journal.history()
     assert [event.node for event in history] == ["harbour"] * 4 + ["mill-lane"]
     assert history[0].subscriber == history[3].caller != "account-77"

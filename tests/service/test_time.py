@@ -7,7 +7,7 @@ import pytest
 
 from tests.service.embedded import Time, eventually
 from tests.service.rig import START, lines, outage, pings, publish
-from truckroll.service.backlogs import Backlogs
+from truckroll.service.timing.backlogs import Backlogs
 
 YEAR = 365 * 86_400
 
@@ -16,7 +16,7 @@ class Backlog:
     """Drives the backlogs of an engine that only has a time, with a clock that keeps real time."""
 
     def __init__(self, monkeypatch):
-        monkeypatch.setattr("truckroll.service.backlogs.monotonic", lambda: self.moment)
+        monkeypatch.setattr("truckroll.service.timing.backlogs.monotonic", lambda: self.moment)
         self.moment, self.engine = 0, SimpleNamespace(now=None, step_seconds=60)
         self.backlogs = Backlogs(lambda: self.engine, lambda: START + self.moment)
 
@@ -24,7 +24,7 @@ class Backlog:
         self.moment += after
         if event_time > (self.engine.now or 0):
             self.engine.now = event_time
-            self.backlogs.moved_by_the_past()
+            self.backlogs.note_old_event()
         return {name for name in ("holding", "allow_ticks") if getattr(self.backlogs, name)}
 
 
@@ -61,7 +61,7 @@ def test_a_false_jump_is_ignored_and_told_however_long_it_lasts(error):
     time.error = error
     for _ in range(100):
         time.now += 60
-        assert (clock.hear([time.now - 2]), clock.tick(), clock.now(), clock.jump) == (*[time.now] * 3, error)
+        assert (clock.observe([time.now - 2]), clock.tick(), clock.now(), clock.jump) == (*[time.now] * 3, error)
         assert clock.fault()
     time.error = 0
     assert (clock.now(), clock.jump) == (time.now, 0)
@@ -74,7 +74,7 @@ def test_a_jump_that_readings_bear_out_is_believed_and_told(error):
     clock = started(time := Time(), START)
     time.error = error
     assert clock.tick() == START
-    assert clock.hear([START + error]) == clock.now() == START + error
+    assert clock.observe([START + error]) == clock.now() == START + error
     assert f"1 h {'ahead of' if error > 0 else 'behind'} where it was" in clock.fault()
 
 
@@ -82,17 +82,17 @@ def test_a_late_reading_does_not_bear_out_a_slow_clock_against_live_ones():
     clock = started(time := Time(), START)
     clock.tick()
     time.error = -3600
-    assert [clock.hear([moment]) for moment in (START, START - 3600)] == [START, START]
+    assert [clock.observe([moment]) for moment in (START, START - 3600)] == [START, START]
 
 
 @pytest.mark.parametrize("error", [7200, -7200])
 def test_with_no_readings_the_wall_clock_is_believed_after_ten_minutes(error):
     clock = started(time := Time(), START)
     time.error = error
-    assert clock.hear([]) == START
+    assert clock.observe([]) == START
     time.now += 601
     assert clock.tick() == time.now + max(0, error)  # silence alone is no reason to go back
-    assert clock.hear([]) == time.now + error
+    assert clock.observe([]) == time.now + error
 
 
 def test_a_boot_in_the_far_future_does_not_tick_at_once():
@@ -108,10 +108,10 @@ def test_after_a_boot_in_1970_readings_tell_the_time_until_the_clock_is_set(stop
     time = Time()
     time.error = -START
     clock = started(time, stopped)
-    clock.hear([START + YEAR] if stopped else [])
-    assert (clock.hear([START]), "behind" in clock.fault()) == (START, True)
+    clock.observe([START + YEAR] if stopped else [])
+    assert (clock.observe([START]), "behind" in clock.fault()) == (START, True)
     time.now += 9000
-    assert clock.hear([]) == time.now
+    assert clock.observe([]) == time.now
     time.error = 0
     assert (clock.now(), clock.jump) == (time.now, 0)
 
@@ -119,7 +119,7 @@ def test_after_a_boot_in_1970_readings_tell_the_time_until_the_clock_is_set(stop
 def test_a_slow_clock_that_makes_every_reading_too_early_is_told():
     clock = started(time := Time(), None)
     for minute in range(4):
-        clock.hear([time.now + 7200])
+        clock.observe([time.now + 7200])
         assert (clock.fault() or "").startswith("it is 2 h behind the times in readings") == (minute >= 2)
         time.now += 60
 
@@ -220,7 +220,7 @@ async def test_no_backlog_makes_another_late(embedded, mosquitto, tmp_path, queu
     }
     running = await embedded(time=time, **options)
     await eventually(lambda: running.engine.accepted.keys() >= {"ping", "call"})
-    await eventually(lambda: "queue-log" in running.service.recorder.positions)
+    await eventually(lambda: "queue-log" in running.service.leader.recorder.positions)
     await running.stop()
 
     time.now += 300 * 60
@@ -236,7 +236,7 @@ async def test_no_backlog_makes_another_late(embedded, mosquitto, tmp_path, queu
 
 
 async def test_a_feed_that_hangs_holds_the_others_up_only_for_a_while(embedded, monkeypatch):
-    monkeypatch.setattr("truckroll.service.backlogs.PATIENCE", 0.5)
+    monkeypatch.setattr("truckroll.service.timing.backlogs.FEED_TIMEOUT", 0.5)
     time = Time()
     running = await embedded(time=time)
     await running.post(pings(START, 1))

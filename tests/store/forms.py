@@ -17,7 +17,7 @@ from truckroll.engine.state import State
 from truckroll.engine.trace import PLOTTED
 from truckroll.events import Event
 from truckroll.inputs.common.positions import Saved
-from truckroll.service.resuming import Owed
+from truckroll.service.recording.reconciling import Pending
 from truckroll.settings.policy import Policy
 from truckroll.store import formats
 from truckroll.store.backup import Restored
@@ -35,7 +35,7 @@ def describe():
     arrays, sources = asyncio.run(_seen_in_use())
     kinds = {"event": Event, "decision": Decision, "outage": Outage, "model": Model, "node": Node}
     kinds |= {"snapshot": snapshot.StoredSetup, "state": State, **sources}
-    kinds |= {"change": Change, "restored": Restored, "owed": Owed, "set back": SetBack}
+    kinds |= {"change": Change, "restored": Restored, "owed": Pending, "set back": SetBack}
     seen = {}
     fields = [line for name, kind in kinds.items() for line in fields_of(inspect.type_info(kind), name, seen)]
     codes = [line for kind in (Depth, Tier, Window) for line in fields_of(inspect.type_info(kind), "codes", seen)]

@@ -11,7 +11,8 @@ from pathlib import Path
 
 from tests.service.embedded import eventually
 from tests.service.rig import START, Hook, http, lines, pings
-from truckroll.service import Clock, Service
+from truckroll.service.daemon import Service
+from truckroll.service.timing.clock import Clock
 from truckroll.settings.daemon import load_settings
 
 RESTART, END = 100, 150  # minutes; a kill leaves what came between them in the journal only
@@ -147,8 +148,8 @@ async def _live(folder, ending):
             await post(service, lines(events_between(1, RESTART)))
             await _acknowledge(service, "harbour")
             (folder / "queue_log").write_text(f"{at(RESTART - 1)}|1773661140.7|support|NONE|ENTERQUEUE||5550100|1\n")
-            await eventually(lambda: b"1773661140.7" in service.recorder.positions["queue-log"])
-            await eventually(lambda: not any(receiver.waiting for receiver in service.outbox.health()))
+            await eventually(lambda: b"1773661140.7" in service.leader.recorder.positions["queue-log"])
+            await eventually(lambda: not any(receiver.waiting for receiver in service.leader.outbox.health()))
         hook.status = 503
         async with service_in(folder, hook.url) as service:
             for minute in range(RESTART, END, 10):

@@ -19,7 +19,7 @@ from tests.service.rig import http, lines
 from tests.store import forms, scene
 from tests.store.record import DATA, PRESENT
 from tests.store.scene import END, at
-from truckroll.store import Store, visit
+from truckroll.store import Store, open_store
 from truckroll.store.backup import back_up, restore
 from truckroll.store.formats import FORMAT, snapshot
 from truckroll.store.snapshot import decode, encode
@@ -145,7 +145,9 @@ async def test_a_state_folder_carries_on(folder, ending, store, tmp_path, hook, 
         mains = {"type": "power", "node": "quarry", "mains": True, "time": at(END + 120)}
         await scene.post(service, lines([mains, *scene.pings_between(END + 120, END + 200, mended=scene.NODES)]))
         assert not faults & {each.id for each in service.engine.open_decisions()}
-        await eventually(lambda: not any(each.waiting for each in service.outbox.health() if each.name == "tickets"))
+        await eventually(
+            lambda: not any(each.waiting for each in service.leader.outbox.health() if each.name == "tickets")
+        )
         made = list(service.store.decisions)
 
     for decision in {each.id for each in made}:
@@ -160,7 +162,7 @@ def test_the_records_of_the_first_format_can_be_read_and_backed_up_before_an_upg
     with tarfile.open(DATA / "format-1/killed.tar.xz") as archive:
         archive.extractall(tmp_path, filter="data")
     back_up(tmp_path / "state", tmp_path / "copy")
-    with visit(tmp_path / "copy", "reader") as store:
+    with open_store(tmp_path / "copy", "reader") as store:
         assert len(list(store.decisions)) == len(stored(tmp_path, "SELECT seq FROM decisions"))
         assert sum(len(entry.events) for _, entry in store.journal.entries()) > END * len(scene.NODES)
 

@@ -53,7 +53,9 @@ async def test_a_damaged_log_is_told_of_and_costs_no_decision(embedded, hook, tm
     options = {"clock": "events", "webhooks": [{"url": hook.url}]}
     running, log = await embedded(**options), tmp_path / "state/truckroll.db-wal"
     await running.post(outage(START))
-    await eventually(lambda: hook.dispatches() and not any(each.waiting for each in running.service.outbox.health()))
+    await eventually(
+        lambda: hook.dispatches() and not any(each.waiting for each in running.service.leader.outbox.health())
+    )
     await running.post(pings(START + 5340 + 1, 1))
     killed = shutil.copytree(tmp_path / "state", tmp_path / "killed")
     await running.stop()
@@ -152,7 +154,7 @@ async def test_a_bad_history_row_costs_only_itself(embedded, command, tmp_path):
     running = await embedded(time=time, clock="events")
     for hour in range(3):
         await running.post(pings(START + 3600 * hour, 60))
-        running.service.recorder.snapshot()
+        running.service.leader.recorder.snapshot()
     execute(tmp_path / "state", "UPDATE history SET events = substr(events, 1, 100) WHERE seq = 2")
     time.now += DAY
     done = command("export", "history")
@@ -166,19 +168,19 @@ async def test_a_trainer_killed_with_the_daemon_waits_for_its_next_turn(embedded
     running = await embedded(time=time, clock="events")
     await running.post(outage(START))
     time.now += DAY
-    os.kill(await eventually(lambda: running.service.retraining.pid), signal.SIGSTOP)
+    os.kill(await eventually(lambda: running.service.leader.retraining.pid), signal.SIGSTOP)
     killed = shutil.copytree(tmp_path / "state", tmp_path / "killed")
     await running.stop()
     again = await embedded(time=time, clock="events", state_dir=killed)
     assert "killed while the trainer ran" in again.service.store.models.last_training().detail
-    assert not again.service.retraining.due(again.settings.training)
+    assert not again.service.leader.retraining.due(again.settings.training)
     time.now += DAY
-    assert again.service.retraining.due(again.settings.training)
+    assert again.service.leader.retraining.due(again.settings.training)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it limits another process's file size")
 def test_a_store_that_fills_its_own_disk_sheds_its_oldest_rows_and_goes_on(daemon):
-    tidy_often = "from truckroll import cli, service; service.upkeep._CHORE_SECONDS = 0.1; cli.main()"
+    tidy_often = "from truckroll import cli, service; service.leader._UPKEEP_SECONDS = 0.1; cli.main()"
     running, noise, disk = daemon(None, 'clock = "events"').start(program=("-c", tidy_often)), Random(1), 2 << 20
     resource.prlimit(running.process.pid, resource.RLIMIT_FSIZE, (disk, resource.RLIM_INFINITY))
     for minute in range(1, 31):  # each is 60 kB in the journal and again in the history

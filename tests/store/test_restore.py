@@ -24,9 +24,9 @@ def options(hook):
 
 
 async def delivered(running):
-    await eventually(lambda: not running.service.resumption.holding)
-    running.service.recorder.release()
-    await eventually(lambda: all(courier.idle.is_set() for courier in running.service.outbox._couriers.values()))
+    await eventually(lambda: not running.service.leader.reconciler.holding)
+    running.service.leader.recorder.release()
+    await eventually(lambda: all(courier.idle.is_set() for courier in running.service.leader.outbox._couriers.values()))
 
 
 def stories(hook):
@@ -107,7 +107,7 @@ async def test_on_the_wall_clock_too(embedded, hook, tmp_path, options, brisk):
     for _ in range(40):
         time.now += 60
         await again.post(pings(time.now, 1))
-    await eventually(lambda: not again.service.timekeeper.holding)
+    await eventually(lambda: not again.service.leader.timekeeper.backlogs.holding)
     await delivered(again)
     assert [each.get("topic") for each in hook.received[before:] if isinstance(each, dict)] == ["store"]
     assert pages(hook.received[before:]) == []

@@ -23,13 +23,13 @@ def command(
     import sys
 
     from truckroll.settings.daemon import load_settings
-    from truckroll.store import visit
+    from truckroll.store import open_store
     from truckroll.store.journal import encode_events
 
     def report(damage: str) -> None:
         print(f"truckroll: {damage}, and is left out", file=sys.stderr)
 
-    with visit(load_settings(config).location, "reader") as store:
+    with open_store(load_settings(config).location, "reader") as store:
         batches: dict[Record, Iterator[Sequence[object]]] = {
             Record.journal: (entry.dated(seq) for seq, entry in store.journal.entries(on_damage=report)),
             Record.history: store.journal.history(report),

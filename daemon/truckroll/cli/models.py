@@ -17,11 +17,11 @@ def command(
 
     from truckroll.events import utc
     from truckroll.settings.daemon import load_settings
-    from truckroll.store import visit
+    from truckroll.store import open_store
 
     if rollback + (use is not None) + (show is not None) > 1:
         raise BadSetup("give only one of --rollback, --use and --show")
-    with visit(load_settings(config).location, "guest" if rollback or use else "reader") as store:
+    with open_store(load_settings(config).location, "guest" if rollback or use else "reader") as store:
         shelf = store.models
         if show is not None:
             sys.stdout.buffer.write(shelf.body(show))

@@ -59,9 +59,9 @@ def command(
 
 @contextmanager
 def _stored(setup: "Setup") -> Iterator[tuple["Store", "Topology"]]:
-    from truckroll.store import snapshot, visit
+    from truckroll.store import open_store, snapshot
 
-    with visit(setup.settings.location, "reader") as store:
+    with open_store(setup.settings.location, "reader") as store:
         saved = None if setup.topology else store.journal.snapshot()  # it has the nodes that were learned
         yield store, snapshot.decode_setup(saved.engine)[0] if saved else setup.topology
 

@@ -104,7 +104,7 @@ class Outbox:
     def health(self) -> list[Health]:
         return [courier.report() for courier in self._couriers.values()]
 
-    def troubles(self) -> dict[str, str]:
+    def faults(self) -> dict[str, str]:
         """By name, the receivers that an operator should hear of, and why."""
         records = {courier.channel.name: courier.record for courier in self._couriers.values()}
         return {

@@ -1,4 +1,4 @@
-"""The service as a process of its own: signals, and word to systemd."""
+"""The service as a process of its own: it handles signals, and reports to systemd."""
 
 import asyncio
 import gc
@@ -6,7 +6,7 @@ import signal
 from collections.abc import Callable
 from contextlib import suppress
 
-from truckroll.service import systemd
+from truckroll.service.control import systemd
 from truckroll.service.daemon import Service
 from truckroll.settings.daemon import Settings
 
@@ -46,6 +46,6 @@ async def _reloads(service: Service, hangup: asyncio.Event, read_settings: Calla
 async def _heartbeat(service: Service) -> None:
     while True:
         status = service.obstacles() or ["the last reload failed" if service.reload_error else "ready"]
-        patience = {} if service.running else {"EXTEND_TIMEOUT_USEC": 30_000_000}  # a first start compiles
-        systemd.notify(WATCHDOG=1, STATUS="; ".join(status), **patience)
+        more_time = {} if service.running else {"EXTEND_TIMEOUT_USEC": 30_000_000}  # a first start compiles
+        systemd.notify(WATCHDOG=1, STATUS="; ".join(status), **more_time)
         await asyncio.sleep(systemd.heartbeat_seconds())

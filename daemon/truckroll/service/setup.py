@@ -5,6 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple, Self
 
+from truckroll.engine import Engine
 from truckroll.errors import BadSetup
 from truckroll.inputs.tables.nodes import Warn, log_warning, read_nodes
 from truckroll.inputs.translator import Translator
@@ -31,17 +32,20 @@ class Setup(NamedTuple):
         """Raises BadSetup. Once it has returned, nothing in the settings can fail."""
         topology = read_nodes(settings.nodes, settings.columns, warn) if settings.nodes else Topology()
         if known is not None and known.nodes == topology.nodes:
-            topology = known  # one copy in memory
-        open_channels(settings, topology)
-        model = read_model(settings.model) if settings.model else None
+            topology = known  # so that only one copy stays in memory
+        open_channels(settings, topology)  # only to check the receivers
+        model = _read_model(settings.model) if settings.model else None
         return cls(settings, topology, Translator(topology, settings, now), model)
+
+    def new_engine(self) -> Engine:
+        return Engine(self.topology, self.settings.policy, self.model or Model())
 
     def lacks_rows_of(self, before: Self) -> bool:
         fewer_subscribers = self.translator.subscribers.size < before.translator.subscribers.size
         return fewer_subscribers or not before.topology.index.keys() <= self.topology.index.keys()
 
 
-def read_model(path: Path) -> Model:
+def _read_model(path: Path) -> Model:
     try:
         return Model.from_json(path.read_bytes())
     except OSError as error:

@@ -26,7 +26,7 @@ async def in_thread(work: Callable[..., T], *arguments: object) -> T:
 
 class Tasks:
     def __init__(self, is_deposed: Callable[[], bool]) -> None:
-        """A leader that has lost its database begins again, so a part that fails for want of it stops nothing else."""
+        """While `is_deposed()`, a task that fails for want of the database is no failure: the daemon stands by."""
         self._is_deposed = is_deposed
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._failed = asyncio.Event()

@@ -19,7 +19,7 @@ from msgspec import Struct
 from truckroll.errors import BadSetup, Failure
 from truckroll.settings.store import StoreSettings
 from truckroll.store import formats
-from truckroll.store.database import CALLER_KEY, Location, Store, candidate, visit
+from truckroll.store.database import CALLER_KEY, Location, Store, candidate, open_store
 from truckroll.store.files import DATABASE, LOCK, WATERMARK, older_files, replacing
 from truckroll.store.sql import Database, Unavailable, Watermark
 from truckroll.store.sqlite import connect, first_fault, lock, read_watermark
@@ -127,7 +127,7 @@ def _prepare(backup: Path, draft: Path, present: Path, kind: str) -> None:
 
 def _carry_over(present: Path, store: Store) -> Restored | None:
     """None if `present` is not a later state of the same daemon. Raises Failure if it cannot be read."""
-    with visit(present, "reader") as later:
+    with open_store(present, "reader") as later:
         (newest, time), last = _newest_decision(later.db), later.journal.last
         if later.note(CALLER_KEY) not in (None, store.note(CALLER_KEY)):
             return None

@@ -58,7 +58,7 @@ class Store:
 
 
 @contextmanager
-def visit(location: Location, role: Role) -> Iterator[Store]:
+def open_store(location: Location, role: Role) -> Iterator[Store]:
     """The store of a daemon that may be running. Raises Failure."""
     try:
         with closing(Store(location, role)) as store:

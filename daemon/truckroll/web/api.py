@@ -79,7 +79,7 @@ class _DecisionQuery(Asked, kw_only=True):
 async def get_decisions(request: web.Request) -> web.Response:
     query = read_query(request, _DecisionQuery)
     resolved = None if query.status is None else query.status == "resolved"
-    page = request.app[BACKEND].decisions.page(
+    page = request.app[BACKEND].store.decisions.page(
         kind=query.kind, node=query.node, resolved=resolved, before=query.before, limit=query.limit
     )
     return reply_page(request, *page)
@@ -87,5 +87,5 @@ async def get_decisions(request: web.Request) -> web.Response:
 
 @routes.get("/api/decisions/{id}")
 async def get_decision(request: web.Request) -> web.Response:
-    timeline = request.app[BACKEND].decisions.timeline(request.match_info["id"])
+    timeline = request.app[BACKEND].store.decisions.timeline(request.match_info["id"])
     return reply(timeline) if timeline else refuse(404, f"there is no decision {shown(request.match_info['id'])}")

@@ -11,11 +11,7 @@ from truckroll.inputs.common.parsed import Parsed
 from truckroll.outputs.courier import Health
 from truckroll.settings.daemon import Settings
 from truckroll.store import Store
-from truckroll.store.audit import AuditLog
-from truckroll.store.decisions import DecisionLog
-from truckroll.store.jobs import JobLog
 from truckroll.store.models import ModelVersion, TrainingRun
-from truckroll.store.outages import OutageLog
 
 T = TypeVar("T")
 
@@ -62,16 +58,7 @@ class Backend(Protocol):
     def running(self) -> bool: ...
 
     @property
-    def decisions(self) -> DecisionLog: ...
-
-    @property
-    def outages(self) -> OutageLog: ...
-
-    @property
-    def jobs(self) -> JobLog: ...
-
-    @property
-    def audit(self) -> AuditLog: ...
+    def store(self) -> Store: ...
 
     async def read(self, reading: Callable[[Store], T]) -> T:
         """On a thread and a connection of its own, so that a long reading holds up no event."""

@@ -56,7 +56,11 @@ class _Listing(_Span, kw_only=True):
 
     def period(self, request: web.Request) -> Period:
         backend = request.app[BACKEND]
-        last = backend.outages.get(self.before) or backend.jobs.get(self.before) or backend.audit.get(self.before)
+        last = (
+            backend.store.outages.get(self.before)
+            or backend.store.jobs.get(self.before)
+            or backend.store.audit.get(self.before)
+        )
         if self.before and last is None:
             raise refusal(web.HTTPNotFound, f"the record {shown(self.before)} is gone; begin again at the first page")
         return super().period(request)._replace(before=_place(last) if last else None)

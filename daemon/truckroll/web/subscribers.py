@@ -90,7 +90,7 @@ async def look_up(request: web.Request) -> web.Response:
     if node is None:
         raise refusal(web.HTTPConflict, "that is listed at several nodes, so ask for the account of one site")
     reach, lately = request.app[SHARED].each_table(view, Reaches).of(node), backend.now() - _RECENT_SECONDS
-    had = [as_of(it, backend.now()) for it in backend.outages.latest(node=reach.sites) if reach.was_out_in(it)]
+    had = [as_of(it, backend.now()) for it in backend.store.outages.latest(node=reach.sites) if reach.was_out_in(it)]
     outage = min((it for it in had if it.end is None), key=lambda it: (it.partial, it.start), default=None)
 
     def is_for_it(job: Dispatch) -> bool:
@@ -111,7 +111,7 @@ async def export_accounts(request: web.Request) -> web.Response:
     backend, incident = request.app[BACKEND], request.match_info["incident"]
     if (person := person_of(request)) and person.role == "viewer":
         raise refusal(web.HTTPForbidden, "a viewer may not export accounts")
-    if not (outages := backend.outages.latest(incident=incident)):
+    if not (outages := backend.store.outages.latest(incident=incident)):
         raise refusal(web.HTTPNotFound, f"no outage is on record for the incident {shown(incident)}")
     table, reaches = await _table(request), request.app[SHARED].each_table(backend.view(), Reaches)
     rows = _affected(table, reaches, outages)

@@ -147,11 +147,11 @@ def _action(method: str, path: str, shape: type[Shape]) -> Callable[[Planner[Sha
 @_action("POST", "/api/decisions/{id}/acknowledge", _Signing)
 def _acknowledge(request: web.Request, asked: _Signing) -> list[Signed]:
     backend, event = request.app[BACKEND], Acknowledge(decision=request.match_info["id"], by=asked.by)
-    if not (timeline := backend.decisions.timeline(event.decision)):
+    if not (timeline := backend.store.decisions.timeline(event.decision)):
         raise refusal(web.HTTPNotFound, f"there is no decision {shown(event.decision)}")
     if timeline[-1].status == "resolved":
         raise refusal(web.HTTPConflict, f"that decision is no longer open: {timeline[-1].reason}")
-    if timeline[-1].acknowledged and (first := backend.audit.last(decision=event.decision, action="acknowledge")):
+    if timeline[-1].acknowledged and (first := backend.store.audit.last(decision=event.decision, action="acknowledge")):
         raise _Done(event) if _is_repeat(asked, first) else _changed(request, first)
     return [event]
 
@@ -159,7 +159,7 @@ def _acknowledge(request: web.Request, asked: _Signing) -> list[Signed]:
 @_action("POST", "/api/outcomes", _Finding)
 def _report_outcome(request: web.Request, asked: _Finding) -> list[Signed]:
     """It counts also if the dispatch has resolved by itself, since the crew's finding is a label for training."""
-    audit, name = request.app[BACKEND].audit, _node_named(request, asked.node)
+    audit, name = request.app[BACKEND].store.audit, _node_named(request, asked.node)
     event, jobs = Outcome(node=name, result=asked.result), _jobs_at(request, name)
     last = audit.last(decision=asked.decision, action=("close", "report", "correct")) if asked.decision else None
     if asked.corrects or asked.was:
@@ -196,7 +196,7 @@ def _send_truck(request: web.Request, asked: _Sending) -> list[Signed]:
     repairs = (job for job in _jobs_at(request, name) if job.job != "generator")
     job = next((job for job in repairs if name in job.nodes or (job.node, job.to) == (name, None)), None)
     if asked.decision is not UNSET and asked.decision != (job and job.id):
-        last = request.app[BACKEND].audit.last(decision=job.id, action="send", node=name) if job else None
+        last = request.app[BACKEND].store.audit.last(decision=job.id, action="send", node=name) if job else None
         now = f"has got a job: {job.reason}" if job else "has left that job, or it has ended"
         raise _Done(event) if last and _is_repeat(asked, last) else _changed(request, last, f"meanwhile {name} {now}")
     if job and asked.decision and (job.nodes in ((), (name,)) or (job.node, job.to) == (name, None)):
@@ -208,7 +208,7 @@ def _send_truck(request: web.Request, asked: _Sending) -> list[Signed]:
 def _merge(request: web.Request, asked: _Merging) -> list[Signed]:
     backend, names = request.app[BACKEND], []
     for wanted in (asked.decision, asked.into):
-        job = next(reversed(backend.decisions.timeline(wanted)), None)
+        job = next(reversed(backend.store.decisions.timeline(wanted)), None)
         if not isinstance(job, Dispatch) or job.job == "generator" or asked.decision == asked.into:
             raise refusal(web.HTTPBadRequest, "`decision` and `into` must be two repair dispatches")
         if job.status == "resolved":
@@ -222,10 +222,10 @@ def _merge(request: web.Request, asked: _Merging) -> list[Signed]:
 @_action("POST", "/api/notes", _Noting)
 def _add_note(request: web.Request, asked: _Noting) -> list[Signed]:
     backend, view = request.app[BACKEND], request.app[BACKEND].view()
-    logs: tuple[Any, ...] = (backend.jobs, backend.outages, backend.audit)
+    logs: tuple[Any, ...] = (backend.store.jobs, backend.store.outages, backend.store.audit)
     known = [each for log in logs for each in log.latest(limit=1, incident=asked.incident)]
     known += [each for each in view.open_decisions() if incident_of(each) == asked.incident]
-    if not (known or backend.decisions.timeline(asked.incident)):
+    if not (known or backend.store.decisions.timeline(asked.incident)):
         raise refusal(web.HTTPNotFound, f"there is no incident {shown(asked.incident)}")
     nodes = (asked.node, *(getattr(each, "node", None) for each in known))
     node = next((name for name in nodes if name in view.topology.index), None)
@@ -328,7 +328,7 @@ def _window_meant(request: web.Request, which: _Which) -> Window:
         is_as_seen = seen in (None, (it.node, utc(it.start), utc(it.end))) and which.title in (None, it.title or "")
         if it.id == which.id and is_as_seen:
             return it
-    audit = request.app[BACKEND].audit
+    audit = request.app[BACKEND].store.audit
     if seen and (last := audit.last(window_id=which.id) if which.id else audit.last(node=which.node, action="cancel")):
         raise _changed(request, last)
     named = f"window {shown(which.id)}" if which.id and not seen else "window with that node, start and end"
@@ -344,7 +344,7 @@ def _muted_until(request: web.Request, name: str, was: datetime | None, wanted: 
     backend = request.app[BACKEND]
     until = next((utc(it.until) for it in backend.view().holds() if (it.kind, it.node) == ("mute", name)), None)
     if was and until not in (was := placed(request, was, "was"), wanted) and (until or was.timestamp() > backend.now()):
-        raise _changed(request, backend.audit.last(node=name, action=("mute", "unmute")), "the mute has changed")
+        raise _changed(request, backend.store.audit.last(node=name, action=("mute", "unmute")), "the mute has changed")
     return until
 
 

@@ -121,15 +121,15 @@ class Ranking:
     def _page(self, standings: list[Standing], paging: Paging) -> Page[Standing]:
         page = paging.of(standings)
         for each in page.items:
-            timeline = self._backend.decisions.timeline(each.decision.id) or [each.decision]
+            timeline = self._backend.store.decisions.timeline(each.decision.id) or [each.decision]
             each.opened, each.reason_time = timeline[0].time, _unchanged_since(timeline, lambda told: told.reason)
             if isinstance(each.decision, Dispatch) and each.decision.latest:
                 each.latest_time = _unchanged_since(timeline, lambda told: getattr(told, "latest", None))
             if isinstance(job := each.decision, Dispatch) and job.job != "generator" and not job.to:
                 back = self._view.back_since(job.nodes or [job.node], each.opened.timestamp())
                 each.back_since = utc(back) if back else None
-            notes = self._backend.audit.latest(limit=_NOTES_SHOWN, incident=each.incident, action="note")
-            own = self._backend.audit.latest(limit=_NOTES_SHOWN, decision=each.decision.id)
+            notes = self._backend.store.audit.latest(limit=_NOTES_SHOWN, incident=each.incident, action="note")
+            own = self._backend.store.audit.latest(limit=_NOTES_SHOWN, decision=each.decision.id)
             each.actions = sorted({*each.decision.actions, *notes, *own}, key=lambda action: action.id)
             if self._crews and each.decision.id in self._crews.out:
                 each.crew_until = utc(self._crews.out[each.decision.id])

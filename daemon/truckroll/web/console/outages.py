@@ -34,10 +34,10 @@ class Past(Struct):
 
 
 def node_outages(backend: Backend, reach: Reach, subscribers: float, paging: Paging) -> Past:
-    log, now = backend.outages, backend.now()
+    log, now = backend.store.outages, backend.now()
     found = [(as_of(it, now), part) for it in log.latest(node=reach.sites) if (part := reach.part_in(it))]
     lines = [
-        Line(it, part, log.count(incident=it.incident) - 1, [*filter(None, map(backend.jobs.get, it.decisions))])
+        Line(it, part, log.count(incident=it.incident) - 1, [*filter(None, map(backend.store.jobs.get, it.decisions))])
         for it, part in found[paging.span]
     ]
     had, first = [it for it, part in found if part != "span"], min(now, log.on_record()[0])

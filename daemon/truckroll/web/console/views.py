@@ -209,7 +209,7 @@ def _explanation(backend: Backend, shared: Shared, query: _OfNode) -> object:
 @_view("/api/history", _OfPast)
 def _history(backend: Backend, shared: Shared, query: _OfPast) -> object:
     view = backend.view()
-    return node_history(view, backend.decisions, find_node(view, shared, query.node), query.hours)
+    return node_history(view, backend.store.decisions, find_node(view, shared, query.node), query.hours)
 
 
 @_view("/api/past", _OfOutages)

@@ -9,10 +9,10 @@ from pathlib import Path
 from msgspec import Struct, json
 
 from truckroll.settings.store import StoreSettings
-from truckroll.store import Location, snapshot, visit
+from truckroll.store import Location, open_store, snapshot
 
 
-class Candidate(Struct):
+class Trained(Struct):
     model: bytes
     better: bool
     score: float | None  # JSON has null for NaN
@@ -22,8 +22,8 @@ class Candidate(Struct):
     unreadable: list[str]
 
 
-def instructions(location: Location) -> bytes:
-    """A line for its standard input. An argument would show the database's password to every user."""
+def encode_location(location: Location) -> bytes:
+    """A line for the trainer's standard input. An argument would show the database's password to every user."""
     if isinstance(location, Path):
         return json.encode(os.fsencode(location)) + b"\n"
     secrets = {"url": location.url, "password": location.password}
@@ -45,10 +45,10 @@ def main() -> None:
     location = Path(os.fsdecode(given)) if isinstance(given, bytes) else StoreSettings.model_validate(given)
     threading.Thread(target=_end_with_the_daemon, daemon=True).start()
     unreadable: list[str] = []
-    with visit(location, "reader") as store:
+    with open_store(location, "reader") as store:
         saved = store.journal.snapshot()
         assert saved is not None  # the daemon saves one before it starts us
         found = train(store.journal.history(unreadable.append), *snapshot.decode_setup(saved.engine))
     scores = (found.better, found.score, found.current_score)
-    candidate = Candidate(found.model.to_json(), *scores, found.changes, found.verdict, unreadable)
-    sys.stdout.buffer.write(json.encode(candidate))
+    trained = Trained(found.model.to_json(), *scores, found.changes, found.verdict, unreadable)
+    sys.stdout.buffer.write(json.encode(trained))

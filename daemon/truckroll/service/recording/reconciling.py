@@ -1,4 +1,4 @@
-"""What a start owes to the receivers and the operator: agreement on what is open, and word of what was lost.
+"""At a start, makes the engine agree with the receivers on what is open, and tells the operator of any lost state.
 
 The record of decisions is what the receivers have been told, and it stands. The recovered engine usually agrees with
 it. It may not after a kill and an upgrade, when other code has replayed the journal, and it does not after a restore.
@@ -16,7 +16,7 @@ from truckroll.decisions import Decision, Dispatch
 from truckroll.engine import adopting
 from truckroll.events import Feed, utc
 from truckroll.outputs.outbox import Outbox
-from truckroll.service.recorder import Recorder
+from truckroll.service.recording.recorder import Recorder
 from truckroll.store import Store
 from truckroll.store.backup import FINAL, RESTORED, Restored
 from truckroll.store.changes import Agree
@@ -26,13 +26,13 @@ from truckroll.store.journal import Entry
 log = structlog.get_logger()
 
 DOUBT_SECONDS = 2700  # longer than a node that is well takes to end its job
-_READINGS_SECONDS = 300
+_READINGS_SECONDS = 300  # the longest wait for readings that are newer than the backup
 _NOTICE_SECONDS = 86_400
-_OWED = "owed"
+_PENDING = "owed"  # its key among the notes
 
 
-class Owed(Struct):
-    """It outlasts a restart."""
+class Pending(Struct):
+    """The reconciling that is still to do. It is stored, so that a restart carries on with it."""
 
     since: float = 0  # the engine's time in the backup
     until: float | None = None  # what the restored engine decides up to this time has been decided before
@@ -41,34 +41,37 @@ class Owed(Struct):
     loss_told: float | None = None
 
 
-class Resumption:
+class Reconciler:
     """Make it before the first commit, which would move the watermark."""
 
     def __init__(self, store: Store, recorder: Recorder, outbox: Outbox, latest: float = inf) -> None:
-        """Nothing was truly decided after `latest`."""
+        """`latest` is the latest time at which anything can have been decided."""
         self._store, self._recorder, self._outbox = store, recorder, outbox
-        self._owed = owed = store.notes.get(_OWED, Owed) or Owed()
+        self._pending = pending = store.notes.get(_PENDING, Pending) or Pending()
         self._started, now = time.monotonic(), recorder.engine.now or 0
         restored = store.notes.get(RESTORED, Restored) or (Restored(store.db.watermark) if store.db.is_copy else None)
         if loss := "; ".join([*self._losses(restored), *recorder.unreadable[:1]]):
             log.error("part of the state is missing", what=loss)
-            owed.loss = loss[:1000]
+            pending.loss = loss[:1000]
         if restored:
-            owed.since, owed.until = now, min(latest, restored.reached.time) if restored.reached.time >= now else None
-            owed.doubted |= set() if restored.knows_what_was_told else {d.id for d in store.decisions.still_open()}
-        outbox.doubted |= owed.doubted
+            pending.since, pending.until = (
+                now,
+                min(latest, restored.reached.time) if restored.reached.time >= now else None,
+            )
+            pending.doubted |= set() if restored.knows_what_was_told else {d.id for d in store.decisions.still_open()}
+        outbox.doubted |= pending.doubted
         with recorder.writing():
-            store.notes.put(_OWED, owed)
+            store.notes.put(_PENDING, pending)
             store.db.execute("DELETE FROM notes WHERE key IN (?, ?)", (RESTORED, FINAL))
 
     @property
     def holding(self) -> bool:
-        """What the engine decides is about a time that the receivers have heard of, and may be long over."""
-        return self._owed.until is not None
+        """The engine is going through a time that the receivers already know, so its decisions must wait."""
+        return self._pending.until is not None
 
     def _is_behind(self) -> bool:
-        """Until a step has weighed newer readings, or they have had time to come."""
-        engine, until = self._recorder.engine, self._owed.until
+        """True until a step has weighed readings from after the lost time, or the wait for those is over."""
+        engine, until = self._recorder.engine, self._pending.until
         if until is None:
             return False
         is_stale = 0 < engine.network.fleet.seen["heard_at"].max() <= until + engine.step_seconds
@@ -78,43 +81,43 @@ class Resumption:
         """Call once the outbox has its receivers. Raises Unavailable."""
         told, ours = self._store.decisions.still_open(), self._recorder.engine.open_decisions()
         known = {each.id: each for each in told}
-        if self._owed.until is not None or known != {each.id: each for each in ours}:
+        if self._pending.until is not None or known != {each.id: each for each in ours}:
             ended = [each.id for each in ours if each.id not in known and self._store.decisions.timeline(each.id)]
             self._recorder.record(Entry([], change=Agree(told, ended, list(self._finished()), self._is_behind())))
 
     def screen(self, decisions: list[Decision]) -> list[Decision]:
-        """Those that may be recorded and sent."""
+        """The decisions that may be recorded and sent. One in doubt waits for new readings or an operator."""
         if doubted := self._outbox.doubted:
             engine = self._recorder.engine
-            since = self._owed.since + 2 * engine.step_seconds  # the backup's last readings were weighed by then
+            since = self._pending.since + 2 * engine.step_seconds  # the backup's last readings were weighed by then
             for each in [each for each in engine.open_decisions() if each.id in doubted]:
                 is_taken_on = each.acknowledged and not self._store.decisions.timeline(each.id)[-1].acknowledged
                 if is_taken_on or (self._outbox.is_live() and adopting.is_borne_out(engine.network, each, since)):
                     doubted.discard(each.id)
             decisions = [each for each in decisions if each.id not in doubted or each.status == "resolved"]
             doubted -= {each.id for each in decisions}
-        return decisions if self._owed.until is None else list(self._in_order(decisions))
+        return decisions if self._pending.until is None else list(self._in_order(decisions))
 
     def follow_up(self) -> None:
-        """Call often. Raises Unavailable."""
-        owed, now = replace(self._owed), self._recorder.engine.now
-        if owed.until is not None and not self._is_behind():
+        """Ends the hold and the doubts when their time is up, and reports a loss. Raises Unavailable."""
+        pending, now = replace(self._pending), self._recorder.engine.now
+        if pending.until is not None and not self._is_behind():
             self.agree()
-            owed.until = None
+            pending.until = None
         if time.monotonic() - self._started > DOUBT_SECONDS:
             self._outbox.doubted.clear()
-        owed.doubted = set(self._outbox.doubted)
-        if now is not None and (owed.loss or abs(now - (owed.loss_told or now)) > _NOTICE_SECONDS):
-            errors = dict.fromkeys([None, owed.loss] if owed.loss_told else [owed.loss])
+        pending.doubted = set(self._outbox.doubted)
+        if now is not None and (pending.loss or abs(now - (pending.loss_told or now)) > _NOTICE_SECONDS):
+            errors = dict.fromkeys([None, pending.loss] if pending.loss_told else [pending.loss])
             self._recorder.record(Entry([Feed(name="state", part="store", error=error) for error in errors]))
-            owed.loss, owed.loss_told = None, now if owed.loss else None
-        if owed != self._owed:
+            pending.loss, pending.loss_told = None, now if pending.loss else None
+        if pending != self._pending:
             with self._recorder.writing():
-                self._store.notes.put(_OWED, owed)
-            self._owed = owed
+                self._store.notes.put(_PENDING, pending)
+            self._pending = pending
 
     def _in_order(self, decisions: list[Decision]) -> Iterator[Decision]:
-        """Leaves out whatever would open a decision twice, go back in its story, or follow its end."""
+        """Leaves out whatever would open a decision twice, is older than its last update, or follows its end."""
         latest: dict[str, list[Decision]] = {}
         for each in decisions:
             known = latest.get(each.id) or self._store.decisions.timeline(each.id)[-1:]
@@ -129,8 +132,9 @@ class Resumption:
                 yield each
 
     def _finished(self) -> Iterator[adopting.Finished]:
-        if self._owed.until is not None:
-            for job in self._store.jobs.ended_between(self._owed.since, self._owed.until):
+        """The jobs that ended in the time that the restored engine has missed."""
+        if self._pending.until is not None:
+            for job in self._store.jobs.ended_between(self._pending.since, self._pending.until):
                 for last in self._store.decisions.timeline(job.id)[-1:]:
                     assert isinstance(last, Dispatch)
                     yield adopting.Finished(last, job.found)

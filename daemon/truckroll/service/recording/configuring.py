@@ -2,7 +2,7 @@
 
 import structlog
 
-from truckroll.service.recorder import Recorder
+from truckroll.service.recording.recorder import Recorder
 from truckroll.service.setup import Setup
 from truckroll.store import DamagedState, Store
 from truckroll.store.changes import Reconfigure
@@ -16,27 +16,26 @@ log = structlog.get_logger()
 class Configurer:
     def __init__(self, store: Store, recorder: Recorder) -> None:
         self._store, self._recorder = store, recorder
-        self._version = 0
+        self.version = 0  # of the model in use
 
     @property
     def model(self) -> ModelVersion:
-        """The version in use."""
-        return next(each for each in self._store.models.versions() if each.version == self._version)
+        return next(each for each in self._store.models.versions() if each.version == self.version)
 
-    def adopt(self, setup: Setup, now: float) -> None:
+    def apply(self, setup: Setup, now: float) -> None:
         """A model file with new content becomes the chosen model. New defaults replace only the old defaults."""
-        shelf = self._store.models
+        models = self._store.models
         with self._recorder.writing():
-            chosen = shelf.chosen()
+            chosen = models.chosen()
             for source, model in (("default", Model()), ("file", setup.model)):
                 wanted = source == "file" or chosen is None or chosen.source == "default"
-                if model is not None and wanted and model.to_json() != shelf.newest_from(source):
-                    shelf.add(model.to_json(), now, source)
+                if model is not None and wanted and model.to_json() != models.newest_from(source):
+                    models.add(model.to_json(), now, source)
         self._reconfigure(setup)
 
     def follow_chosen_model(self, setup: Setup) -> None:
         """A training, or `truckroll models` in another process, may have chosen another."""
-        if (chosen := self._store.models.chosen()) and chosen.version != self._version:
+        if (chosen := self._store.models.chosen()) and chosen.version != self.version:
             self._reconfigure(setup)
             log.info("the model has changed", version=chosen.version, source=chosen.source)
 
@@ -55,4 +54,4 @@ class Configurer:
         )
         if change != Reconfigure():
             self._recorder.record(Entry([], change=change))
-        self._version = chosen.version
+        self.version = chosen.version

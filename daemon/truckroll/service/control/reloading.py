@@ -1,4 +1,4 @@
-"""What a reload may change, and care for tables that are caught half written."""
+"""Reads the settings and the tables again, and guards against a table that is caught half written."""
 
 import asyncio
 import time
@@ -9,6 +9,7 @@ from pathlib import Path
 import structlog
 
 from truckroll.errors import BadSetup
+from truckroll.service.setup import Setup
 from truckroll.settings.daemon import Settings
 from truckroll.topology import Topology
 
@@ -20,8 +21,15 @@ _WATCH_SECONDS = 900
 _FIXED = ("state_dir", "store", "clock", "broker", "log")
 
 
-def with_fixed_parts(new: Settings, old: Settings) -> Settings:
-    """`new`, but for what only a restart can change."""
+def read_again(settings: Settings, before: Setup, now: Callable[[], float]) -> Setup:
+    """Raises BadSetup."""
+    setup = Setup.read(_with_fixed_parts(settings, before.settings), now, before.topology)
+    _refuse_if_cut(settings.nodes, setup.topology, before.topology)
+    return setup
+
+
+def _with_fixed_parts(new: Settings, old: Settings) -> Settings:
+    """`new`, with the old value of each setting that only a restart can change."""
     if old.nodes and not new.nodes:  # as when the file is caught half written
         raise BadSetup("the settings no longer name a node table; restart the daemon if that is meant")
     fixed = [name for name in _FIXED if getattr(new, name) != getattr(old, name)]
@@ -34,7 +42,7 @@ def with_fixed_parts(new: Settings, old: Settings) -> Settings:
     return new.model_copy(update={name: getattr(old, name) for name in fixed})
 
 
-def refuse_if_cut(table: Path | None, new: Topology, old: Topology) -> None:
+def _refuse_if_cut(table: Path | None, new: Topology, old: Topology) -> None:
     """Raises BadSetup if the new table is the old one up to the middle of a line."""
     whole = new.nodes[:-1]
     if table and 0 < len(new) < len(old) and whole == old.nodes[: len(whole)] and new.nodes[-1] not in old.nodes:
@@ -44,7 +52,7 @@ def refuse_if_cut(table: Path | None, new: Topology, old: Topology) -> None:
 
 
 class TableWatch:
-    """The signal may come before an export has ended. If it may have, the tables are read again once they change."""
+    """SIGHUP may come while an export is still writing a table. A reload that suspects this has it read again."""
 
     def __init__(self, settings: Callable[[], Settings]) -> None:
         self._settings = settings
@@ -52,8 +60,8 @@ class TableWatch:
         self._again: Callable[[], Awaitable[None]] | None = None
         self._until = 0.0
 
-    async def before_reading(self) -> None:
-        """Waits until nothing is writing to them."""
+    async def wait_until_written(self) -> None:
+        """Waits until the tables have stopped changing. Call it just before reading them."""
         self._again, deadline = None, time.monotonic() + _LONGEST_WRITE_SECONDS
         while time.monotonic() < deadline:
             self._read = self._stamps()

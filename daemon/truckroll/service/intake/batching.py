@@ -1,11 +1,12 @@
-"""Takes events from every source to the recorder."""
+"""Takes events from every source to the recorder, with one commit for all that arrive together."""
 
 import asyncio
 import time
 from collections import Counter
 from collections.abc import Callable
 from contextlib import aclosing, suppress
-from itertools import groupby
+from itertools import chain, groupby
+from typing import NamedTuple
 
 from prometheus_client import Histogram
 
@@ -13,27 +14,35 @@ from truckroll.events import Call, Event, Feed, Session, Window
 from truckroll.inputs.common.parsed import Parsed
 from truckroll.inputs.common.positions import Positions
 from truckroll.inputs.mqtt.link import TOO_LARGE, Message
-from truckroll.service.backlogs import Place
-from truckroll.service.pseudonyms import Pseudonyms
-from truckroll.service.recorder import Recorder, Rejected
-from truckroll.service.refusals import Refusals
-from truckroll.service.timekeeper import Timekeeper
+from truckroll.service.intake.pseudonyms import Pseudonyms
+from truckroll.service.intake.refusals import Refusals
+from truckroll.service.recording.recorder import Recorder
+from truckroll.service.recording.recovery import Rejected
+from truckroll.service.timing.backlogs import Progress
+from truckroll.service.timing.timekeeper import Timekeeper
 from truckroll.store import Unavailable
 
 _RETRY_SECONDS = 0.05
 _CLOSED = "the daemon is stopping, or no longer leads"
 _FEEDS_KEPT = 100
-_QUEUED_MESSAGES = 100  # so many at once come from a queue
+_QUEUED_MESSAGES = 100  # a broker that delivers so many at once has been queueing them
+
+
+class _Submission(NamedTuple):
+    events: list[Event]
+    positions: Positions
+    source: str
+    committed: asyncio.Future[Counter[str]]
 
 
 class Intake:
     def __init__(self, recorder: Recorder, timekeeper: Timekeeper, caller_key: bytes) -> None:
-        self._recorder, self.timekeeper, self._backlogs = recorder, timekeeper, timekeeper.backlogs
+        self.recorder, self.timekeeper, self._backlogs = recorder, timekeeper, timekeeper.backlogs
         self._pseudonyms = Pseudonyms(caller_key)
-        self._waiting: list[tuple[list[Event], Positions, str, asyncio.Future[Counter[str]]]] = []
+        self._waiting: list[_Submission] = []
         self._is_closed = False
         self._arrived = asyncio.Event()
-        self.heard = False  # since the start, an event has counted that says something of the network
+        self.has_had_events = False  # since the start, the engine has accepted one that is about the network
         self.refusals = Refusals()
         self.feeds: dict[str, str | None] = {}  # each feed's error, as last reported since the start
         self.commit_seconds = Histogram(
@@ -43,40 +52,38 @@ class Intake:
             registry=None,
         )
 
-    @property
-    def has_time(self) -> bool:
-        return self.timekeeper.has_time
-
     def now(self) -> float:
         """The engine's time, which the console shows too."""
-        return self._recorder.engine.now or self.timekeeper.now()
+        return self.recorder.engine.now or self.timekeeper.now()
 
-    async def submit(self, parsed: Parsed, source: str = "feed", place: Place | None = None) -> Counter[str]:
+    async def submit(self, parsed: Parsed, source: str = "feed", progress: Progress | None = None) -> Counter[str]:
         """Returns, once committed, how many events the engine ignored for each reason. Raises Unavailable.
 
-        A source with a `place` takes turns with those that have a backlog.
+        The events of a source that gives its `progress` are merged by time with any backlogs.
         """
         ignored: Counter[str] = Counter()
         positions, left = parsed.positions or {}, len(parsed.events)
-        if parsed.events and place:
-            async with aclosing(self._backlogs.in_turn(parsed.events, place)) as parts:
+        if parsed.events and progress:
+            async with aclosing(self._backlogs.in_time_order(parsed.events, progress)) as parts:
                 async for part in parts:
                     left -= len(part)
-                    ignored += await self._enqueue(part, {} if left else positions, source, in_turn=True)
+                    ignored += await self._enqueue(part, {} if left else positions, source, is_merged=True)
         elif parsed.events or positions:
-            ignored = await self._enqueue(parsed.events, positions, source, in_turn=False)
+            ignored = await self._enqueue(parsed.events, positions, source, is_merged=False)
         for problem in parsed.problems:
-            self.refusals.of_problem(problem, source, self.now())
+            self.refusals.add_problem(problem, source, self.now())
         return ignored
 
-    async def _enqueue(self, events: list[Event], positions: Positions, source: str, *, in_turn: bool) -> Counter[str]:
+    async def _enqueue(
+        self, events: list[Event], positions: Positions, source: str, *, is_merged: bool
+    ) -> Counter[str]:
         backlogs = self._backlogs
-        while events and backlogs.draining and not (in_turn and backlogs.open):  # noqa: ASYNC110 - it ends in a lull
+        while events and backlogs.draining and not (is_merged and backlogs.open):  # noqa: ASYNC110 - no signal
             await asyncio.sleep(_RETRY_SECONDS)
         if self._is_closed:
             raise Unavailable(_CLOSED)
         committed: asyncio.Future[Counter[str]] = asyncio.get_running_loop().create_future()
-        self._waiting.append((self._prepared(events), positions, source, committed))
+        self._waiting.append(_Submission(self._prepared(events), positions, source, committed))
         self._arrived.set()
         return await committed
 
@@ -85,11 +92,9 @@ class Intake:
         while True:
             await self._arrived.wait()
             self._arrived.clear()
-            self._waiting = [each for each in self._waiting if not each[-1].cancelled()]
-            together, reached = list[Event](), dict[str, bytes]()
-            for events, positions, *_ in self._waiting:
-                together += events
-                reached |= positions
+            self._waiting = [each for each in self._waiting if not each.committed.cancelled()]
+            together = list(chain.from_iterable(each.events for each in self._waiting))
+            reached = {source: position for each in self._waiting for source, position in each.positions.items()}
             try:
                 reasons = {id(event): reason for event, reason in self._commit(together, reached)}
             except Unavailable as refusal:
@@ -97,7 +102,7 @@ class Intake:
                 continue
             for events, _, source, committed in self._waiting:
                 rejected = [(event, reasons[id(event)]) for event in events if id(event) in reasons] if reasons else []
-                self._list(rejected, source)
+                self._note_rejected(rejected, source)
                 committed.set_result(Counter(reason for _, reason in rejected))
             self._waiting = []
 
@@ -119,15 +124,17 @@ class Intake:
             events += self._without_stale(parsed.events) if retained else parsed.events
             positions |= parsed.positions or {}
             for problem in parsed.problems:
-                self.refusals.of_problem(problem, "mqtt", self.now())
+                self.refusals.add_problem(problem, "mqtt", self.now())
         events, left, draining = self._prepared(events), len(events), self._backlogs.draining
-        async with aclosing(self._backlogs.in_turn(events, self._backlogs.broker)) as parts:
+        async with aclosing(self._backlogs.in_time_order(events, self._backlogs.broker)) as parts:
             async for part in parts:
                 # The broker does not say when it queued an event, so one with no time goes by its neighbours'.
                 runs = [list(run) for _, run in groupby(part, lambda event: event.time is None)] if draining else []
                 for run in runs or [part]:
                     left -= len(run)
-                    await self._insist(run, {} if left else positions, backdate=bool(runs) and run[0].time is None)
+                    await self._commit_until_done(
+                        run, {} if left else positions, backdate=bool(runs) and run[0].time is None
+                    )
         if len(messages) >= _QUEUED_MESSAGES or any(event.time is not None for event in events):
             self._backlogs.broker_delivered()
 
@@ -135,45 +142,48 @@ class Intake:
         self.feeds[name] = None
 
     def report(self, feed: Feed) -> None:
-        """Dated at the engine's own time, so that it overtakes no backlog. Raises Unavailable."""
-        if self.has_time:
-            self._list(self._commit(self._prepared([feed]), {}, backdate=True), "daemon")
+        """Commits the event at the engine's own time, so that it overtakes no backlog. Raises Unavailable."""
+        if self.timekeeper.has_time:
+            self._note_rejected(self._commit(self._prepared([feed]), {}, backdate=True), "daemon")
 
-    async def _insist(self, events: list[Event], positions: Positions, *, backdate: bool) -> None:
+    async def _commit_until_done(self, events: list[Event], positions: Positions, *, backdate: bool) -> None:
         while True:
             with suppress(Unavailable):
-                self._list(self._commit(events, positions, backdate=backdate), "mqtt")
+                self._note_rejected(self._commit(events, positions, backdate=backdate), "mqtt")
                 return
             await asyncio.sleep(_RETRY_SECONDS)
 
     def _commit(self, events: list[Event], positions: Positions, *, backdate: bool = False) -> Rejected:
         if not events:
-            self._recorder.record_positions(positions)
+            self.recorder.record_positions(positions)
             return []
         began = time.perf_counter()
         rejected = self.timekeeper.record(events, positions, backdate=backdate)
         self.commit_seconds.observe(time.perf_counter() - began)
-        if not self.heard:
+        if not self.has_had_events:
             useless = {id(event) for event, _ in rejected}
-            self.heard = any(not isinstance(event, Feed | Window) and id(event) not in useless for event in events)
+            self.has_had_events = any(
+                not isinstance(event, Feed | Window) and id(event) not in useless for event in events
+            )
         return rejected
 
-    def _list(self, rejected: Rejected, source: str) -> None:
+    def _note_rejected(self, rejected: Rejected, source: str) -> None:
         now = self.now()
         for event, reason in rejected:
-            self.refusals.of_event(event, reason, source, now)
+            self.refusals.add_event(event, reason, source, now)
 
     def _without_stale(self, retained: list[Event]) -> list[Event]:
         """A broker repeats retained messages at each subscription, and only an id or a time shows a repeat."""
         kept = []
         for event in retained:
             if event.id is None and event.time is None:
-                self.refusals.of_event(event, "retained", "mqtt", self.now())
+                self.refusals.add_event(event, "retained", "mqtt", self.now())
             else:
                 kept.append(event)
         return kept
 
     def _prepared(self, events: list[Event]) -> list[Event]:
+        """Notes the feeds' errors, and replaces personal data with pseudonyms."""
         kinds = set(map(type, events))  # most batches are all pings, and need no loop in Python
         if Feed in kinds:
             self.feeds |= {event.name: event.error for event in events if type(event) is Feed and event.part == "feed"}

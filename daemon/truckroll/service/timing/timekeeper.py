@@ -5,14 +5,16 @@ from collections.abc import Mapping, Sequence
 
 from truckroll.engine.gate import LATE_SECONDS
 from truckroll.events import Call, Event, Feed, Link, Power, Reading, Window, seconds
-from truckroll.service.backlogs import Backlogs
-from truckroll.service.clock import BEHIND, Clock
-from truckroll.service.recorder import Recorder, Rejected
+from truckroll.service.recording.recorder import Recorder
+from truckroll.service.recording.recovery import Rejected
+from truckroll.service.timing.backlogs import Backlogs
+from truckroll.service.timing.clock import BEHIND, Clock
 from truckroll.store.changes import SetClock
 from truckroll.store.journal import Entry
 
+_SAMPLE_SIZE = 8
 _OLDEST_HISTORY_SECONDS = 7 * 86_400
-_Measured = Reading | Call | Power | Link  # the others may have their time from this very clock
+_Measured = Reading | Call | Power | Link  # other events may have taken their time from our own wall clock
 
 
 class Timekeeper:
@@ -23,10 +25,6 @@ class Timekeeper:
         if clock:
             clock.start(recorder.engine.now)
         self.backlogs = Backlogs(lambda: recorder.engine, clock.latest if clock else None)
-
-    @property
-    def holding(self) -> bool:
-        return self.backlogs.holding
 
     @property
     def has_time(self) -> bool:
@@ -48,23 +46,25 @@ class Timekeeper:
         clock, reached = self._clock, self._recorder.engine.now
         if clock is None or (backdate and reached):
             return self._recorder.record(Entry(events, reached if clock else None), positions)
-        sample, rejected = [*events[:: len(events) // 8 + 1], events[-1]], []
-        times = [seconds(each.time) for each in sample if each.time is not None and isinstance(each, _Measured)]
-        now = clock.own if self.backlogs.open else clock.hear(times)
+        times = _sample_times(events)
+        now = clock.own if self.backlogs.open else clock.observe(times)
         if reached and (start := self._start_of_history(times) or now) < reached - BEHIND:
             self._recorder.record(Entry([], change=SetClock(start)))
             clock.follow(start)
         elif reached and now - reached > LATE_SECONDS and not self.backlogs.open:
-            # The engine lets no live event leap over a backlog, and would date it in the past.
             if (live := _first_live(events, times, now)) is not None:
-                rejected, events = self._feed(clock, events[:live], {}) if live else [], events[live:]
-                moment = min(now, seconds(events[0].time or now))
-                if moment - (self._recorder.engine.now or moment) > LATE_SECONDS:
-                    self._recorder.record(Entry([], change=SetClock(moment)))
+                rejected = self._feed(clock, events[:live], {}) if live else []
+                self._leap_to(min(now, seconds(events[live].time or now)))
                 clock.follow(now)
+                return rejected + self._feed(clock, events[live:], positions)
         elif (behind := -clock.jump) > BEHIND:
             _date_by_our_count(events, now, behind)
-        return rejected + self._feed(clock, events, positions)
+        return self._feed(clock, events, positions)
+
+    def _leap_to(self, moment: float) -> None:
+        """The engine lets no live event leap over a backlog, and would date it in the past. So its clock is set."""
+        if moment - (self._recorder.engine.now or moment) > LATE_SECONDS:
+            self._recorder.record(Entry([], change=SetClock(moment)))
 
     def _feed(self, clock: Clock, events: list[Event], positions: Mapping[str, bytes]) -> Rejected:
         reached, received = self._recorder.engine.now, clock.latest()
@@ -73,18 +73,24 @@ class Timekeeper:
         rejected = self._recorder.record(Entry(events, received), positions)
         if (moved_to := self._recorder.engine.now) and moved_to != reached and moved_to != received:
             clock.follow(moved_to)
-            self.backlogs.moved_by_the_past()
+            self.backlogs.note_old_event()
         return rejected
 
     def _start_of_history(self, times: Sequence[float]) -> float | None:
-        """An engine that only our own notices have started must not find the first events late."""
+        """If only our own notices have started the engine, the time to go back to so that no first event is late."""
         engine, oldest = self._recorder.engine, min(times, default=0)
         is_new = engine.accepted.keys() == {"feed"}
         return oldest if is_new and LATE_SECONDS < (engine.now or 0) - oldest < _OLDEST_HISTORY_SECONDS else None
 
 
+def _sample_times(events: list[Event]) -> list[float]:
+    """The times of a few of the measurements. A large batch need not be read through."""
+    sample = [*events[:: len(events) // _SAMPLE_SIZE + 1], events[-1]]
+    return [seconds(each.time) for each in sample if each.time is not None and isinstance(each, _Measured)]
+
+
 def _first_live(events: list[Event], times: Sequence[float], now: float) -> int | None:
-    """Where the events begin that show any backlog to be over."""
+    """The index of the first event from the present, which shows that any backlog is over."""
     if not times:
         return 0 if any(_is_near(each, now) and not isinstance(each, Window | Feed) for each in events) else None
     if max(times) < now - LATE_SECONDS:

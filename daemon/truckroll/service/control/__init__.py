@@ -1,0 +1,1 @@
+"""How the daemon is controlled from outside: reloads, the election of a leader, and systemd."""

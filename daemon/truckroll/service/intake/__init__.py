@@ -1,0 +1,1 @@
+"""What happens to events between their source and the recorder."""

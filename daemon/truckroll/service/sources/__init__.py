@@ -1,0 +1,1 @@
+"""Connects each transport in `inputs/` to the intake."""

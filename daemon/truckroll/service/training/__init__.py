@@ -1,0 +1,1 @@
+"""Retrains the model on a schedule, in another process."""
