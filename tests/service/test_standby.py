@@ -87,7 +87,7 @@ async def test_a_busy_leader_stays_and_a_standby_takes_over_with_the_newest_tabl
 async def test_while_the_database_is_away_nothing_is_acknowledged(
     embedded, postgres, mosquitto, stack, monkeypatch, fault
 ):
-    monkeypatch.setattr("truckroll.store.leadership._LEAST_PATIENCE_SECONDS", 0)
+    monkeypatch.setattr("truckroll.store.leadership._LEAST_TIMEOUT_SECONDS", 0)
     cable, call = stack.enter_context(Cable(postgres.port)), {"type": "call", "node": "harbour"}
     store = {"url": postgres.new_schema().replace(f":{postgres.port}/", f":{cable.port}/"), "lease_seconds": 2}
     running = await embedded(clock="events", mqtt={"url": mosquitto.url}, store=store)

@@ -172,7 +172,7 @@ async def test_damaged_state_is_reported_and_left_alone(embedded, tmp_path):
 
 def test_formats_migrate_forward_and_a_newer_one_is_refused(tmp_path, monkeypatch):
     with closing(Store(tmp_path, "owner")) as store:
-        store.set_note("kept", "yes")
+        store.notes.put_text("kept", "yes")
     with monkeypatch.context() as patch:
         steps = [
             *formats.STEPS,
@@ -185,7 +185,7 @@ def test_formats_migrate_forward_and_a_newer_one_is_refused(tmp_path, monkeypatc
         with pytest.raises(Failure, match="older format"):
             Store(tmp_path, "reader")
         with closing(Store(tmp_path, "owner")) as store:
-            assert (store.note("kept"), store.db.execute("SELECT * FROM more").fetchall()) == ("yes", [])
+            assert (store.notes.text("kept"), store.db.execute("SELECT * FROM more")) == ("yes", [])
     with pytest.raises(Failure, match="needs a newer truckroll"):
         Store(tmp_path, "owner")
 

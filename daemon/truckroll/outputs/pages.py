@@ -61,7 +61,7 @@ class Pages:
 
     def read(self, subject: str) -> Page:
         query = "SELECT subject, body, announced FROM outbox_pages WHERE queue = ? AND subject = ? ORDER BY rowid"
-        return _page(self._db.execute(query, (self._queue, subject)).fetchall())
+        return _page(self._db.execute(query, (self._queue, subject)))
 
     def read_all(self) -> list[Page]:
         query = "SELECT subject, body, announced FROM outbox_pages WHERE queue = ? ORDER BY subject, rowid"

@@ -9,19 +9,19 @@ from truckroll.decisions import Action
 from truckroll.store.decisions import DecisionLog
 from truckroll.store.jobs import JobLog
 from truckroll.store.outages import OutageLog
-from truckroll.store.periods import ALWAYS, Timeline, Wanted
+from truckroll.store.periods import ALWAYS, RecordTable, Wanted
 from truckroll.store.sql import Database
 
 _COLUMNS = "id, time, action, author, note, ticket, node, incident, decision, result, corrects, window_id, source, body"
 
 
-class AuditLog(Timeline[Action]):
+class AuditLog(RecordTable[Action]):
     def __init__(self, db: Database) -> None:
         super().__init__(db, "actions", "time", "body", msgspec.json.Decoder(Action).decode, lasts=False)
         self._jobs = JobLog(db)
 
     def add(self, actions: Iterable[Action]) -> None:
-        """After their decisions and outages. A recovery adds the last ones again, which changes nothing."""
+        """Call it after their decisions and outages are stored. A recovery adds the last ones again, to no effect."""
         for it in map(self._completed, actions):
             what = (it.id, it.time.timestamp(), it.action, it.by, it.note, it.ticket, it.node, it.incident, it.decision)
             self._db.execute(
@@ -38,7 +38,7 @@ class AuditLog(Timeline[Action]):
         return next(iter(self.latest(ALWAYS, 1, **where)), None)
 
     def _completed(self, action: Action) -> Action:
-        """With the job and the outages that the engine has forgotten."""
+        """Fills in the job and the outages from the records, since the engine forgets them once they are over."""
         if first := action.corrects and self.get(action.corrects):
             about = ("node", "to", "decision", "incident", "outages")
             return replace(action, **{name: getattr(first, name) for name in about})

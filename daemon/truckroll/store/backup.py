@@ -21,12 +21,13 @@ from truckroll.settings.store import StoreSettings
 from truckroll.store import formats
 from truckroll.store.database import CALLER_KEY, Location, Store, candidate, open_store
 from truckroll.store.files import DATABASE, LOCK, WATERMARK, older_files, replacing
-from truckroll.store.sql import Database, Unavailable, Watermark
+from truckroll.store.sql import Database, NoState, Unavailable, Watermark
 from truckroll.store.sqlite import connect, first_fault, lock, read_watermark
 
 RESTORED = "restored"
-FINAL = "final backup of"  # a kind of database, if its daemon was stopped
+FINAL = "final backup of"  # the note names the kind of database, if the daemon was stopped at the backup
 _OUTBOX = ("outbox_messages", "outbox_open", "outbox_pages", "outbox_receivers")
+# The rows that say what the receivers have been told, as a condition for each table.
 _TOLD = dict.fromkeys(("decisions", "jobs", "actions", *_OUTBOX), "TRUE")
 _TOLD["positions"] = "source = 'broker'"  # which has the embedded broker's queues of decisions
 
@@ -40,7 +41,7 @@ class Restored(Struct):
 
 def back_up(state: Location, target: Path) -> None:
     """Replaces an earlier backup in `target`, but only with a whole one. The daemon may be running, or be older."""
-    with _explained(f"cannot back up {state} to {target}"):
+    with _translating_errors(f"cannot back up {state} to {target}"):
         if any((target / name).exists() for name in (LOCK, WATERMARK, f"{DATABASE}-wal")):
             raise BadSetup(f"{target} is a daemon's state folder; name another folder")
         others = [path for path in target.glob("*") if path.is_file() and path.suffix != ".new"]
@@ -52,7 +53,7 @@ def back_up(state: Location, target: Path) -> None:
 def restore(backup: Path, state: Location, folder: Path) -> Path | None:
     """`folder` is the state folder. Returns where in it the replaced state has been put."""
     aside = folder / f"replaced-{datetime.now(UTC):%Y%m%dT%H%M%S.%f}"
-    with _explained(f"cannot restore {backup} to {state}"), ExitStack() as stack:
+    with _translating_errors(f"cannot restore {backup} to {state}"), ExitStack() as stack:
         if not (backup / DATABASE).exists() or (isinstance(state, Path) and backup.resolve() == state.resolve()):
             raise BadSetup(f"{backup} is not a backup: name a folder that `truckroll backup` wrote")
         if isinstance(state, Path):
@@ -77,7 +78,7 @@ def _kind(state: Location) -> str:
 
 def _copy(source: Location, target: Path) -> None:
     if isinstance(source, Path) and not (source / DATABASE).exists():
-        raise Failure(f"{source} holds no state; name the daemon's settings with --config")
+        raise NoState(source)
     target.mkdir(0o700, parents=True, exist_ok=True)
     stale = older_files(target)
     with ExitStack() as whole:
@@ -95,7 +96,7 @@ def _copy(source: Location, target: Path) -> None:
 
 
 def _copy_files(source: Path, draft: Path, whole: ExitStack) -> bool:
-    """Returns whether the daemon has stopped. An older one's positions come first, as they may only be behind."""
+    """Returns whether the daemon has stopped. Older formats' files go first: a position may lag, but never lead."""
     has_stopped = not any(log.stat().st_size for log in source.glob(f"{DATABASE}-wal"))
     for path in older_files(source):
         shutil.copyfile(path, whole.enter_context(replacing(draft.parent / path.name)))
@@ -107,7 +108,7 @@ def _copy_files(source: Path, draft: Path, whole: ExitStack) -> bool:
 def _copy_tables(source: StoreSettings, draft: Path) -> bool:
     with closing(candidate(source)) as db, closing(connect(draft, "rw")) as copy:
         if not db.has_state():
-            raise Failure(f"{source} holds no state; name the daemon's settings with --config")
+            raise NoState(source)
         db.copy_all(copy)
         return db.leader() is None
 
@@ -116,20 +117,20 @@ def _prepare(backup: Path, draft: Path, present: Path, kind: str) -> None:
     """Puts in `draft` the state that is to take the place of `present`."""
     _copy(backup, draft)
     with closing(Store(draft)) as store:
-        # The last word of a daemon that was stopped to move it to another database is all that there is to know.
-        is_move = store.note(FINAL) not in (None, kind)
+        # A daemon that was stopped to move it to another database has told the receivers nothing since.
+        is_move = store.notes.text(FINAL) not in (None, kind)
         restored = Restored(read_watermark(present), is_move)
         with suppress(Failure, Unavailable):
             restored = _carry_over(present, store) or Restored(knows_what_was_told=is_move)
         store.notes.put(RESTORED, restored)
-        store.db.execute("DELETE FROM notes WHERE key = ?", (FINAL,))
+        store.notes.delete(FINAL)
 
 
 def _carry_over(present: Path, store: Store) -> Restored | None:
-    """None if `present` is not a later state of the same daemon. Raises Failure if it cannot be read."""
+    """Copies what the receivers were told, if `present` is a later state of the same daemon. Raises Failure."""
     with open_store(present, "reader") as later:
         (newest, time), last = _newest_decision(later.db), later.journal.last
-        if later.note(CALLER_KEY) not in (None, store.note(CALLER_KEY)):
+        if later.notes.text(CALLER_KEY) not in (None, store.notes.text(CALLER_KEY)):
             return None
         if (newest, last) < (_newest_decision(store.db)[0], store.journal.last):
             return None
@@ -139,9 +140,8 @@ def _carry_over(present: Path, store: Store) -> Restored | None:
         for table, rows in _TOLD.items():
             store.db.execute(f"DELETE FROM main.{table} WHERE {rows}")
             store.db.execute(f"INSERT INTO main.{table} SELECT * FROM later.{table} WHERE {rows} ORDER BY rowid")
-    return Restored(
-        max(earlier.reached, Watermark(last, read_watermark(present).events, time)), earlier.knows_what_was_told
-    )
+    reached = Watermark(last, read_watermark(present).events, time)
+    return Restored(max(earlier.reached, reached), earlier.knows_what_was_told)
 
 
 def _newest_decision(db: Database) -> tuple[int, float]:
@@ -149,7 +149,7 @@ def _newest_decision(db: Database) -> tuple[int, float]:
 
 
 def _replace_files(draft: Path, state: Path, aside: Path) -> None:
-    """The database goes first and comes last, so that a folder which is half done does not start."""
+    """The old database leaves first and the new one arrives last, so that a half-restored folder does not start."""
     if replaced := [*sorted(state.glob(f"{DATABASE}*")), *older_files(state)]:
         aside.mkdir(0o700)
     with replacing(state / DATABASE) as new:
@@ -165,7 +165,7 @@ def _replace_files(draft: Path, state: Path, aside: Path) -> None:
 
 
 @contextmanager
-def _explained(what: str) -> Iterator[None]:
+def _translating_errors(what: str) -> Iterator[None]:
     try:
         yield
     except Timeout:

@@ -1,4 +1,4 @@
-"""What moves the engine besides events and ticks. Each is an entry of the journal, so a recovery meets it too."""
+"""What moves the engine besides events and ticks. Each is an entry of the journal, so recovery applies it too."""
 
 from typing import Any
 
@@ -40,11 +40,11 @@ class SetClock(_Change):
 
 
 class Agree(_Change):
-    """With what the receivers have been told."""
+    """Makes the engine agree with what the receivers have been told."""
 
     still_open: list[Decision]
-    ended: list[str] = []  # ids that the engine has open
-    finished: list[adopting.Finished] = []  # jobs whose end the engine has not lived through
+    ended: list[str] = []  # ids of resolved decisions that the engine still has open
+    finished: list[adopting.Finished] = []  # jobs that ended in a time that the engine has missed
     is_behind: bool = False  # the engine has yet to reach the time at which they were told
 
     def apply(self, engine: Engine) -> list[Decision | Forecast]:

@@ -2,7 +2,7 @@
 
 import secrets
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from importlib.util import find_spec
 from math import inf
 from pathlib import Path
@@ -15,10 +15,10 @@ from truckroll.store.audit import AuditLog
 from truckroll.store.decisions import DecisionLog
 from truckroll.store.jobs import JobLog
 from truckroll.store.journal import Journal
-from truckroll.store.models import ModelShelf
+from truckroll.store.models import ModelRegistry
 from truckroll.store.notes import Notes
 from truckroll.store.outages import OutageLog
-from truckroll.store.sql import Database, Role, Unavailable
+from truckroll.store.sql import Database, NoState, Role, Unavailable
 from truckroll.store.sqlite import Sqlite
 
 if TYPE_CHECKING:
@@ -35,16 +35,15 @@ class Store:
     def __init__(self, source: Location | Database, role: Role = "owner") -> None:
         """Raises Failure, or Unavailable. In PostgreSQL, the owner is a `candidate` that leads."""
         self.db = db = source if isinstance(source, Database) else _open(source, role)
-        self.transaction, self.close, self.size = db.transaction, db.close, db.size
-        self.journal, self.notes, self.models = Journal(db), Notes(db), ModelShelf(db)
+        self.transaction, self.close = db.transaction, db.close
+        self.journal, self.notes, self.models = Journal(db), Notes(db), ModelRegistry(db)
         self.decisions, self.outages, self.jobs, self.audit = DecisionLog(db), OutageLog(db), JobLog(db), AuditLog(db)
-        self.note, self.set_note = self.notes.text, self.notes.put_text
 
     def caller_key(self) -> bytes:
         """The key that callers are hashed with. The first call makes it."""
-        if self.note(CALLER_KEY) is None:
-            self.set_note(CALLER_KEY, secrets.token_hex(_KEY_BYTES))
-        return bytes.fromhex(self.note(CALLER_KEY) or "")
+        if (key := self.notes.text(CALLER_KEY)) is None:
+            self.notes.put_text(CALLER_KEY, key := secrets.token_hex(_KEY_BYTES))
+        return bytes.fromhex(key)
 
     def prune(self, keep: RetentionSettings, now: float, age: float) -> None:
         """Deletes some of what is too old, or does not fit. `age` is the engine's. It needs a transaction."""
@@ -68,7 +67,7 @@ def open_store(location: Location, role: Role) -> Iterator[Store]:
 
 
 def candidate(settings: StoreSettings, name: str | None = None) -> "Candidate":
-    """Raises Unavailable."""
+    """A connection to PostgreSQL that may come to lead. Raises Unavailable."""
     if find_spec("psycopg") is None:
         raise BadSetup("store.url needs PostgreSQL's driver: install truckroll with the extra `postgres`")
     from truckroll.store.leadership import Candidate
@@ -79,13 +78,11 @@ def candidate(settings: StoreSettings, name: str | None = None) -> "Candidate":
 def _open(location: Location, role: Role) -> Database:
     if isinstance(location, Path):
         return Sqlite(location, role)
-    db = candidate(location)
-    try:
+    with ExitStack() as opened:
+        db = opened.enter_context(closing(candidate(location)))
         if not db.has_state():
-            raise Failure(f"{location} holds no state; name the daemon's settings with --config")
+            raise NoState(location)
         if role == "reader":
             db.execute("SET default_transaction_read_only = on")
-    except BaseException:
-        db.close()
-        raise
+        opened.pop_all()
     return db

@@ -14,7 +14,7 @@ from truckroll.store.sql import Database
 
 _decoder: msgspec.json.Decoder[Decision] = msgspec.json.Decoder(Decision)
 
-# Each half has an index. `nodes` has a span's far end too, and a line break on either side of each name.
+# Each half has an index. `nodes` includes a span's far end, and has a line break on either side of each name.
 _NAMES_THE_NODE = """seq IN (
     SELECT seq FROM decisions WHERE latest AND node = :node
     UNION SELECT seq FROM decisions WHERE latest AND nodes IS NOT NULL AND replace(nodes, :line, '') <> nodes
@@ -47,7 +47,7 @@ class DecisionLog:
                 ),
             )
             if isinstance(decision, Dispatch):
-                JobLog(self._db).follow(decision)
+                JobLog(self._db).put(decision)
 
     def correct(self, action: Action) -> None:
         """A decision resolves only once, so a correction of what its crew found changes that resolution."""

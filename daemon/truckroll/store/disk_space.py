@@ -25,7 +25,7 @@ class DiskSpace:
         self.reserve, self._limit = _RESERVE_BYTES, math.inf
         self._warned = False
 
-    def measure(self, open_reserve: bool) -> None:
+    def limit_size(self, open_reserve: bool) -> None:
         size, page = self._file.stat().st_size, self._pragma("page_size")
         free = shutil.disk_usage(self._file.parent).free
         if (largest := resource.getrlimit(resource.RLIMIT_FSIZE)[0]) != resource.RLIM_INFINITY:
@@ -48,4 +48,4 @@ class DiskSpace:
         return used > min(limit, self._limit)
 
     def _pragma(self, text: str) -> int:
-        return int(self._db.execute(f"PRAGMA {text}").fetchone()[0])
+        return int(self._db.execute(f"PRAGMA {text}").value())

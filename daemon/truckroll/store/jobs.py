@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from truckroll.decisions import Action, Dispatch
 from truckroll.events import utc
-from truckroll.store.periods import Timeline
+from truckroll.store.periods import RecordTable
 from truckroll.store.sql import Database
 
 _REPORT_SECONDS = 86_400  # a job ends by itself once its node is back, which is often before the crew has reported
@@ -39,11 +39,11 @@ def _job(*row: Any) -> Job:
     return Job(*fields)
 
 
-class JobLog(Timeline[Job]):
+class JobLog(RecordTable[Job]):
     def __init__(self, db: Database) -> None:
         super().__init__(db, "jobs", "opened", _COLUMNS, _job, lasts=True)
 
-    def follow(self, it: Dispatch) -> None:
+    def put(self, it: Dispatch) -> None:
         now, is_over = it.time.timestamp(), it.status == "resolved"
         taker = next((each.by for each in it.actions if each.action == "acknowledge"), None)
         what = (it.id, it.node, it.to, it.incident, it.job or "repair", it.subscribers, it.probability, it.reason)
@@ -65,6 +65,6 @@ class JobLog(Timeline[Job]):
         return self._select("ended BETWEEN ? AND ? ORDER BY ended", since, until)
 
     def awaiting_report(self, report: Action) -> Job | None:
-        """The job that has lately ended at the node of a report which closed none."""
+        """For a crew's report that closed no job: the last job that ended at its node within a day."""
         time, lately = report.time.timestamp(), "ended BETWEEN ? AND ? AND ? IN (node, far_end) ORDER BY ended DESC"
         return next(iter(self._select(lately, time - _REPORT_SECONDS, time, report.node)), None)

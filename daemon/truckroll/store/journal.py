@@ -54,7 +54,7 @@ class SavedEngine(NamedTuple):
 
 
 class SetBack(msgspec.Struct):
-    """After this row of the history the clock was put right. It had been `fast` by so many seconds `since` then."""
+    """The clock was corrected after this `row` of the history. From the time `since`, it was `fast` seconds ahead."""
 
     row: int
     since: float
@@ -89,7 +89,7 @@ class Journal:
         return read_rows(self._db, "journal", "received, events", read, on_damage, after)
 
     def history(self, on_damage: OnDamage = refuse) -> Iterator[list[Event]]:
-        """Times that a wrong clock gave are put right as they are read, or all later events would seem late."""
+        """Times from a wrong clock are corrected as they are read, or all later events would seem late."""
         set_backs = self._set_backs()
 
         def read(seq: int, blob: bytes) -> list[Event]:
@@ -148,7 +148,7 @@ def _decode(lines: bytes, row: str, on_damage: OnDamage) -> list[Event]:
 
 
 def _without_limits(fields: dict[str, Any]) -> Event:
-    """The limits on input are not for what has been accepted: it may be older than they are, or built in code."""
+    """Decodes without the limits on input, since a stored event may be older than they are, or built in code."""
     kind, types = _plain_types()[fields.pop("type")]
     event: Event = kind(**{name: msgspec.convert(value, types[name]) for name, value in fields.items()})
     return event

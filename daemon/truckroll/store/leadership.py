@@ -4,7 +4,7 @@ The leader is the one that holds an advisory lock, and it writes only on the con
 lost the lock has lost the connection, and can commit nothing more. A leader that dies lets go by itself. One that is
 frozen or cut off does not, so the others have the server end its session once it has been silent for the lease.
 
-Each also remembers how far the journal has come, since a replica that takes the server's place may lack the end of it.
+Each daemon also remembers how far the journal has come, since a replica that replaces the server may lack its end.
 """
 
 import sqlite3
@@ -12,15 +12,16 @@ import threading
 import time
 from contextlib import suppress
 
+from truckroll.errors import Failure
 from truckroll.settings.store import StoreSettings
 from truckroll.store import postgres_tables
-from truckroll.store.formats import APPLICATION_ID
+from truckroll.store.formats import APPLICATION_ID, FORMAT
 from truckroll.store.journal import Journal
 from truckroll.store.postgres import Postgres
 from truckroll.store.sql import Rows, Unavailable, Values, Watermark
 
 COMMAND = "truckroll"  # the name of a session that is no daemon's
-_LEAST_PATIENCE_SECONDS = 5
+_LEAST_TIMEOUT_SECONDS = 5
 _BEATS_A_LEASE = 10
 _HUNG_SECONDS = 60  # the daemon uses its store every second, unless it hangs
 
@@ -40,8 +41,8 @@ class Candidate(Postgres):
     """A connection that may come to lead. Only a daemon's has a `name`."""
 
     def __init__(self, settings: StoreSettings, name: str | None) -> None:
-        patience = max(settings.lease_seconds, _LEAST_PATIENCE_SECONDS) if name else None
-        super().__init__(settings, name or COMMAND, patience)
+        timeout = max(settings.lease_seconds, _LEAST_TIMEOUT_SECONDS) if name else None
+        super().__init__(settings, name or COMMAND, timeout)
         self._lease, self._used_at, self._is_daemon = settings.lease_seconds, time.monotonic(), bool(name)
         self._closed = threading.Event()
 
@@ -58,14 +59,19 @@ class Candidate(Postgres):
         return bool(is_leader)
 
     def leader(self) -> str | None:
-        """Its name, if there is one. A daemon that asks also deposes one that is silent."""
-        name = next((name for name, _ in self.execute(_HOLDER, (self._is_daemon, self._lease))), None)
+        """The leader's name, if there is one. A daemon that asks also deposes a leader whose lease has run out."""
+        name: str | None = self.execute(_HOLDER, (self._is_daemon, self._lease)).value()
         if name not in (None, COMMAND) and self.has_state():
             self.watermark = Watermark(*self.execute(_LAST_ENTRY).fetchone() or ())
         return name
 
     def has_state(self) -> bool:
-        return postgres_tables.has_tables(self)
+        """Raises Failure if the tables are of another format."""
+        if not self.execute("SELECT 1 FROM pg_tables WHERE schemaname = current_schema() AND tablename = 'truckroll'"):
+            return False
+        if (found := self.execute("SELECT format FROM truckroll").value()) != FORMAT:
+            raise Failure(f"the state in {self.place} has format {found}, which needs a newer truckroll")
+        return True
 
     def copy_all(self, target: sqlite3.Connection) -> None:
         postgres_tables.copy_out(self, target)
@@ -82,7 +88,7 @@ class Candidate(Postgres):
         super().close()
 
     def _keep_lease(self) -> None:
-        """In a thread, since a long step of the engine is no reason to hand over: the next leader would meet it too."""
+        """Runs in a thread, since a long step of the engine is no reason to hand over: the next leader has it too."""
         while not self._closed.wait(self._lease / _BEATS_A_LEASE) and not self.is_lost:
             if time.monotonic() - self._used_at < _HUNG_SECONDS:
                 with suppress(Unavailable):

@@ -13,7 +13,7 @@ class ModelVersion(NamedTuple):
     created: float
     source: Literal["default", "file", "training"]
     score: float | None  # on the history that the latest training held out
-    changes: str  # a line each
+    changes: str  # a line for each change
     chosen: bool
 
 
@@ -24,7 +24,7 @@ class TrainingRun(NamedTuple):
     detail: str
 
 
-class ModelShelf:
+class ModelRegistry:
     def __init__(self, db: Database) -> None:
         self._db = db
 
@@ -35,17 +35,16 @@ class ModelShelf:
         self.choose(self.versions()[-1].version)
 
     def choose(self, version: int) -> None:
-        self.body(version)
+        self.body(version)  # fails if there is no such version
         self._db.execute("UPDATE models SET chosen = (version = ?)", (version,))
 
     def rescore(self, version: int, score: float | None) -> None:
         self._db.execute("UPDATE models SET score = ? WHERE version = ?", (score, version))
 
     def body(self, version: int) -> bytes:
-        row = self._db.execute("SELECT body FROM models WHERE version = ?", (version,)).fetchone()
-        if row is None:
+        if (body := self._db.execute("SELECT body FROM models WHERE version = ?", (version,)).value()) is None:
             raise Failure(f"there is no model {version}; `truckroll models` lists them")
-        return bytes(row[0])
+        return bytes(body)
 
     def newest_from(self, source: str) -> bytes | None:
         query = "SELECT body FROM models WHERE source = ? ORDER BY version DESC LIMIT 1"
@@ -60,7 +59,7 @@ class ModelShelf:
     def chosen(self) -> ModelVersion | None:
         return next((version for version in self.versions() if version.chosen), None)
 
-    def record(self, run: TrainingRun) -> None:
+    def add_training(self, run: TrainingRun) -> None:
         self._db.execute("INSERT INTO trainings VALUES (?, ?, ?, ?)", run)
 
     def last_training(self) -> TrainingRun | None:

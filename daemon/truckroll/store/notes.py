@@ -15,7 +15,8 @@ class Notes:
         self._db = db
 
     def text(self, key: str) -> str | None:
-        return next((value for (value,) in self._db.execute("SELECT value FROM notes WHERE key = ?", (key,))), None)
+        text: str | None = self._db.execute("SELECT value FROM notes WHERE key = ?", (key,)).value()
+        return text
 
     def put_text(self, key: str, value: str | None) -> None:
         query = "INSERT INTO notes VALUES (?, ?) ON CONFLICT (key) DO UPDATE SET value = excluded.value"
@@ -25,13 +26,15 @@ class Notes:
         return msgspec.json.decode(text, type=kind) if (text := self.text(key)) else None
 
     def put(self, key: str, value: object) -> None:
-        self.put_text(key, None if value is None else msgspec.json.encode(value).decode())
+        self.put_text(key, msgspec.json.encode(value).decode())
+
+    def delete(self, key: str) -> None:
+        self._db.execute("DELETE FROM notes WHERE key = ?", (key,))
 
     def positions(self) -> dict[str, bytes]:
         return dict(self._db.execute("SELECT source, body FROM positions"))
 
     def put_positions(self, positions: Mapping[str, bytes]) -> None:
+        query = "INSERT INTO positions VALUES (?, ?) ON CONFLICT (source) DO UPDATE SET body = excluded.body"
         for row in positions.items():
-            self._db.execute(
-                "INSERT INTO positions VALUES (?, ?) ON CONFLICT (source) DO UPDATE SET body = excluded.body", row
-            )
+            self._db.execute(query, row)

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from truckroll.decisions import CAUSE_FOUND, Outage
 from truckroll.events import YEAR_2200
-from truckroll.store.periods import Timeline
+from truckroll.store.periods import RecordTable
 from truckroll.store.rows import PRUNED_AT_ONCE
 from truckroll.store.sql import Database
 
@@ -17,7 +17,7 @@ _PUT = f"""INSERT INTO outages (id, {", ".join(_COLUMNS)}, body) VALUES ({", ".j
     ON CONFLICT (id) DO UPDATE SET {", ".join(f"{name} = excluded.{name}" for name in (*_COLUMNS, "body"))}"""
 
 
-class OutageLog(Timeline[Outage]):
+class OutageLog(RecordTable[Outage]):
     def __init__(self, db: Database) -> None:
         super().__init__(db, "outages", "started", "body", msgspec.json.Decoder(Outage).decode, lasts=True)
 
@@ -34,7 +34,7 @@ class OutageLog(Timeline[Outage]):
         self.put(replace(it, found=found, cause=CAUSE_FOUND[found]) for it in map(self.get, ids) if it)
 
     def begin(self, moment: float) -> None:
-        """Notes when the records began, unless that is known. Before it, no outage does not mean good service."""
+        """Notes when the records began, unless that is known. Before then, outages went unrecorded."""
         self._db.execute("INSERT INTO notes VALUES ('outages_since', ?) ON CONFLICT (key) DO NOTHING", (str(moment),))
 
     def on_record(self) -> tuple[float, float]:

@@ -1,4 +1,4 @@
-"""Reads a table of records by time, the latest first."""
+"""Reads a table of records by period, the latest first."""
 
 from collections.abc import Callable, Sequence
 from typing import Generic, NamedTuple, TypeVar
@@ -7,7 +7,7 @@ from truckroll.events import YEAR_1990, YEAR_2200
 from truckroll.store.sql import Database
 
 Record = TypeVar("Record")
-Wanted = str | Sequence[str] | None  # of a column: a value, one of several, or any
+Wanted = str | Sequence[str] | None  # a column must have this value, or one of these; None allows any
 
 
 class Period(NamedTuple):
@@ -19,8 +19,8 @@ class Period(NamedTuple):
 ALWAYS = Period()
 
 
-class Timeline(Generic[Record]):
-    """`read` makes a record of its `columns`. They are ordered by the column `time`, and then by `id`."""
+class RecordTable(Generic[Record]):
+    """`read` makes a record from a row's `columns`. Records are ordered by the column `time`, and then by `id`."""
 
     def __init__(
         self, db: Database, table: str, time: str, columns: str, read: Callable[..., Record], lasts: bool
@@ -32,7 +32,7 @@ class Timeline(Generic[Record]):
         return next(iter(self._select("id = ?", record_id)), None)
 
     def latest(self, period: Period = ALWAYS, limit: int = 1 << 30, **where: Wanted) -> list[Record]:
-        """Those that touch the period. Each of its two parts has an index: begun within it, and lasting into it."""
+        """The records that began within the period, and then those that last into it. Each query has its index."""
         time, (since, until, before) = self._time, period
         tests, values = [f"({time}, id) < (?, ?)"], list[object](min(before or (until, ""), (until, "")))
         for column, wanted in where.items():
@@ -49,9 +49,7 @@ class Timeline(Generic[Record]):
 
     def count(self, **where: str) -> int:
         tests = " AND ".join(f"{column} = ?" for column in where)
-        return int(
-            self._db.execute(f"SELECT count(*) FROM {self._table} WHERE {tests}", [*where.values()]).fetchone()[0]
-        )
+        return int(self._db.execute(f"SELECT count(*) FROM {self._table} WHERE {tests}", [*where.values()]).value())
 
     def _select(self, condition: str, *values: object) -> list[Record]:
         rows = self._db.execute(f"SELECT {self._columns} FROM {self._table} WHERE {condition}", values)

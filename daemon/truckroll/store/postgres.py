@@ -17,7 +17,7 @@ from truckroll.settings.store import StoreSettings
 from truckroll.store.sql import DamagedState, Database, Rows, Unavailable, Values
 
 _PLACEHOLDER = re.compile(r"'[^']*'|::|\?|:(\w+)")
-_BEYOND_USE = (TransactionStatus.ACTIVE, TransactionStatus.UNKNOWN)
+_UNUSABLE = (TransactionStatus.ACTIVE, TransactionStatus.UNKNOWN)
 _DEFAULTS = {
     "connect_timeout": 5,
     "target_session_attrs": "read-write",
@@ -37,17 +37,17 @@ _BYTES_IN = """SELECT coalesce(sum(length(events) + 60) * min(gap), 0)::bigint F
 class _Connection(psycopg.Connection[Any]):
     """A server that hangs, or a network that drops everything, sends no error. Only the client can give up."""
 
-    patience: float | None = None
+    statement_timeout: float | None = None
 
     def wait(self, gen: PQGen[RV], interval: float = 0.1, timeout: float | None = None) -> RV:
-        return super().wait(gen, interval, timeout or self.patience)
+        return super().wait(gen, interval, timeout or self.statement_timeout)
 
 
 class Postgres(Database):
-    def __init__(self, settings: StoreSettings, name: str, patience: float | None) -> None:
-        """`name` is what the server lists it as, and `patience` the seconds for a statement. Raises Unavailable."""
+    def __init__(self, settings: StoreSettings, name: str, timeout: float | None) -> None:
+        """`name` is what the server lists it as, and `timeout` the seconds for a statement. Raises Unavailable."""
         assert settings.url
-        self.place, self.turn = str(settings), threading.RLock()
+        self.place, self._lock = str(settings), threading.RLock()
         self.on_lost: Callable[[], object] = lambda: None  # in whichever thread finds it out
         try:
             options: dict[str, Any] = _DEFAULTS | conninfo_to_dict(settings.url.get_secret_value())
@@ -64,7 +64,7 @@ class Postgres(Database):
         if (encoding := self.connection.info.parameter_status("server_encoding")) not in ("UTF8", "SQL_ASCII"):
             self.connection.close()
             raise BadSetup(f"store.url: {self.place} has the encoding {encoding}; create it with ENCODING 'UTF8'")
-        self.connection.patience = patience
+        self.connection.statement_timeout = timeout
         self.execute(_DURABLE)
 
     def execute(self, statement: str, values: Values = ()) -> Rows:
@@ -72,7 +72,7 @@ class Postgres(Database):
             values = {name: storable(value) for name, value in values.items()}
         else:
             values = list(map(storable, values))
-        with self.turn, self.explained():
+        with self._lock, self.translating_errors():
             cursor = self.connection.execute(_in_dialect(statement), values, binary=True)
             rows = Rows(cursor.fetchall() if cursor.rownumber is not None else ())
         if statement == "COMMIT" and cursor.statusmessage != "COMMIT":  # after an error, it rolls back without one
@@ -82,29 +82,29 @@ class Postgres(Database):
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
-        with self.turn, super().transaction():
+        with self._lock, super().transaction():
             yield
 
     def close(self) -> None:
-        with self.turn:
+        with self._lock:
             self.connection.close()
             self.is_lost = True
 
     def size(self) -> int:
-        return int(self.execute(_SIZE)[0][0])
+        return int(self.execute(_SIZE).value())
 
     def exceeds(self, limit: float) -> bool:
-        return bool(sum(self.execute(_BYTES_IN.format(table=name))[0][0] for name in ("journal", "history")) > limit)
+        return bool(sum(self.execute(_BYTES_IN.format(table=name)).value() for name in ("journal", "history")) > limit)
 
     @contextmanager
-    def explained(self) -> Iterator[None]:
+    def translating_errors(self) -> Iterator[None]:
         try:
             yield
         except (psycopg.errors.DataCorrupted, psycopg.errors.IndexCorrupted, psycopg.errors.UndefinedTable) as error:
             raise DamagedState(self.place, _first_line(error)) from None
         except psycopg.Error as error:
             # With a statement still under way, nobody knows what has been committed.
-            if not self.is_lost and self.connection.info.transaction_status in _BEYOND_USE:
+            if not self.is_lost and self.connection.info.transaction_status in _UNUSABLE:
                 self.connection.close()
                 self.is_lost = True
                 self.on_lost()
@@ -125,5 +125,5 @@ def storable(value: object) -> object:
 
 
 def _first_line(error: Exception) -> str:
-    """The others quote the statement and its values."""
+    """The other lines quote the statement and its values."""
     return str(error).strip().partition("\n")[0]

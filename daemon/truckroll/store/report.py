@@ -4,7 +4,6 @@ from bisect import bisect
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from datetime import datetime
-from itertools import pairwise
 from statistics import fmean, median
 
 import numpy as np
@@ -96,11 +95,7 @@ def compile_report(store: Store, topology: Topology, since: float, until: float)
         regions=_regions(rows, topology, minutes),
         offenders=sorted((it for it in repeated if it.outages > 1), key=lambda it: -it.outages)[:_OFFENDERS],
         trucks=_band(0, 1, trucks),
-        bands=[
-            _band(low, high, sent)
-            for place, (low, high) in enumerate(pairwise(_BANDS))
-            if (sent := [job for job in trucks if bisect(_BANDS[1:-1], job.probability) == place])
-        ],
+        bands=_bands(trucks),
         outages=rows,
     )
 
@@ -110,7 +105,7 @@ def availability(minutes_out: float, minutes: float) -> float | None:
 
 
 def subscriber_minutes(outage: Outage, period: Period) -> int:
-    """Those within the period. The record's own figure is the more exact, but holds only for the whole of it."""
+    """Those within the period. The record's own figure is more exact, but covers the whole outage."""
     start, end = outage.start.timestamp(), outage.end.timestamp() if outage.end else None
     if end is not None and period.since <= start and end <= period.until:
         return outage.subscriber_minutes
@@ -120,7 +115,7 @@ def subscriber_minutes(outage: Outage, period: Period) -> int:
 
 
 def as_of(outage: Outage, now: float) -> Outage:
-    """The stored figure of one that lasts is only that of its last change."""
+    """Brings an open outage's subscriber-minutes up to `now`. The stored figure is as of its last change."""
     return outage if outage.end else replace(outage, subscriber_minutes=subscriber_minutes(outage, Period(until=now)))
 
 
@@ -144,7 +139,7 @@ def _row(it: Outage, period: Period, jobs: dict[str, Job], log: JobLog) -> Row:
 
 
 def _cause_of(row: Row) -> str:
-    """A record calls it passing if a crew found the fault upstream, or if it lasts and is only expected to pass."""
+    """A record says `passing` for a fault upstream too, and for an open outage that is only expected to pass."""
     return "upstream" if row.found == "upstream" else "unknown" if row.cause == "passing" and not row.end else row.cause
 
 
@@ -182,6 +177,13 @@ def _regions(rows: list[Row], topology: Topology, minutes: float) -> list[Tally]
         for place in sorted({*np.flatnonzero(served).tolist(), *tallies})
     ]
     return sorted(found, key=lambda it: 1 if it.availability is None else it.availability)
+
+
+def _bands(trucks: list[Job]) -> list[Band]:
+    by_band = defaultdict(list)
+    for job in trucks:
+        by_band[bisect(_BANDS[1:-1], job.probability)].append(job)
+    return [_band(_BANDS[i], _BANDS[i + 1], sent) for i, sent in sorted(by_band.items())]
 
 
 def _band(low: float, high: float, sent: list[Job]) -> Band:

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 from truckroll.store.sql import DamagedState, Database
 
 T = TypeVar("T")
-OnDamage = Callable[[str], None]  # is told of what cannot be read, and the reading goes on
+OnDamage = Callable[[str], None]  # is called for each row that cannot be read, and the reading goes on
 
 PRUNED_AT_ONCE = 2000
 _PAGE = 64

@@ -40,7 +40,7 @@ def decode_setup(blob: bytes) -> tuple[Topology, Policy, Model]:
 
 
 def _named(belief: Singles) -> Records:
-    """With a field for each state, so that the model may add and reorder them."""
+    """The belief with a named field for each state, so that the model may add and reorder them."""
     return np.ascontiguousarray(belief).view([(cause.name.lower(), belief.dtype) for cause in Cause])[:, 0]
 
 

@@ -15,6 +15,11 @@ class Unavailable(Exception):
     """Nothing can be committed just now. The sender should try again."""
 
 
+class NoState(Failure):
+    def __init__(self, place: object) -> None:
+        super().__init__(f"{place} holds no state; name the daemon's settings with --config")
+
+
 class DamagedState(Failure):
     def __init__(self, place: object, cause: object) -> None:
         self.cause = str(cause)
@@ -25,13 +30,14 @@ class DamagedState(Failure):
 
 
 class Rows(list[Any]):
-    rowcount = 0  # that the statement has changed
+    rowcount = 0  # how many rows the statement has changed
 
     def fetchone(self) -> Any:
         return self[0] if self else None
 
-    def fetchall(self) -> list[Any]:
-        return self
+    def value(self) -> Any:
+        """The first column of the first row, or None."""
+        return self[0][0] if self else None
 
 
 class Watermark(NamedTuple):
@@ -46,10 +52,10 @@ class Database(ABC):
     """One connection, for one thread at a time. Outside a transaction, each statement is committed by itself."""
 
     place: str  # for messages; it holds no secret
-    is_lost = False  # for good, and with it the right to write
+    is_lost = False  # the connection is gone for good, and with it the right to write
     is_copy = False  # it was a backup when it was opened
     largest_commit: float = 8 << 20  # bytes
-    watermark = Watermark()  # known from outside, since a database can lose commits without knowing
+    watermark = Watermark()  # kept outside the database, which can lose commits without knowing it
     _BEGIN = "BEGIN"
 
     @abstractmethod
@@ -87,8 +93,8 @@ class Database(ABC):
             return False
         return True
 
-    def measure(self, *, open_reserve: bool = False) -> None:  # noqa: B027 - a server looks after its own disk
-        """Sets how large it may grow. `open_reserve` lends it some of what is kept free, to tidy up."""
+    def limit_size(self, *, open_reserve: bool = False) -> None:  # noqa: B027 - a server looks after its own disk
+        """Sets how large it may grow. `open_reserve` lends it some of the space that is kept free, for pruning."""
 
     def committed(self, reached: Watermark, *, has_decisions: bool) -> None:
         """The owner calls this after each commit, before anything in it is sent."""

@@ -18,7 +18,7 @@ from truckroll.errors import Failure
 from truckroll.store import formats
 from truckroll.store.disk_space import DiskSpace
 from truckroll.store.files import DATABASE, LOCK, WATERMARK, older_files
-from truckroll.store.sql import DamagedState, Database, Role, Rows, Unavailable, Values, Watermark
+from truckroll.store.sql import DamagedState, Database, NoState, Role, Rows, Unavailable, Values, Watermark
 
 _FULL_CHECK_BYTES = 256 << 20  # a larger store would delay the start; its rows are checked as they are read
 _WATERMARK = struct.Struct("<qqd")
@@ -31,11 +31,11 @@ class Sqlite(Database):
         """Raises Failure."""
         self.place, self._folder, self._file = str(folder), folder, folder.absolute() / DATABASE
         self._space = DiskSpace(self, self._file)
-        with ExitStack() as opened, self._explained():
+        with ExitStack() as opened, self._translating_errors():
             if role == "owner":
                 opened.enter_context(lock(folder))
             elif not self._file.exists():
-                raise Failure(f"{folder} holds no state; name the daemon's settings with --config")
+                raise NoState(folder)
             version = self._inspect(thoroughly=role == "owner")
             if role == "owner":
                 self._file.touch(0o600)
@@ -71,8 +71,8 @@ class Sqlite(Database):
     def exceeds(self, limit: float) -> bool:
         return self._space.exceeds(limit)
 
-    def measure(self, *, open_reserve: bool = False) -> None:
-        self._space.measure(open_reserve)
+    def limit_size(self, *, open_reserve: bool = False) -> None:
+        self._space.limit_size(open_reserve)
         self.largest_commit = min(Database.largest_commit, self._space.reserve / 4)
         if open_reserve:
             self._checkpoint("RESTART")
@@ -94,12 +94,12 @@ class Sqlite(Database):
     def _inspect(self, thoroughly: bool) -> int:
         """The store's format, found without writing to it."""
         if not self._file.exists():
-            return self._new(f"{DATABASE} is missing", also=f"{DATABASE}-wal")
+            return self._expect_new(f"{DATABASE} is missing", also=f"{DATABASE}-wal")
         with closing(connect(self._file, "ro")) as db:
             if db.execute("PRAGMA application_id").fetchone()[0] != formats.APPLICATION_ID:
                 if db.execute("SELECT 1 FROM sqlite_master").fetchone():
                     raise DamagedState(self.place, f"{DATABASE} belongs to another program")
-                return self._new(f"{DATABASE} is empty")  # as a first start leaves it, if it is killed
+                return self._expect_new(f"{DATABASE} is empty")  # as a first start leaves it, if it is killed
             if (version := formats.format_of(db)) > len(formats.STEPS):
                 raise Failure(f"the state in {self.place} has format {version}, which needs a newer truckroll")
             if thoroughly and self._file.stat().st_size < _FULL_CHECK_BYTES and (fault := first_fault(db)):
@@ -107,15 +107,15 @@ class Sqlite(Database):
             self.is_copy = db.execute("PRAGMA journal_mode").fetchone()[0] != "wal"
         return version
 
-    def _new(self, fact: str, also: str = WATERMARK) -> int:
-        """The other files come after the database, so with any of them this is no first start."""
+    def _expect_new(self, fact: str, also: str = WATERMARK) -> int:
+        """Returns format 0. The other files are made after the database, so with any of them it has been lost."""
         paths = {*older_files(self._folder), self._folder / WATERMARK, self._folder / also}
         if others := sorted(path.name for path in paths if path.exists()):
             raise DamagedState(self.place, f"{fact}, though the folder has been in use ({', '.join(others)})")
         return 0
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _translating_errors(self) -> Iterator[None]:
         try:
             yield
         except Timeout:

@@ -17,7 +17,7 @@ from truckroll.inputs.common.parsed import shown
 from truckroll.outputs.spreadsheet import as_csv
 from truckroll.store import Store
 from truckroll.store.jobs import Job
-from truckroll.store.periods import Period, Timeline, Wanted
+from truckroll.store.periods import Period, RecordTable, Wanted
 from truckroll.store.report import Row, as_of, compile_report
 from truckroll.web.common import BACKEND, Asked, download, placed, read_query, refusal, reply_page
 from truckroll.web.reach import Reaches
@@ -132,7 +132,7 @@ async def get_log(request: web.Request) -> web.Response:
         if reach:
             had = store.outages.latest(period._replace(before=None), node=reach.sites)
             shared.update(it.incident for it in had if reach.part_in(it))
-        logs: dict[str, Timeline[Any]] = {
+        logs: dict[str, RecordTable[Any]] = {
             "outage": store.outages,
             "job": store.jobs,
             "action": store.audit,
@@ -169,7 +169,7 @@ def _place(entry: Outage | Job | Action) -> tuple[float, str]:
     return time.timestamp(), entry.id
 
 
-def _walk(log: Timeline[Entry], period: Period, **where: Wanted) -> Iterator[Entry]:
+def _walk(log: RecordTable[Entry], period: Period, **where: Wanted) -> Iterator[Entry]:
     while len(found := log.latest(period, _READ_AT_ONCE, **where)) == _READ_AT_ONCE:
         yield from found
         period = period._replace(before=_place(found[-1]))

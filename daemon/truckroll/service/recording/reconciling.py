@@ -62,7 +62,8 @@ class Reconciler:
         outbox.doubted |= pending.doubted
         with recorder.writing():
             store.notes.put(_PENDING, pending)
-            store.db.execute("DELETE FROM notes WHERE key IN (?, ?)", (RESTORED, FINAL))
+            store.notes.delete(RESTORED)
+            store.notes.delete(FINAL)
 
     @property
     def holding(self) -> bool:
@@ -142,7 +143,7 @@ class Reconciler:
     def _losses(self, restored: Restored | None) -> Iterator[str]:
         engine, reached = self._recorder.engine, restored.reached if restored else self._store.db.watermark
         end = "its first start" if engine.now is None else f"{utc(engine.now):%F %R} UTC"
-        if self._store.note(CALLER_KEY) is None and self._store.journal.last:
+        if self._store.notes.text(CALLER_KEY) is None and self._store.journal.last:
             yield "the key for callers is gone, so those who rang before count as new callers"
         if reached.entry > self._store.journal.last:
             cause = "it was restored from a backup" if restored else "its write-ahead log was damaged or removed"

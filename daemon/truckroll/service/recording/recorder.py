@@ -56,7 +56,7 @@ class Recorder:
     def record(self, entry: Entry, positions: Mapping[str, bytes] | None = None) -> Rejected:
         """Raises Unavailable, with nothing changed."""
         self._require_writable()
-        self._store.db.measure()
+        self._store.db.limit_size()
         was = self.engine.now or 0
         set_back_to = entry.change.now if isinstance(entry.change, SetClock) and entry.change.now < was else None
         if set_back_to or len(self._live.history) > self._store.db.largest_commit:
@@ -125,7 +125,7 @@ class Recorder:
     def prune(self, keep: RetentionSettings) -> None:
         """Deletes what is too old. It runs on a full disk too, since it may free enough space to go on."""
         db, engine = self._store.db, self.engine
-        db.measure(open_reserve=self.error is not None)
+        db.limit_size(open_reserve=self.error is not None)
         if self.error is None:
             with self.writing():
                 self._store.prune(keep, engine.now or 0, engine.age)
@@ -135,7 +135,7 @@ class Recorder:
                 self._store.prune(keep, engine.now or 0, engine.age)
             if self._live.entries:  # only what a snapshot covers can be pruned
                 self._snapshot(db.transaction)
-        db.measure()
+        db.limit_size()
         if db.can_write():
             log.info("the store can be written again")
             self.error = None

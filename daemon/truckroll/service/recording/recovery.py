@@ -68,7 +68,7 @@ def recover(store: Store, known: Topology | None = None) -> LiveEngine | None:
                 raise ValueError("the snapshot is missing")
             return None
         # The key and the model are checked now, so that damage is found before anything has been written.
-        bytes.fromhex(store.note(CALLER_KEY) or "")
+        bytes.fromhex(store.notes.text(CALLER_KEY) or "")
         if chosen := store.models.chosen():
             Model.from_json(store.models.body(chosen.version))
         live = LiveEngine(snapshot.decode(saved.engine, known), saved.seq)

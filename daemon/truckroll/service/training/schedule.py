@@ -33,7 +33,7 @@ class Retraining:
     def __init__(self, store: Store, location: Location, recorder: Recorder, clock: Clock) -> None:
         self._store, self._location, self._recorder, self._clock = store, location, recorder, clock
         self.pid: int | None = None  # the trainer's, while one runs
-        if began := store.note(_BEGAN):
+        if began := store.notes.text(_BEGAN):
             # Kubernetes kills a whole container for the trainer's memory, so the next attempt waits until it is due.
             detail = "the daemon was killed while the trainer ran, perhaps for lack of memory"
             with recorder.writing():
@@ -80,8 +80,8 @@ class Retraining:
         return "replaced", "; ".join(found.changes) + left_out
 
     def _finish(self, run: TrainingRun) -> None:
-        self._store.models.record(run)
-        self._store.set_note(_BEGAN, None)
+        self._store.models.add_training(run)
+        self._store.notes.put_text(_BEGAN, None)
         (log.error if run.result == "failed" else log.info)("training has ended", result=run.result, detail=run.detail)
 
     async def _run_trainer(self, minutes: float) -> Trained:

@@ -4,15 +4,13 @@ A module `vN` defines format N and how to reach it from the one before. Once rel
 stored form adds a module to `STEPS`. The tests compare every form with its record, and open a folder of each format.
 """
 
-import json
 import sqlite3
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from truckroll.errors import Failure
-from truckroll.store.files import KEY, SOURCES, older_files
+from truckroll.store.files import older_files
 from truckroll.store.formats import v1, v2, v3
 from truckroll_models.fleet import Model
 
@@ -22,14 +20,13 @@ APPLICATION_ID = int.from_bytes(b"TrkR")
 class Upgrade(NamedTuple):
     tables: str  # SQL
     rows: Callable[[sqlite3.Connection], None] = lambda db: None  # what SQL cannot do, in the same transaction
-    source: Callable[[str, Any], Any] = lambda file_name, state: state  # a source's place, as plain JSON
     keeps_records: bool = False  # `export` and `models` can read the format before it as it is
 
 
 STEPS = [
     Upgrade(v1.TABLES),
     Upgrade(v2.TABLES, v2.upgrade_rows, keeps_records=True),
-    Upgrade(v3.TABLES, v3.upgrade_rows, v3.upgrade_source, keeps_records=True),
+    Upgrade(v3.TABLES, v3.upgrade_rows, keeps_records=True),
 ]
 FORMAT = len(STEPS)
 
@@ -46,7 +43,7 @@ def upgrade_database(db: sqlite3.Connection, folder: Path | None = None) -> None
             db.executescript(f"BEGIN IMMEDIATE; {step.tables}")
             step.rows(db)
             if reached == 3 and found and folder:
-                _take_in_files(db, folder)
+                v3.take_in_files(db, folder)
             if reached == len(STEPS):
                 _upgrade_models(db)
             db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
@@ -55,24 +52,8 @@ def upgrade_database(db: sqlite3.Connection, folder: Path | None = None) -> None
         path.unlink()
 
 
-def _take_in_files(db: sqlite3.Connection, folder: Path) -> None:
-    """Up to format 2, the key for callers and the sources' positions were files, each with its own format number."""
-    if (folder / KEY).exists():
-        if len(key := (folder / KEY).read_bytes()) != 32:
-            raise ValueError(f"{KEY} is not a key")
-        db.execute("REPLACE INTO notes VALUES ('caller key', ?)", (key.hex(),))
-    for path in filter(Path.exists, (folder / f"{name}.json" for name in SOURCES)):
-        try:
-            saved = json.loads(path.read_bytes())
-            for step in STEPS[saved["version"] : 3]:
-                saved["state"] = step.source(path.name, saved["state"])
-        except (ValueError, LookupError, TypeError, AttributeError) as error:
-            raise Failure(f"{path} cannot be read ({error}); move it away to start without it") from None
-        db.execute("INSERT INTO positions VALUES (?, ?)", (path.stem, json.dumps(saved["state"]).encode()))
-
-
 def _upgrade_models(db: sqlite3.Connection) -> None:
-    """A model file knows its own upgrades. Left as it was, the one in the settings would pass for a new one."""
+    """Rewrites the stored models in the newest form, or the file in the settings would differ and pass for new."""
     for version, body in db.execute("SELECT version, body FROM models").fetchall():
         with suppress(ValueError):  # it is reported if it is ever chosen
             db.execute("UPDATE models SET body = ? WHERE version = ?", (Model.from_json(body).to_json(), version))

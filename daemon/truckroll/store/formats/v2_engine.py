@@ -1,4 +1,4 @@
-"""The engine of format 1 as that of format 2. Whatever is not named here starts afresh.
+"""The engine of format 1 as that of format 2. Whatever is not named here starts afresh, or format 3 would drop it.
 
 Format 1 kept spans of time ("dark for 12 minutes") where format 2 keeps moments, and it had rules outside the model
 where format 2 has causes inside it. Its vertices are the same but for the root, which comes last.
@@ -37,9 +37,8 @@ def upgraded(old: v1.RawSnapshot) -> snapshot.Snapshot:
     last_step = max(0, clock["step_end"] - step * (1 + clock["skipped_steps"]))
     nodes, model = (msgspec.Raw(msgspec.json.encode(state[name])) for name in ("nodes", "model"))
     kept = {name: state[name] for name in ("learning", "forecasts", "clock", "seen", "accepted", "rejected")}
-    reports = _reports(state, clock["now"] or 0)
-    new = kept | {"facts": _facts(state["facts"]), "deciders": _deciders(state, reports, last_step)}
-    return snapshot.Snapshot(snapshot.StoredSetup(nodes, state["policy"], model), new, _arrays(old, reports, last_step))
+    new = kept | {"facts": _facts(state["facts"]), "deciders": _deciders(state, last_step)}
+    return snapshot.Snapshot(snapshot.StoredSetup(nodes, state["policy"], model), new, _arrays(old, last_step))
 
 
 def _facts(old: Plain) -> Plain:
@@ -51,8 +50,9 @@ def _facts(old: Plain) -> Plain:
     return {"windows": {"versions": old["windows"]["versions"]}, "callers": callers, "muted_until": old["muted_until"]}
 
 
-def _reports(state: Plain, now: float) -> Plain:
+def _reports(state: Plain) -> Plain:
     """A hold had one end for faults that pings show and one for silent ones, and did not always say what began it."""
+    now = state["clock"]["now"] or 0
     longest, reports = 3600 * state["policy"]["dispatch"]["hold_hours"], {}
     for name, hold in state["deciders"]["dispatcher"]["holds"].items():
         visible, silent = hold["visible_until"], hold["silent_until"]
@@ -66,7 +66,7 @@ def _reports(state: Plain, now: float) -> Plain:
     return reports
 
 
-def _deciders(state: Plain, reports: Plain, last_step: float) -> Plain:
+def _deciders(state: Plain, last_step: float) -> Plain:
     old, facts = state["deciders"], state["facts"]
     still_open, jobs, told = {}, {}, {}
     groups = {
@@ -97,7 +97,7 @@ def _deciders(state: Plain, reports: Plain, last_step: float) -> Plain:
         still_open[subject] = decision
     return {
         "ledger": old["ledger"] | {"open": still_open},
-        "dispatcher": {"jobs": jobs, "reports": reports, "incidents": {"groups": groups}},
+        "dispatcher": {"jobs": jobs, "reports": _reports(state), "incidents": {"groups": groups}},
         "notices": {"told": told},
         "desk": old["desk"],
         "last_step": last_step,
@@ -105,59 +105,33 @@ def _deciders(state: Plain, reports: Plain, last_step: float) -> Plain:
     }
 
 
-def _arrays(old: v1.RawSnapshot, reports: Plain, last_step: float) -> Arrays:
+def _arrays(old: v1.RawSnapshot, last_step: float) -> Arrays:
     facts, index = old.state["facts"], {node["name"]: i for i, node in enumerate(old.state["nodes"])}
     memory, evidence, newest = (_with_root(old.arrays[name]) for name in ("memory", "evidence", "newest_ping"))
-    memory[["since_call", "since_ping", "unheard"]][-1] = np.inf
+    memory[["since_ping", "unheard"]][-1] = np.inf
 
     def ago(minutes: NDArray[Any]) -> NDArray[Any]:
         """0 stands for never."""
         return np.where(minutes < np.inf, last_step - 60 * minutes, 0)
 
-    def by_vertex(by_name: dict[str, Any]) -> NDArray[Any]:
-        values = np.zeros(len(memory))
-        values[[index[name] for name in by_name]] = list(by_name.values())
-        return values
-
     belief = _belief(old, index)
-    damage = np.sum([belief[name] for name in _STATES if not name.startswith("none")], axis=0)
     lossy = sum(belief[name] for name in ("none busy", "degraded none", "degraded busy")) > 0.5
     dark_for, trouble_for, heard_at = memory["dark_for"], memory["trouble_for"], ago(memory["since_ping"])
     dark_since = np.where(dark_for > 0, heard_at - 60 * dark_for, 0)
     onset = np.where(trouble_for > 0, ago(trouble_for), 0)
-    groups = old.state["deciders"]["incidents"]["groups"]["by_incident"].values()
-    company = by_vertex({name: len(group["members"]) - 1 for group in groups for name in group["members"]})
-    lost_since = by_vertex({name: loss["since"] for name, loss in facts["mains_lost"].items()})
-    standing = {
-        name: reports[name] for name, found in facts["reported"].items() if name in reports and found != "repaired"
-    }
-    stands_until = by_vertex({name: report["held_until"] for name, report in standing.items()})
-    storm = np.concatenate([np.zeros(len(index)), old.arrays["region_belief"][:, 1].sum(axis=1), [0]])
-    trace = old.arrays["trace"]
-
-    arrays = {
-        "belief": belief,
-        "inputs": records(mains=lost_since > 0, crew=stands_until > 0),  # 1 is "lost", and "the report stands"
-        "status": records(
-            onset=onset,
-            damage=damage,
-            trouble=1 - belief["none none"],
-            own_dark=(trouble_for > 0) & ~lossy,
-            lately_upset=memory["echo"],
-            storm=storm,
-            dark=(dark_for > 0) & memory["answered"],
-            symptom_since=np.where(dark_for > 0, dark_since, onset),
-            symptom_for=np.maximum(dark_for, trouble_for),
-            healthy_for=memory["healthy_for"],
-            heard_at=ago(memory["unheard"]),
-            **{name: memory[name] for name in ("interval", "bypassed")},
-        ),
-        "neighbours.memory": records(company=company, together=(company > 0) & (trouble_for > 0), stormy=storm),
-        "trace": records(
-            **{name: trace[name] for name in ("name_hash", "time", "damage", "outage", "threshold", "storm")}
-        ),
-        **{name: old.arrays[name] for name in ("pings", "earlier_pings")},
-    }
+    arrays = {name: old.arrays[name] for name in ("trace", "pings", "earlier_pings")} | {"belief": belief}
+    arrays["status"] = records(
+        onset=onset,
+        damage=np.sum([belief[name] for name in _STATES if not name.startswith("none")], axis=0),
+        trouble=1 - belief["none none"],
+        own_dark=(trouble_for > 0) & ~lossy,
+        storm=np.concatenate([np.zeros(len(index)), old.arrays["region_belief"][:, 1].sum(axis=1), [0]]),
+        dark=(dark_for > 0) & memory["answered"],
+        symptom_since=np.where(dark_for > 0, dark_since, onset),
+        symptom_for=np.maximum(dark_for, trouble_for),
+        heard_at=ago(memory["unheard"]),
+        **{name: memory[name] for name in ("healthy_for", "interval", "bypassed")},
+    )
     # A sensor that has arrays is awake, so those that have heard nothing get none.
     if newest.any() or memory["answered"].any():
         arrays["pings.evidence"] = records(sent=evidence["sent"], lost=evidence["lost"])
@@ -168,34 +142,28 @@ def _arrays(old: v1.RawSnapshot, reports: Plain, last_step: float) -> Arrays:
             dark_since=dark_since,
             dark_packets=10 * dark_for,
             lossy_since=onset * lossy,
-            lossy_for=trouble_for * lossy,
             usual_lost=np.maximum(0, memory["usual_lost"] - _FIRST_LOST),
             usual_sent=np.maximum(0, memory["usual_sent"] - _FIRST_SENT),
             recent_lost=memory["burst_lost"],
             recent_sent=memory["burst_sent"],
-            doubt=np.clip(1 - memory["clear"], 0, 1),
             interval=memory["interval"] * (heard_at > 0),
             ever_answered=memory["answered"],
-            **{
-                name: memory[name]
-                for name in ("dark_for", "flaps", "burst_lost", "burst_sent", "answered", "tolerated")
-            },
         )
-    if (desk := old.arrays["desk"])["missed"][0] < np.inf:
-        kept = {name: desk[name] for name in ("callers", "recent_callers", "recent_usual", "missed")}
-        arrays["call_feed"] = records(heard=evidence["callers"].sum(keepdims=True), **kept)
+    if (missed := old.arrays["desk"]["missed"])[0] < np.inf:
+        arrays["call_feed"] = records(heard=evidence["callers"].sum(keepdims=True), missed=missed)
         arrays["calls.evidence"] = records(callers=evidence["callers"])
-        arrays["calls.memory"] = records(
-            called_at=ago(memory["since_call"]), recent_callers=memory["recent_callers"], put_off=memory["grievance"]
-        )
     if facts["mains_reported"]:
-        died = by_vertex({name: loss["went_dark"] for name, loss in facts["mains_lost"].items()}) > 0
-        arrays["power.memory"] = records(newest=by_vertex(facts["mains_reported"]), lost_since=lost_since, died=died)
-    if evidence["sched"].any():
-        arrays["maintenance.memory"] = records(sched=evidence["sched"])
-    if standing:
-        arrays["outcomes.memory"] = records(stands_until=stands_until)
+        arrays["power.memory"] = _power(facts, index, len(memory))
     return arrays
+
+
+def _power(facts: Plain, index: dict[str, int], vertices: int) -> NDArray[np.void]:
+    newest, lost_since, died = np.zeros((3, vertices))
+    for name, time in facts["mains_reported"].items():
+        newest[index[name]] = time
+    for name, loss in facts["mains_lost"].items():
+        lost_since[index[name]], died[index[name]] = loss["since"], loss["went_dark"]
+    return records(newest=newest, lost_since=lost_since, died=died > 0)
 
 
 def _belief(old: v1.RawSnapshot, index: dict[str, int]) -> NDArray[np.void]:

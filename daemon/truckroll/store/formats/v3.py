@@ -8,11 +8,14 @@ import json
 import sqlite3
 from contextlib import suppress
 from datetime import datetime
+from pathlib import Path
 from typing import Any
 
+from truckroll.errors import Failure
+from truckroll.store.files import KEY, SOURCES
 from truckroll.store.formats import snapshot, v3_engine
 
-_OVERLAP_SECONDS = 5  # that a follower reads before its place
+_OVERLAP_SECONDS = 5  # that a follower reads before its position
 
 # Times are Unix seconds. `far_end` is the other end of a span.
 TABLES = """
@@ -87,13 +90,26 @@ def _add_to_jobs(db: sqlite3.Connection, time: float, it: dict[str, Any]) -> Non
         db.execute("UPDATE jobs SET acknowledged = coalesce(acknowledged, ?) WHERE id = ?", (time, it["id"]))
     if it["status"] == "resolved":
         found = next((result for words, result in _FINDINGS.items() if it["reason"].endswith(words)), None)
-        db.execute(
-            "UPDATE jobs SET ended = ?, ending = ?, found = ? WHERE id = ?", (time, it["reason"], found, it["id"])
-        )
+        query = "UPDATE jobs SET ended = ?, ending = ?, found = ? WHERE id = ?"
+        db.execute(query, (time, it["reason"], found, it["id"]))
+
+
+def take_in_files(db: sqlite3.Connection, folder: Path) -> None:
+    """Up to format 2, the key for callers and the sources' positions were files beside the database."""
+    if (folder / KEY).exists():
+        if len(key := (folder / KEY).read_bytes()) != 32:
+            raise ValueError(f"{KEY} is not a key")
+        db.execute("REPLACE INTO notes VALUES ('caller key', ?)", (key.hex(),))
+    for path in filter(Path.exists, (folder / f"{name}.json" for name in SOURCES)):
+        try:
+            state = upgrade_source(path.name, json.loads(path.read_bytes())["state"])
+        except (ValueError, LookupError, TypeError, AttributeError) as error:
+            raise Failure(f"{path} cannot be read ({error}); move it away to start without it") from None
+        db.execute("INSERT INTO positions VALUES (?, ?)", (path.stem, json.dumps(state).encode()))
 
 
 def upgrade_source(file_name: str, state: Any) -> Any:
-    """The queue log's place was an offset in a file, which was known by the time and call id of its first line."""
+    """The queue log's position was an offset in a file, which was known by the time and call id of its first line."""
     if file_name != "queue-log.json":
         return state
     opening = state.get("opening", "")
