@@ -180,7 +180,9 @@ async def test_a_trainer_killed_with_the_daemon_waits_for_its_next_turn(embedded
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it limits another process's file size")
 def test_a_store_that_fills_its_own_disk_sheds_its_oldest_rows_and_goes_on(daemon):
-    tidy_often = "from truckroll import cli, service; service.leader._UPKEEP_SECONDS = 0.1; cli.main()"
+    tidy_often = (
+        "from truckroll import cli; from truckroll.service import leader; leader._UPKEEP_SECONDS = 0.1; cli.main()"
+    )
     running, noise, disk = daemon(None, 'clock = "events"').start(program=("-c", tidy_often)), Random(1), 2 << 20
     resource.prlimit(running.process.pid, resource.RLIMIT_FSIZE, (disk, resource.RLIM_INFINITY))
     for minute in range(1, 31):  # each is 60 kB in the journal and again in the history
