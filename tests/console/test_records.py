@@ -17,6 +17,9 @@ from playwright.sync_api import expect
 from tests.console.pages import act, button, card, figure, fill_in, go, press, refusal, region
 from tests.console.scene import MARKUP, Stage
 from tests.service.rig import START, Hook, http, until
+from truckroll.settings.sources import CallSettings
+from truckroll.topology import Node, Topology
+from truckroll.web.subscribers import Table
 
 PASSWORD = "a password of some length"
 FORMULA = "=cmd|' /c calc'!A1"
@@ -286,3 +289,10 @@ def test_wrong_passwords_are_slowed_down_and_a_user_who_is_removed_is_signed_out
 def test_the_command_hashes_a_password(truckroll):
     assert argon2.PasswordHasher().verify(truckroll("password", input=f"{PASSWORD}\n").stdout.strip(), PASSWORD)
     assert "10 to 256 characters" in truckroll("password", input="short\n").stderr
+
+
+def test_the_export_reads_the_same_columns_as_the_look_up(tmp_path):
+    path = tmp_path / "subscribers.csv"
+    path.write_text('node,PPPoE username,phone\nelm,Line-7,\nelm,,"5550100; 5550101"\n')
+    table = Table(Topology([Node("elm")]), CallSettings(subscribers=path))
+    assert list(table.accounts["elm"]) == ["Line-7", "5550100"]

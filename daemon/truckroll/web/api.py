@@ -10,12 +10,12 @@ from truckroll.events import Event, Schedule, Signed
 from truckroll.inputs.common.parsed import Parsed, shown
 from truckroll.inputs.mqtt.link import TOO_LARGE
 from truckroll.inputs.native.payload import MAX_MESSAGE_BYTES
-from truckroll.web.common import BACKEND, Asked, read_query, refuse, reply, reply_page
-from truckroll.web.people import author
+from truckroll.web.auth import author
+from truckroll.web.common import BACKEND, Parameters, Refusal, read_query, reply, reply_page
 
 routes = web.RouteTableDef()
 UPLOADS = web.AppKey("uploads", asyncio.Semaphore)
-MAX_UPLOADS = 32  # the rest wait unread, which is how overload slows a sender
+MAX_UPLOADS = 32  # further ones wait unread, so that an overload slows the senders down
 _UPLOAD_SECONDS = 30
 _PROBLEMS_SHOWN = 100
 
@@ -31,11 +31,11 @@ async def post_events(request: web.Request) -> web.Response:
                 parsed = backend.translate(await request.read())
         except web.HTTPRequestEntityTooLarge:
             await backend.submit(Parsed([], [TOO_LARGE]), "http")
-            return refuse(413, str(TOO_LARGE))
+            raise Refusal(413, str(TOO_LARGE)) from None
         except TimeoutError:
-            return refuse(408, f"the body did not arrive within {_UPLOAD_SECONDS} s")
+            raise Refusal(408, f"the body did not arrive within {_UPLOAD_SECONDS} s") from None
         except (web.RequestPayloadError, ConnectionError):
-            return refuse(400, "the body is cut short, or is not in its stated encoding")
+            raise Refusal(400, "the body is cut short, or is not in its stated encoding") from None
         if name := author(request, None):
             _sign(parsed.events, name)
         ignored = await backend.submit(parsed, "http")
@@ -45,7 +45,7 @@ async def post_events(request: web.Request) -> web.Response:
         "ignored": dict(ignored),
         "problems": parsed.problems[:_PROBLEMS_SHOWN],
     }
-    # A sender such as Zabbix posts all that it has, and takes a 400 for a failure of its own.
+    # Zabbix posts all its values, and would log a 400 as a failure. So input that merely matches no node gets a 200.
     understood = parsed.left_out or any(each.reason in ("unmatched", "unmeasured") for each in parsed.problems)
     if parsed.problems and not (parsed.events or understood):
         return reply({"error": str(parsed.problems[0]), **answer}, 400)
@@ -63,11 +63,12 @@ def _sign(events: list[Event], name: str) -> None:
 @routes.get("/api/nodes/{node:.+}")
 async def get_node(request: web.Request) -> web.Response:
     name, view = request.match_info["node"], request.app[BACKEND].view()
-    node = view.topology.index.get(name)
-    return refuse(404, f"there is no node {shown(name)}") if node is None else reply(view.report(node))
+    if name not in view.topology.index:
+        raise Refusal(404, f"there is no node {shown(name)}")
+    return reply(view.report(view.topology.index[name]))
 
 
-class _DecisionQuery(Asked, kw_only=True):
+class _DecisionQuery(Parameters, kw_only=True):
     kind: Literal["dispatch", "staffing", "notice"] | None = None
     status: Literal["open", "resolved"] | None = None
     node: str | None = None
@@ -87,5 +88,6 @@ async def get_decisions(request: web.Request) -> web.Response:
 
 @routes.get("/api/decisions/{id}")
 async def get_decision(request: web.Request) -> web.Response:
-    timeline = request.app[BACKEND].store.decisions.timeline(request.match_info["id"])
-    return reply(timeline) if timeline else refuse(404, f"there is no decision {shown(request.match_info['id'])}")
+    if not (timeline := request.app[BACKEND].store.decisions.timeline(request.match_info["id"])):
+        raise Refusal(404, f"there is no decision {shown(request.match_info['id'])}")
+    return reply(timeline)

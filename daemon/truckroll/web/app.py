@@ -15,12 +15,12 @@ from truckroll.errors import Failure
 from truckroll.inputs.native.payload import MAX_MESSAGE_BYTES
 from truckroll.settings.daemon import Address
 from truckroll.store import Unavailable
-from truckroll.web import api, console, people, records, subscribers
+from truckroll.web import api, auth, console, records, subscribers
 from truckroll.web.backend import Backend
-from truckroll.web.common import BACKEND, refuse, reply
+from truckroll.web.cache import CACHE, Cache
+from truckroll.web.common import BACKEND, Refusal, reply
 from truckroll.web.guard import PROBES, add_safe_headers, guard
 from truckroll.web.metrics import ServiceMetrics
-from truckroll.web.sharing import SHARED, Shared
 
 _ABSENT = (
     '<!doctype html><html lang="en"><meta name="viewport" content="width=device-width">'
@@ -33,7 +33,7 @@ def build_app(backend: Backend) -> web.Application:
     app = web.Application(middlewares=[guard, _only_while_running], client_max_size=MAX_MESSAGE_BYTES + 1)
     app[BACKEND] = backend
     app[api.UPLOADS] = asyncio.Semaphore(api.MAX_UPLOADS)
-    app[SHARED], app[people.SESSIONS], app[subscribers.TABLES] = Shared(), people.Sessions(), subscribers.Tables()
+    app[CACHE], app[auth.SESSIONS], app[subscribers.TABLES] = Cache(), auth.Sessions(), subscribers.Tables()
     app.on_response_prepare.append(add_safe_headers)
     metrics = ServiceMetrics(backend)
 
@@ -42,14 +42,14 @@ def build_app(backend: Backend) -> web.Application:
         return web.Response(body=text, headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"})
 
     app.add_routes([web.get("/healthz", _health), web.get("/readyz", _readiness), web.get("/metrics", scrape)])
-    app.add_routes([*api.routes, *people.routes, *records.routes, *subscribers.routes])
+    app.add_routes([*api.routes, *auth.routes, *records.routes, *subscribers.routes])
     console.mount(app)
     return app
 
 
 @asynccontextmanager
 async def serve_http(backend: Backend) -> AsyncIterator[str]:
-    """Gives the URL that it serves."""
+    """Yields the URL that it serves."""
     settings = backend.settings.http
     logger = logging.getLogger(__name__)
     logger.addFilter(_is_our_fault)
@@ -66,7 +66,7 @@ async def serve_http(backend: Backend) -> AsyncIterator[str]:
 
 
 def _is_our_fault(record: logging.LogRecord) -> bool:
-    """aiohttp logs a malformed request with a traceback that quotes it, token and all."""
+    """Filters out aiohttp's tracebacks for malformed requests, which quote the request with its token."""
     return not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError | web.RequestPayloadError))
 
 
@@ -79,8 +79,8 @@ async def _only_while_running(request: web.Request, handler: Handler) -> web.Str
         if not backend.running and request.path not in (*PROBES, "/metrics"):
             raise Unavailable(backend.absence())
         return await handler(request)
-    except Unavailable as refusal:
-        return refuse(503, str(refusal), {"Retry-After": "5"})
+    except Unavailable as error:
+        raise Refusal(503, str(error), {"Retry-After": "5"}) from None
 
 
 async def _health(_: web.Request) -> web.Response:

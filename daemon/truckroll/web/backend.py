@@ -1,4 +1,4 @@
-"""All that the web asks of the daemon. The service provides it, so imports point one way."""
+"""What the HTTP handlers need from the daemon. The service provides it, so imports point one way."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
@@ -61,16 +61,16 @@ class Backend(Protocol):
     def store(self) -> Store: ...
 
     async def read(self, reading: Callable[[Store], T]) -> T:
-        """On a thread and a connection of its own, so that a long reading holds up no event."""
+        """Runs the function on its own thread and connection, so that a long query holds up no event."""
 
     def obstacles(self) -> list[str]:
         """Why the daemon is not ready."""
 
     def absence(self) -> str:
-        """Why it is not running, and who is instead."""
+        """Why it is not running, and which daemon leads instead."""
 
     def view(self) -> View:
-        """Good until the next `await`."""
+        """The engine's state. It is valid only until the next `await`."""
 
     def vitals(self) -> Vitals: ...
 

@@ -32,36 +32,46 @@ _COMPLAINTS = {
 }
 
 
-class Asked(msgspec.Struct, forbid_unknown_fields=True, kw_only=True):
-    """A query string or a body. A misspelt key is an error."""
+class Parameters(msgspec.Struct, forbid_unknown_fields=True, kw_only=True):
+    """The base of the types that a query string or a body is read into. A misspelt key is an error."""
+
+
+class Refusal(web.HTTPError):
+    """Answers the request with this status, and with the cause as JSON."""
+
+    def __init__(self, status: int, cause: str, headers: dict[str, str] | None = None) -> None:
+        self.status_code, text = status, msgspec.json.encode({"error": cause}).decode()
+        super().__init__(text=text, content_type="application/json", headers=headers)
 
 
 def read_query(request: web.Request, shape: type[Shape]) -> Shape:
     try:
         return msgspec.convert(dict(request.query), shape, strict=False)
     except msgspec.ValidationError as error:
-        raise refusal(web.HTTPBadRequest, _in_plain_words(error)) from None
+        raise Refusal(400, _in_plain_words(error)) from None
 
 
 async def read_body(request: web.Request, shape: type[Shape]) -> Shape:
     try:
         return msgspec.json.decode(await request.read() or b"{}", type=shape)
     except msgspec.ValidationError as error:
-        raise refusal(web.HTTPBadRequest, _in_plain_words(error)) from None
+        raise Refusal(400, _in_plain_words(error)) from None
     except (ValueError, RecursionError, web.RequestPayloadError):
-        raise refusal(web.HTTPBadRequest, "the body is not valid JSON") from None
+        raise Refusal(400, "the body is not valid JSON") from None
 
 
-def placed(request: web.Request, moment: datetime, field: str) -> datetime:
+def time_zone(request: web.Request) -> ZoneInfo:
+    return ZoneInfo(request.app[BACKEND].settings.timezone)
+
+
+def to_utc(request: web.Request, moment: datetime, field: str) -> datetime:
     """A time without an offset is in the daemon's time zone, which is the one that the console shows."""
     if not 1970 <= moment.year < 2200:
-        raise refusal(web.HTTPBadRequest, f"`{field}` is in the year {moment.year}")
+        raise Refusal(400, f"`{field}` is in the year {moment.year}")
     if moment.tzinfo is None:
-        zone = ZoneInfo(request.app[BACKEND].settings.timezone)
-        moment = moment.replace(tzinfo=zone)
+        moment = moment.replace(tzinfo=(zone := time_zone(request)))
         if moment.utcoffset() != moment.replace(fold=1).utcoffset():
-            cause = f"the clocks change in {zone} at {moment:%F %R}, so `{field}` comes twice or never"
-            raise refusal(web.HTTPBadRequest, cause)
+            raise Refusal(400, f"the clocks change in {zone} at {moment:%F %R}, so `{field}` comes twice or never")
     return utc(moment.timestamp())
 
 
@@ -80,16 +90,8 @@ def download(name: str, csv: bytes) -> web.Response:
     return web.Response(body=csv, content_type="text/csv", charset="utf-8", headers=headers)
 
 
-def refusal(kind: type[web.HTTPClientError], cause: str, headers: dict[str, str] | None = None) -> web.HTTPClientError:
-    return kind(text=msgspec.json.encode({"error": cause}).decode(), content_type="application/json", headers=headers)
-
-
-def refuse(status: int, cause: str, headers: dict[str, str] | None = None) -> web.Response:
-    return reply({"error": cause}, status, headers)
-
-
 def _in_plain_words(error: msgspec.ValidationError) -> str:
-    """A form shows this to an operator."""
+    """Rewords msgspec's message, since the console's forms show it to operators."""
     for pattern, words in _COMPLAINTS.items():
         if match := re.fullmatch(pattern, str(error)[:500]):
             return match.expand(words)

@@ -1,13 +1,14 @@
-"""Keeps strangers out: other machines by a token or a sign-in, and other sites' pages by their origin."""
+"""Access control. Other machines need the token or a sign-in, and other sites' pages may change nothing."""
 
+from typing import NoReturn
 from urllib.parse import urlsplit
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from truckroll.settings.daemon import is_loopback
-from truckroll.web.common import BACKEND, refuse
-from truckroll.web.people import SIGN_IN, person_of, takes_passwords
+from truckroll.web.auth import SIGN_IN, person_of, takes_passwords
+from truckroll.web.common import BACKEND, Refusal
 
 PROBES = ("/healthz", "/readyz")
 _SEND_TOKEN = "send http.token as a bearer token, or as the password with any user name"
@@ -27,12 +28,10 @@ async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
         return await handler(request)
     token = request.app[BACKEND].settings.http.token
     if token is None and not _named_as_loopback(request):
-        # A page can point its own name at 127.0.0.1, and would then pass as our origin.
-        return _turn_away(
-            request, 403, "without http.token, the daemon answers only to localhost and loopback addresses"
-        )
+        # This stops DNS rebinding: a page can point its own name at 127.0.0.1, and would then pass as our origin.
+        _turn_away(request, 403, "without http.token, the daemon answers only to localhost and loopback addresses")
     if request.method not in ("GET", "HEAD") and _from_another_origin(request):
-        return refuse(403, "a page from another origin may not change anything")
+        raise Refusal(403, "a page from another origin may not change anything")
     person, has_form = person_of(request), takes_passwords(request)
     if request.path == SIGN_IN and (has_form or person):
         return await handler(request)
@@ -40,9 +39,9 @@ async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
         # A browser answers a Basic challenge with a prompt of its own, which would hide the console's form.
         challenge = 'Bearer realm="truckroll"' if has_form else 'Basic realm="truckroll", charset="UTF-8"'
         cause = "sign in, or send http.token as a bearer token" if has_form else _SEND_TOKEN
-        return _turn_away(request, 401, cause, {"WWW-Authenticate": challenge})
+        _turn_away(request, 401, cause, {"WWW-Authenticate": challenge})
     if request.method not in ("GET", "HEAD") and person and person.role == "viewer":
-        return refuse(403, f"{person.name} is a viewer, and may not change anything")
+        raise Refusal(403, f"{person.name} is a viewer, and may not change anything")
     return await handler(request)
 
 
@@ -51,12 +50,13 @@ async def add_safe_headers(_: web.Request, response: web.StreamResponse) -> None
         response.headers.setdefault(name, value)
 
 
-def _turn_away(request: web.Request, status: int, cause: str, headers: dict[str, str] | None = None) -> web.Response:
-    """A person at a browser gets words, and a program JSON."""
-    if "text/html" not in request.headers.get("Accept", ""):
-        return refuse(status, cause, headers)
-    words = _GIVE_TOKEN if cause == _SEND_TOKEN else f"Refused: {cause}."
-    return web.Response(text=_PAGE + words, status=status, headers=headers, content_type="text/html")
+def _turn_away(request: web.Request, status: int, cause: str, headers: dict[str, str] | None = None) -> NoReturn:
+    """A browser gets a page, and a program gets JSON."""
+    refusal = Refusal(status, cause, headers)
+    if "text/html" in request.headers.get("Accept", ""):
+        refusal.content_type = "text/html"
+        refusal.text = _PAGE + (_GIVE_TOKEN if cause == _SEND_TOKEN else f"Refused: {cause}.")
+    raise refusal
 
 
 def _named_as_loopback(request: web.Request) -> bool:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import get_args
 
 from truckroll.errors import Failure
-from truckroll.events import Outcome
+from truckroll.events import Outcome, Result
 from truckroll.inputs.calls import dating
 from truckroll.inputs.calls.legs import LEG_COLUMNS, Leg, asterisk_titles, calls_among
 from truckroll.inputs.common.parsed import Parsed, Problem, shown
@@ -66,12 +66,8 @@ def read_export(path: Path, subscribers: Subscribers, settings: CallSettings, zo
             if (finding := meanings.get(plain(result))) is None:
                 what = f"the result {shown(result, 40)}" if result else "no result"
                 left_out.append(f"ticket closed with {what}; see [calls.results]")
-            elif finding != "ignore" and (node := subscribers.node_of(leg.node, leg.account, leg.phone)):
-                identity = f"{leg.id[:256]}/closed" if leg.id else None
-                parsed.events.append(Outcome(time=done, id=identity, node=node, result=finding))
             elif finding != "ignore":
-                cause = "the ticket has no known node, so it gives no outcome"
-                parsed.problems.append(Problem("unmatched", f"line {leg.line}", cause, "(a closed ticket)"))
+                _add_outcome(parsed, leg, done, finding, subscribers)
     if "closed" in sheet.position and not has_results:
         left_out.append("table of closed tickets with no column of results; see [calls.columns]")
     for began, call in calls_among(legs, settings.queues, left_out):
@@ -79,6 +75,15 @@ def read_export(path: Path, subscribers: Subscribers, settings: CallSettings, zo
     parsed.events.sort(key=time_of)
     parsed.left_out = tuple(left_out)
     return parsed
+
+
+def _add_outcome(parsed: Parsed, ticket: Leg, closed: datetime, result: Result, subscribers: Subscribers) -> None:
+    if node := subscribers.node_of(ticket.node, ticket.account, ticket.phone):
+        identity = f"{ticket.id[:256]}/closed" if ticket.id else None
+        parsed.events.append(Outcome(time=closed, id=identity, node=node, result=result))
+    else:
+        cause = "the ticket has no known node, so it gives no outcome"
+        parsed.problems.append(Problem("unmatched", f"line {ticket.line}", cause, "(a closed ticket)"))
 
 
 def _result_meanings(settings: CallSettings) -> dict[str, Finding]:

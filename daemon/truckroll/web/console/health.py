@@ -1,6 +1,5 @@
-"""Whether the daemon hears its feeds and reaches its receivers, and which model it runs."""
+"""The health of the daemon's feeds and receivers, and the model in use."""
 
-from datetime import datetime
 from typing import Literal
 
 from msgspec import Struct
@@ -27,31 +26,15 @@ _STREAMS = {
 _ALWAYS_LISTED = ("ping", "call", "alert", "schedule")
 
 
-class Part(Struct):
+class Component(Struct):
     name: str
     state: State
     detail: str
 
 
-class Training(Struct):
-    finished: datetime
-    result: str
-    detail: str
-
-
-class ModelInUse(Struct):
-    version: int
-    source: str
-    created: datetime
-    score: float | None
-    changes: list[str]
-    training_now: bool
-    last_training: Training | None
-
-
-def feeds(settings: Settings, view: View, vitals: Vitals) -> list[Part]:
+def feeds(settings: Settings, view: View, vitals: Vitals) -> list[Component]:
     failed = vitals.broker_error
-    broker = Part("MQTT broker", "failing" if failed else "ok", failed or f"subscribed at {vitals.broker}")
+    broker = Component("MQTT broker", "failing" if failed else "ok", failed or f"subscribed at {vitals.broker}")
     heard = view.heard()
     streams = [
         _stream(name, view.accepted[kind], heard.get(kind), view.now or 0)
@@ -60,44 +43,40 @@ def feeds(settings: Settings, view: View, vitals: Vitals) -> list[Part]:
     ]
     names = [feed.name for feed in settings.feeds] + [server.name for server in settings.prometheus]
     names += ["queue_log"] if settings.calls.queue_log else []
-    # An open notice outlives a restart, and the daemon's own record does not.
+    # After a restart, only its open notice shows that a feed has failed.
     errors = view.failed_feeds() | vitals.feeds
     names += [name for name, error in errors.items() if error and name != "mqtt"]
     return [broker, *streams, *(_polled(name, errors) for name in dict.fromkeys(names))]
 
 
-def _polled(name: str, errors: dict[str, str | None]) -> Part:
+def _polled(name: str, errors: dict[str, str | None]) -> Component:
     if name not in errors:
-        return Part(name, "idle", "no answer yet")
-    return Part(name, "failing" if errors[name] else "ok", errors[name] or "answering")
+        return Component(name, "idle", "no answer yet")
+    return Component(name, "failing" if errors[name] else "ok", errors[name] or "answering")
 
 
-def _stream(name: str, received: int, heard: Heard | None, now: float) -> Part:
+def _stream(name: str, received: int, heard: Heard | None, now: float) -> Component:
     if not received:
-        return Part(name, "idle", "none received yet")
+        return Component(name, "idle", "none received yet")
     if heard and heard.stale and heard.stale < heard.nodes:
         state: State = "failing" if 2 * heard.stale >= heard.nodes else "patchy"
-        return Part(name, state, f"stopped at {heard.stale:,} of {heard.nodes:,} nodes")
+        return Component(name, state, f"stopped at {heard.stale:,} of {heard.nodes:,} nodes")
     if heard and (heard.stale or heard.stopped):
-        return Part(name, "failing", f"none for {duration(now - heard.last)}")
+        return Component(name, "failing", f"none for {duration(now - heard.last)}")
     lately = f", the last {duration(now - heard.last)} ago" if heard and now - heard.last >= 120 else ""
-    return Part(name, "ok", f"{received:,} received{lately}")
+    return Component(name, "ok", f"{received:,} received{lately}")
 
 
-def receivers(vitals: Vitals) -> list[Part]:
-    return [_receiver(each) for each in vitals.receivers]
-
-
-def _receiver(health: Health) -> Part:
+def receiver(health: Health) -> Component:
     counts = {"delivered": health.delivered, "waiting": health.waiting, "given up": health.given_up}
     tally = ", ".join(f"{count:,} {what}" for what, count in counts.items() if count)
     if health.error:
-        return Part(health.name, "failing", "; ".join(filter(None, (health.error, tally))))
-    return Part(health.name, "ok" if health.delivered else "idle", tally or "nothing sent yet")
+        return Component(health.name, "failing", "; ".join(filter(None, (health.error, tally))))
+    return Component(health.name, "ok" if health.delivered else "idle", tally or "nothing sent yet")
 
 
 def warnings(view: View, vitals: Vitals) -> list[str]:
-    """What puts everything else on the screen in doubt."""
+    """Faults of the daemon itself, because of which the rest of the screen may be wrong."""
     jump, reload_error = vitals.clock_jump, vitals.reload_error
     catching_up = vitals.catching_up and view.now is not None
     found = {
@@ -109,14 +88,14 @@ def warnings(view: View, vitals: Vitals) -> list[str]:
     return [warning for warning, holds in found.items() if holds]
 
 
-def model_in_use(vitals: Vitals) -> ModelInUse:
+def model_in_use(vitals: Vitals) -> dict[str, object]:
     model, last = vitals.model, vitals.last_training
-    return ModelInUse(
-        version=model.version,
-        source=model.source,
-        created=utc(model.created),
-        score=model.score,
-        changes=model.changes.splitlines(),
-        training_now=vitals.training_now,
-        last_training=Training(utc(last.finished), last.result, last.detail) if last else None,
-    )
+    return {
+        "version": model.version,
+        "source": model.source,
+        "created": utc(model.created),
+        "score": model.score,
+        "changes": model.changes.splitlines(),
+        "training_now": vitals.training_now,
+        "last_training": last and {"finished": utc(last.finished), "result": last.result, "detail": last.detail},
+    }

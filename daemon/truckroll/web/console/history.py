@@ -12,7 +12,7 @@ _DECISIONS_SHOWN = 10
 Column = list[float | None]
 
 
-class Course(Struct):
+class PastDecision(Struct):
     """A decision about the node, as it opened and as it stands."""
 
     opened: Decision
@@ -20,7 +20,7 @@ class Course(Struct):
 
 
 class History(Struct):
-    """A place in a column is the step that ends at `time`. Quiet steps read as 0, or as the usual count."""
+    """Each column has an entry for the step that ends at each `time`. A quiet step has 0, or the usual count."""
 
     time: list[float]
     damage: Column
@@ -31,7 +31,7 @@ class History(Struct):
     callers: list[int]  # first-time callers from the node and below
     windows: list[Window]
     trucks: list[tuple[float, float | None]]  # from when to when a dispatch was open
-    decisions: list[Course]
+    decisions: list[PastDecision]
 
 
 def node_history(view: View, log: DecisionLog, node: int, hours: float) -> History:
@@ -39,16 +39,16 @@ def node_history(view: View, log: DecisionLog, node: int, hours: float) -> Histo
     start = end - np.ceil(hours * 3600 / step) * step if view.now else end
     time = np.arange(start + step, end + 1, step, dtype=float)
     shown = (kept.time > start) & (kept.time <= end)
-    places = np.searchsorted(time, kept.time[shown])
+    steps = np.searchsorted(time, kept.time[shown])
     when_quiet = {"damage": 0, "outage": 0, "threshold": view.policy.dispatch.threshold or np.nan}
     when_quiet |= {name: reading.usual for name, reading in view.readings(node).items() if name == "online"}
 
     def column(name: str) -> Column:
         filled = np.where(time >= kept.known_since, when_quiet.get(name, np.nan), np.nan)
-        filled[places] = kept.columns[name][shown]
+        filled[steps] = kept.columns[name][shown]
         return [None if value != value else value for value in filled.round(4).tolist()]
 
-    columns, rang = {name: column(name) for name in kept.columns}, np.array(view.callers(node, start), float)
+    columns, calls = {name: column(name) for name in kept.columns}, np.array(view.callers(node, start), float)
     above = {view.topology.names[each] for each in view.topology.lineage(node)}
     past = _past_decisions(log, view.topology.names[node])
     return History(
@@ -58,7 +58,7 @@ def node_history(view: View, log: DecisionLog, node: int, hours: float) -> Histo
         threshold=columns.pop("threshold"),
         loss=columns.pop("loss"),
         readings=columns,
-        callers=np.bincount(((rang[rang < end] - start) // step).astype(int), minlength=len(time)).tolist(),
+        callers=np.bincount(((calls[calls < end] - start) // step).astype(int), minlength=len(time)).tolist(),
         windows=[each for each in view.windows() if each.node in above and each.start <= end and each.end > start],
         trucks=[
             (each.opened.time.timestamp(), each.latest.time.timestamp() if each.latest.status == "resolved" else None)
@@ -69,6 +69,7 @@ def node_history(view: View, log: DecisionLog, node: int, hours: float) -> Histo
     )
 
 
-def _past_decisions(log: DecisionLog, name: str) -> list[Course]:
-    past = [Course(log.timeline(each.id)[0], each) for each in log.page(node=name, limit=_DECISIONS_SHOWN).decisions]
+def _past_decisions(log: DecisionLog, name: str) -> list[PastDecision]:
+    latest = log.page(node=name, limit=_DECISIONS_SHOWN).decisions
+    past = [PastDecision(log.timeline(each.id)[0], each) for each in latest]
     return sorted(past, key=lambda each: each.opened.time, reverse=True)

@@ -1,4 +1,4 @@
-"""A node's past, from the records."""
+"""A node's recorded outages, and its availability."""
 
 from msgspec import Struct
 
@@ -7,21 +7,21 @@ from truckroll.store.jobs import Job
 from truckroll.store.periods import Period
 from truckroll.store.report import as_of, availability, subscriber_minutes
 from truckroll.web.backend import Backend
-from truckroll.web.console.asking import Paging
-from truckroll.web.reach import Part, Reach
+from truckroll.web.console.paging import Paging
+from truckroll.web.upstream import Involvement, Upstream
 
 _DAYS = (7, 30, 365)
 
 
 class Line(Struct):
     outage: Outage
-    part: Part
+    part: Involvement
     others: int  # outages of the same incident
     jobs: list[Job]
 
 
 class Uptime(Struct):
-    days: float  # fewer than were meant, if the records are shorter
+    days: float  # fewer than the nominal period, if the records do not go back so far
     outages: int
     minutes_out: float  # for its average subscriber
     availability: float | None
@@ -33,12 +33,12 @@ class Past(Struct):
     uptime: list[Uptime]
 
 
-def node_outages(backend: Backend, reach: Reach, subscribers: float, paging: Paging) -> Past:
+def node_outages(backend: Backend, upstream: Upstream, subscribers: float, paging: Paging) -> Past:
     log, now = backend.store.outages, backend.now()
-    found = [(as_of(it, now), part) for it in log.latest(node=reach.sites) if (part := reach.part_in(it))]
+    found = [(as_of(it, now), part) for it in log.latest(node=upstream.sites) if (part := upstream.part_in(it))]
     lines = [
         Line(it, part, log.count(incident=it.incident) - 1, [*filter(None, map(backend.store.jobs.get, it.decisions))])
-        for it, part in found[paging.span]
+        for it, part in found[paging.indices]
     ]
     had, first = [it for it, part in found if part != "span"], min(now, log.on_record()[0])
     starts = dict.fromkeys(max(first, now - 86_400 * days) for days in _DAYS)
@@ -46,7 +46,7 @@ def node_outages(backend: Backend, reach: Reach, subscribers: float, paging: Pag
 
 
 def _uptime(outages: list[Outage], subscribers: float, period: Period) -> Uptime:
-    """An outage of some counts by their share. Where two overlap, the time counts once."""
+    """A partial outage counts by the share of subscribers who were out. Where two overlap, the larger one counts."""
     since, until, _ = period
     spans = [(max(since, it.start.timestamp()), it.end.timestamp() if it.end else until, it) for it in outages]
     spans = [span for span in spans if span[1] > since]

@@ -5,7 +5,7 @@ from itertools import pairwise
 from msgspec import Struct
 
 from truckroll.engine.view import View
-from truckroll.web.sharing import Shared
+from truckroll.web.cache import Cache
 
 
 class Ring(Struct):
@@ -15,11 +15,11 @@ class Ring(Struct):
     exposed_subscribers: int
 
 
-def rings(view: View, shared: Shared, through: str | None = None) -> list[Ring]:
+def rings(view: View, cache: Cache, through: str | None = None) -> list[Ring]:
     """The broken ones first."""
     down = {pair for span in view.spans() if span.down for pair in ((span.node, span.to), (span.to, span.node))}
     found, exposed = [], view.exposed()
-    for nodes in shared.each_table(view, _loops):
+    for nodes in cache.per_table(view, _loops):
         if through is None or through in nodes:
             hanging = {name: exposed[name] for name in nodes if name in exposed}
             broken = [i for i, span in enumerate(pairwise(nodes)) if span in down]
@@ -28,7 +28,7 @@ def rings(view: View, shared: Shared, through: str | None = None) -> list[Ring]:
 
 
 def _loops(view: View) -> list[list[str]]:
-    """From where the two paths part, down to the node, across to its backup, and up again."""
+    """Each loop runs from the last common ancestor down to a node, across to its backup, and up again."""
     topology, loops = view.topology, {}
     for node, listed in enumerate(topology.nodes):
         if listed.backup is not None:

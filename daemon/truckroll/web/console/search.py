@@ -5,11 +5,14 @@ import unicodedata
 from collections.abc import Iterator
 
 from truckroll.engine.view import View
+from truckroll.inputs.common.parsed import shown
 from truckroll.topology import Node
+from truckroll.web.cache import Cache
+from truckroll.web.common import Refusal
 
 _ACCENTS = re.compile("[\u0300-\u036f]")
 _PREFIX_LENGTH = re.compile(r"^(\d+(?:\.\d+){3}|[\da-f]*:[\da-f]*:[\da-f:.]*)/\d+$", re.IGNORECASE)
-# Unicode does not take these for a letter with an accent, but people without the key do.
+# Unicode does not decompose these letters, but people who lack their keys type the plain ones.
 _PLAIN_LETTERS = str.maketrans({"ø": "o", "ł": "l", "đ": "d", "\u0131": "i", "æ": "ae", "œ": "oe"})
 
 
@@ -51,3 +54,15 @@ class Index:
         """The cells, other than its name, in which a word was found."""
         words, (_, *cells) = _fold(typed).split(), _cells(self._nodes[node])
         return [f"{column}: {text}" for column, text in cells if any(word in _fold(text) for word in words)]
+
+
+def find_node(view: View, cache: Cache, name: str) -> int:
+    """The node of this name, or else the only one that a search for it matches exactly."""
+    known = view.topology.index
+    found = [known[name]] if name in known else cache.per_table(view, Index).exactly(name)
+    if not found:
+        raise Refusal(404, f"there is no node {shown(name)}")
+    if len(found) > 1:
+        some = ", ".join(view.topology.names[node] for node in found[:3])
+        raise Refusal(400, f"{shown(name)} fits {len(found):,} nodes, such as {some}; give one's name")
+    return found[0]

@@ -16,16 +16,16 @@ class Need(Struct):
 
 
 class Plan(Struct):
-    next: Need  # 30 minutes
+    next: Need  # the next 30 minutes
     hours: list[Need]  # the whole shift
 
 
 def staffing_plan(view: View, outlook: Outlook) -> Plan:
-    """A decision asks for fewer only after a calm, so the latest forecast alone would often contradict it."""
-    told = next((each for each in view.open_decisions() if isinstance(each, Staffing)), None)
-    asked = {hour.start: hour.agents for hour in told.hours} if told else {}
+    """An open decision is slow to lower its figures, so the latest forecast alone would often contradict it."""
+    decision = next((each for each in view.open_decisions() if isinstance(each, Staffing)), None)
+    asked = {hour.start: hour.agents for hour in decision.hours} if decision else {}
     periods = [outlook.next, *outlook.hours]
-    figures = [told.agents if told else outlook.next.agents, *(asked.get(h.start, h.agents) for h in outlook.hours)]
+    figures = [(decision or outlook.next).agents, *(asked.get(hour.start, hour.agents) for hour in outlook.hours)]
     first, *hours = (
         Need(each.start, agents, each.roster, each.probability > 0.5 if each.roster is None else agents > each.roster)
         for each, agents in zip(periods, figures, strict=True)

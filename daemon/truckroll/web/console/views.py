@@ -12,56 +12,57 @@ from msgspec import Meta
 from truckroll.engine.view import LONGEST_WINDOW_SECONDS, View
 from truckroll.events import Name, utc
 from truckroll.web.backend import Backend
-from truckroll.web.common import BACKEND, Asked, read_query
+from truckroll.web.cache import CACHE, Cache
+from truckroll.web.common import BACKEND, Parameters, read_query
 from truckroll.web.console import health
-from truckroll.web.console.asking import Page, Paging, find_node
 from truckroll.web.console.history import node_history
 from truckroll.web.console.incidents import Ranking
+from truckroll.web.console.nodes import TILES_ALONE, NodeStates
 from truckroll.web.console.outages import node_outages
+from truckroll.web.console.paging import Page, Paging
 from truckroll.web.console.rings import rings
+from truckroll.web.console.search import find_node
 from truckroll.web.console.staffing import staffing_plan
-from truckroll.web.console.survey import TILES_ALONE, Survey
 from truckroll.web.console.windows import coming_windows, holds_in_force
-from truckroll.web.reach import Reaches
-from truckroll.web.sharing import SHARED, Shared
+from truckroll.web.upstream import UpstreamIndex
 
 Query = TypeVar("Query")
-Reader = Callable[[Backend, Shared, Query], object]
+Reader = Callable[[Backend, Cache, Query], object]
 
 routes = web.RouteTableDef()
 
 _FIRST_FEW = Paging(limit=5)
 
 
-class _OfNode(Asked, kw_only=True):
+class _NodeQuery(Parameters, kw_only=True):
     node: Name
 
 
-class _OfPast(_OfNode, kw_only=True):
+class _PastQuery(_NodeQuery, kw_only=True):
     hours: Annotated[float, Meta(gt=0, le=24)] = 3
 
 
-class _OfBranch(Paging, kw_only=True):
+class _BranchQuery(Paging, kw_only=True):
     under: Name | None = None
 
 
-class _OfMap(_OfBranch, kw_only=True):
+class _MapQuery(_BranchQuery, kw_only=True):
     tiles_from: Annotated[int, Meta(ge=0, le=1 << 31)] | None = None  # only that group, from this leaf on
 
 
-class _OfRings(Paging, kw_only=True):
+class _RingsQuery(Paging, kw_only=True):
     node: Name | None = None
 
 
-class _OfIncident(Paging, kw_only=True):
+class _IncidentQuery(Paging, kw_only=True):
     incident: Name | None = None
 
 
-class _OfOutages(Paging, kw_only=True):
+class _OutagesQuery(Paging, kw_only=True):
     node: Name
 
 
-class _OfNodes(_OfBranch, kw_only=True):
+class _NodesQuery(_BranchQuery, kw_only=True):
     q: Annotated[str, Meta(max_length=256)] = ""
 
 
@@ -71,29 +72,25 @@ def _view(path: str, shape: type[Query]) -> Callable[[Reader[Query]], Reader[Que
     def register(read: Reader[Query]) -> Reader[Query]:
         @routes.get(path)
         async def handle(request: web.Request) -> web.Response:
-            backend, shared = request.app[BACKEND], request.app[SHARED]
+            backend, cache = request.app[BACKEND], request.app[CACHE]
 
             async def build() -> bytes:
-                return msgspec.json.encode(read(backend, shared, read_query(request, shape)))
+                return msgspec.json.encode(read(backend, cache, read_query(request, shape)))
 
-            return await shared.answer(request, build)
+            return await cache.answer(request, build)
 
         return read
 
     return register
 
 
-@_view("/api/summary", Asked)
-def _summary(backend: Backend, shared: Shared, _: Asked) -> dict[str, Any]:
+@_view("/api/summary", Parameters)
+def _summary(backend: Backend, cache: Cache, _: Parameters) -> dict[str, Any]:
     view, vitals = backend.view(), backend.vitals()
-    decisions = view.open_decisions()
-    survey, ranking, kinds = (
-        Survey(view, shared),
-        Ranking(view, backend),
-        Counter(each.kind for each in decisions),
-    )
+    states, ranking = NodeStates(view, cache), Ranking(view, backend)
+    kinds = Counter(each.kind for each in view.open_decisions())
     jobs = ranking.jobs(Paging(limit=10))
-    outlook, watching = shared.each_step(view, View.outlook), _waiting(view, survey, _FIRST_FEW)
+    outlook, watching = cache.per_step(view, View.outlook), _waiting(view, states, _FIRST_FEW)
     return {
         "time": utc(backend.now()),
         "timezone": view.policy.timezone,
@@ -102,10 +99,10 @@ def _summary(backend: Backend, shared: Shared, _: Asked) -> dict[str, Any]:
         "events": view.accepted.total(),
         "rejected": view.rejected + vitals.refused,
         "nodes": len(view.topology),
-        "states": survey.counts(),
+        "states": states.counts(),
         "subscribers": round(view.topology.subscribers.sum()),
-        "subscribers_dark": survey.subscribers_dark,
-        "subscribers_last_seen_dark": survey.last_seen_dark,
+        "subscribers_dark": states.subscribers_dark,
+        "subscribers_last_seen_dark": states.last_seen_dark,
         "open": {kind: kinds[kind] for kind in ("dispatch", "staffing", "notice")},
         "unacknowledged": jobs.now.total,
         "cost_per_hour": ranking.cost_per_hour,
@@ -121,68 +118,65 @@ def _summary(backend: Backend, shared: Shared, _: Asked) -> dict[str, Any]:
         "longest_window_hours": LONGEST_WINDOW_SECONDS // 3600,
         "has_subscribers": backend.settings.calls.subscribers is not None,
         "feeds": health.feeds(backend.settings, view, vitals),
-        "receivers": health.receivers(vitals),
-        "unmatched": _unmatched(backend, shared, _FIRST_FEW),
+        "receivers": list(map(health.receiver, vitals.receivers)),
+        "unmatched": _unmatched(backend, cache, _FIRST_FEW),
         "model": health.model_in_use(vitals),
         "mqtt": {"broker": vitals.broker, "topics": backend.settings.mqtt.topics},
         "needs_token": backend.settings.http.token is not None,
     }
 
 
-@_view("/api/incidents", _OfIncident)
-def _incidents(backend: Backend, _: Shared, query: _OfIncident) -> object:
+@_view("/api/incidents", _IncidentQuery)
+def _incidents(backend: Backend, _: Cache, query: _IncidentQuery) -> object:
     return Ranking(backend.view(), backend).incidents(query, query.incident)
 
 
 @_view("/api/watching", Paging)
-def _watching(backend: Backend, shared: Shared, paging: Paging) -> object:
+def _watching(backend: Backend, cache: Cache, paging: Paging) -> object:
     view = backend.view()
-    return _waiting(view, Survey(view, shared), paging)
+    return _waiting(view, NodeStates(view, cache), paging)
 
 
-def _waiting(view: View, survey: Survey, paging: Paging) -> dict[str, Any]:
-    nodes, together = survey.without_a_truck()
+def _waiting(view: View, states: NodeStates, paging: Paging) -> dict[str, Any]:
+    nodes, together = states.without_a_truck()
     items = [
         msgspec.to_builtins(row) | view.waiting(view.topology.index[row.node])._asdict()
-        for row in survey.rows(nodes[paging.span])
+        for row in states.rows(nodes[paging.indices])
     ]
     return {"total": len(nodes), "items": items, "together": together}
 
 
-@_view("/api/nodes", _OfNodes)
-def _nodes(backend: Backend, shared: Shared, query: _OfNodes) -> object:
+@_view("/api/nodes", _NodesQuery)
+def _nodes(backend: Backend, cache: Cache, query: _NodesQuery) -> object:
     view = backend.view()
-    survey, top = Survey(view, shared), _top(view, shared, query)
-    page = survey.search(query.q, query) if query.q.strip() else survey.children(top, query)
+    states, top = NodeStates(view, cache), _top(view, cache, query)
+    page = states.search(query.q, query) if query.q.strip() else states.children(top, query)
     path = [view.topology.names[node] for node in view.topology.lineage(top)]
     return {"path": path, "total": page.total, "items": page.items}
 
 
-@_view("/api/map", _OfMap)
-def _map(backend: Backend, shared: Shared, query: _OfMap) -> object:
+@_view("/api/map", _MapQuery)
+def _map(backend: Backend, cache: Cache, query: _MapQuery) -> object:
     view, first = backend.view(), query.tiles_from
-    survey, top = Survey(view, shared), _top(view, shared, query)
-    return survey.map(top, query) if first is None else Page(1, [survey.group(top, slice(first, first + TILES_ALONE))])
+    states, top = NodeStates(view, cache), _top(view, cache, query)
+    return states.map(top, query) if first is None else Page(1, [states.group(top, slice(first, first + TILES_ALONE))])
 
 
-@_view("/api/rings", _OfRings)
-def _rings(backend: Backend, shared: Shared, query: _OfRings) -> object:
+@_view("/api/rings", _RingsQuery)
+def _rings(backend: Backend, cache: Cache, query: _RingsQuery) -> object:
     view = backend.view()
-    return query.of(rings(view, shared, query.node and view.topology.names[find_node(view, shared, query.node)]))
+    return query.of(rings(view, cache, query.node and view.topology.names[find_node(view, cache, query.node)]))
 
 
-@_view("/api/explanation", _OfNode)
-def _explanation(backend: Backend, shared: Shared, query: _OfNode) -> object:
+@_view("/api/explanation", _NodeQuery)
+def _explanation(backend: Backend, cache: Cache, query: _NodeQuery) -> object:
     view, now = backend.view(), backend.now()
-    node = find_node(view, shared, query.node)
-    [row], listed = Survey(view, shared).rows(np.array([node])), view.topology.nodes[node]
+    node = find_node(view, cache, query.node)
+    [row], listed = NodeStates(view, cache).rows(np.array([node])), view.topology.nodes[node]
     path = [view.topology.names[above] for above in view.topology.lineage(node)]
-    holds = [
-        hold
-        for hold in view.holds()
-        if (hold.node in path if hold.kind == "mute" else listed.name in (hold.node, hold.to))
-    ]
+    holds = [it for it in view.holds() if (it.node in path if it.kind == "mute" else listed.name in (it.node, it.to))]
     muted = {hold.node for hold in holds if hold.kind == "mute"}
+    windows = (each for each in view.windows() if each.node in path)
     return {
         **msgspec.to_builtins(row),
         **msgspec.structs.asdict(view.report(node)),
@@ -190,9 +184,7 @@ def _explanation(backend: Backend, shared: Shared, query: _OfNode) -> object:
         "path": path[:-1],
         "muted_by": next((name for name in reversed(path) if name in muted), None),
         "holds": holds_in_force(view, holds, now, Paging()).items,
-        "maintenance": coming_windows(
-            (each for each in view.windows() if each.node in path), "schedule", now, _FIRST_FEW
-        ),
+        "maintenance": coming_windows(windows, "schedule", now, _FIRST_FEW),
         "open": Ranking(view, backend).about(listed.name, Paging()).items,
         "reported": (report := view.last_report(node)) and msgspec.structs.asdict(report) | {"time": utc(report.time)},
         "pinged": view.is_pinged(node),
@@ -206,54 +198,53 @@ def _explanation(backend: Backend, shared: Shared, query: _OfNode) -> object:
     }
 
 
-@_view("/api/history", _OfPast)
-def _history(backend: Backend, shared: Shared, query: _OfPast) -> object:
+@_view("/api/history", _PastQuery)
+def _history(backend: Backend, cache: Cache, query: _PastQuery) -> object:
     view = backend.view()
-    return node_history(view, backend.store.decisions, find_node(view, shared, query.node), query.hours)
+    return node_history(view, backend.store.decisions, find_node(view, cache, query.node), query.hours)
 
 
-@_view("/api/past", _OfOutages)
-def _past(backend: Backend, shared: Shared, query: _OfOutages) -> object:
+@_view("/api/past", _OutagesQuery)
+def _past(backend: Backend, cache: Cache, query: _OutagesQuery) -> object:
     view = backend.view()
-    node = find_node(view, shared, query.node)
-    reach = shared.each_table(view, Reaches).of(view.topology.names[node])
-    return node_outages(backend, reach, float(view.topology.behind[node]), query)
+    node = find_node(view, cache, query.node)
+    upstream = cache.per_table(view, UpstreamIndex).of(view.topology.names[node])
+    return node_outages(backend, upstream, float(view.topology.behind[node]), query)
 
 
 @_view("/api/maintenance", Paging)
-def _maintenance(backend: Backend, _: Shared, paging: Paging) -> object:
+def _maintenance(backend: Backend, _: Cache, paging: Paging) -> object:
     return coming_windows(backend.view().windows(), "schedule", backend.now(), paging)
 
 
 @_view("/api/alerts", Paging)
-def _alerts(backend: Backend, _: Shared, paging: Paging) -> object:
+def _alerts(backend: Backend, _: Cache, paging: Paging) -> object:
     return coming_windows(backend.view().windows(), "alert", backend.now(), paging)
 
 
 @_view("/api/holds", Paging)
-def _holds(backend: Backend, _: Shared, paging: Paging) -> object:
+def _holds(backend: Backend, _: Cache, paging: Paging) -> object:
     return holds_in_force(view := backend.view(), view.holds(), backend.now(), paging)
 
 
 @_view("/api/mutes", Paging)
-def _mutes(backend: Backend, _: Shared, paging: Paging) -> object:
-    page = holds_in_force(
-        view := backend.view(), (hold for hold in view.holds() if hold.kind == "mute"), backend.now(), paging
-    )
+def _mutes(backend: Backend, _: Cache, paging: Paging) -> object:
+    view = backend.view()
+    page = holds_in_force(view, (hold for hold in view.holds() if hold.kind == "mute"), backend.now(), paging)
     return Page(page.total, [{"node": mute["node"], "until": mute["until"]} for mute in page.items])
 
 
 @_view("/api/unmatched", Paging)
-def _unmatched(backend: Backend, _: Shared, paging: Paging) -> object:
+def _unmatched(backend: Backend, _: Cache, paging: Paging) -> object:
     page = paging.of(backend.vitals().unmatched[::-1])
     return Page(page.total, [{"name": u.name, "count": u.times, "last_seen": utc(u.last_seen)} for u in page.items])
 
 
 @_view("/api/refusals", Paging)
-def _refusals(backend: Backend, _: Shared, paging: Paging) -> object:
+def _refusals(backend: Backend, _: Cache, paging: Paging) -> object:
     latest = reversed(backend.vitals().refusals)
     return paging.of([{"time": utc(it[0]), "source": it[1], "reason": it[2], "cause": it[3]} for it in latest])
 
 
-def _top(view: View, shared: Shared, query: _OfBranch) -> int:
-    return -1 if query.under is None else find_node(view, shared, query.under)
+def _top(view: View, cache: Cache, query: _BranchQuery) -> int:
+    return -1 if query.under is None else find_node(view, cache, query.under)

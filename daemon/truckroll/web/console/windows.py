@@ -7,7 +7,7 @@ from msgspec.structs import asdict
 
 from truckroll.engine.view import LONGEST_WINDOW_SECONDS, Hold, View, Window
 from truckroll.events import utc
-from truckroll.web.console.asking import Page, Paging
+from truckroll.web.console.paging import Page, Paging
 
 
 def coming_windows(windows: Iterable[Window], kind: str, now: float, paging: Paging) -> Page[dict[str, Any]]:
@@ -22,16 +22,14 @@ def _window(it: Window, now: float) -> dict[str, Any]:
 
 
 def holds_in_force(view: View, holds: Iterable[Hold], now: float, paging: Paging) -> Page[dict[str, Any]]:
-    """The first to end first. `under` is a mute above, which would hold the node without this one."""
+    """Sorted by their ends. `under` is a mute on a node above, which would still apply if this hold were lifted."""
     page = paging.of(sorted((each for each in holds if each.until > now), key=lambda hold: (hold.until, hold.node)))
     topology, mutes = view.topology, {hold.node: hold for hold in view.holds() if hold.kind == "mute"}
 
     def shown(hold: Hold) -> dict[str, Any]:
         above = (mutes.get(topology.names[node]) for node in topology.lineage(topology.index[hold.node])[:-1])
         under = max(filter(None, above), key=lambda mute: mute.until, default=None)
-        return asdict(hold) | {
-            "until": utc(hold.until),
-            "under": under and {"node": under.node, "until": utc(under.until)},
-        }
+        mute_above = under and {"node": under.node, "until": utc(under.until)}
+        return asdict(hold) | {"until": utc(hold.until), "under": mute_above}
 
     return Page(page.total, list(map(shown, page.items)))

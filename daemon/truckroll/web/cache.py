@@ -1,4 +1,4 @@
-"""Work that all open consoles share, so that ten of them cost little more than one."""
+"""Caches answers and what is derived from the engine, so that ten consoles cost little more than one."""
 
 import re
 import time
@@ -17,13 +17,13 @@ _ANSWERS_KEPT = 100
 _MAX_AGE = re.compile(r"max-age=(\d{1,4})\b")
 
 
-class Shared:
+class Cache:
     def __init__(self) -> None:
         self._answers: dict[str, tuple[float, bytes]] = {}
         self._results: WeakKeyDictionary[Topology, dict[object, tuple[object, Any]]] = WeakKeyDictionary()
 
     async def answer(self, request: web.Request, build: Callable[[], Awaitable[bytes]]) -> web.Response:
-        """Fresh JSON, unless the request's Cache-Control accepts one as old as the last."""
+        """Builds the JSON afresh, unless the last answer is younger than the request's `max-age`."""
         accepted = _MAX_AGE.search(request.headers.get("Cache-Control", ""))
         kept = self._answers.pop(request.path_qs, None)
         if not (kept and accepted and time.monotonic() - kept[0] < int(accepted[1])):
@@ -36,10 +36,10 @@ class Shared:
     def forget_answers(self) -> None:
         self._answers.clear()
 
-    def each_step(self, view: View, build: Callable[[View], Result]) -> Result:
+    def per_step(self, view: View, build: Callable[[View], Result]) -> Result:
         return self._kept(view, build, view.revision())
 
-    def each_table(self, view: View, build: Callable[[View], Result]) -> Result:
+    def per_table(self, view: View, build: Callable[[View], Result]) -> Result:
         return self._kept(view, build, None)
 
     def _kept(self, view: View, build: Callable[[View], Result], version: object) -> Result:
@@ -50,4 +50,4 @@ class Shared:
         return result
 
 
-SHARED = web.AppKey("shared", Shared)
+CACHE = web.AppKey("cache", Cache)

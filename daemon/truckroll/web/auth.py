@@ -1,4 +1,4 @@
-"""Who is asking: a user who has signed in, one whom a proxy names, or a program with the token."""
+"""Authentication. A request is from a user who has signed in, a user whom a proxy names, or a holder of the token."""
 
 import asyncio
 import hmac
@@ -13,7 +13,7 @@ import structlog
 from aiohttp import web
 
 from truckroll.settings.users import Role, User
-from truckroll.web.common import BACKEND, Asked, read_body, refusal, reply
+from truckroll.web.common import BACKEND, Parameters, Refusal, read_body, reply
 
 log = structlog.get_logger()
 routes = web.RouteTableDef()
@@ -30,7 +30,7 @@ class Person(NamedTuple):
 
 
 class Sessions:
-    """They are kept in memory only, so a restart signs everybody out."""
+    """The users who are signed in. They are kept in memory only, so a restart signs everybody out."""
 
     def __init__(self) -> None:
         self._open: dict[str, tuple[User, float]] = {}  # by cookie, with when each was last used
@@ -38,7 +38,7 @@ class Sessions:
         self._checking, self._waiting, self._hasher = asyncio.Lock(), 0, argon2.PasswordHasher()
 
     def user(self, cookie: str) -> User | None:
-        """As the settings had the user at the sign-in."""
+        """The user's settings as they were at the sign-in."""
         user, used = self._open.pop(cookie, (None, 0))
         if user is None or time.monotonic() - used > _IDLE_SECONDS:
             return None
@@ -48,17 +48,20 @@ class Sessions:
     def close(self, cookie: str) -> None:
         self._open.pop(cookie, None)
 
-    async def open(self, user: User | None, password: str, who: str) -> str:
-        """Returns the cookie. One password is checked at a time, and each wrong one doubles the wait of `who`."""
+    async def open(self, user: User | None, password: str, who: str) -> str | None:
+        """Returns the cookie, or None if the password is wrong. Each wrong one doubles the wait for `who`."""
+        for table in (self._open, self._failures):
+            while len(table) > _MOST_KEPT:
+                del table[next(iter(table))]
         if self._waiting >= _MOST_WAITING:
-            raise refusal(web.HTTPTooManyRequests, "too many are signing in at once; try again", {"Retry-After": "1"})
+            raise Refusal(429, "too many are signing in at once; try again", {"Retry-After": "1"})
         self._waiting += 1
         try:
-            async with self._checking:
+            async with self._checking:  # one at a time, since Argon2 is made to be costly
                 failures, free_at = self._failures.get(who, (0, 0))
                 if (wait := ceil(free_at - time.monotonic())) > 0:
                     cause = f"too many wrong passwords; try again in {wait} s"
-                    raise refusal(web.HTTPTooManyRequests, cause, {"Retry-After": str(wait)})
+                    raise Refusal(429, cause, {"Retry-After": str(wait)})
                 is_right = await asyncio.to_thread(self._matches, user, password)
         finally:
             self._waiting -= 1
@@ -66,18 +69,13 @@ class Sessions:
         if user is None or not is_right:
             wait = min(_LONGEST_WAIT_SECONDS, 2 << (failures + 1 - _FREE_TRIES)) if failures + 1 >= _FREE_TRIES else 0
             self._failures[who] = failures + 1, time.monotonic() + wait
-            raise refusal(web.HTTPUnauthorized, "the name or the password is wrong")
+            return None
         self._open[cookie := secrets.token_urlsafe(32)] = user, time.monotonic()
         return cookie
 
-    def trim(self) -> None:
-        for table in (self._open, self._failures):
-            while len(table) > _MOST_KEPT:
-                del table[next(iter(table))]
-
     def _matches(self, user: User | None, password: str) -> bool:
         if user is None or user.password_hash is None:
-            self._hasher.hash(password)  # as slow as a check, so that the time tells no names
+            self._hasher.hash(password)  # as slow as a real check, so that timing does not reveal who is a user
             return False
         try:
             return self._hasher.verify(user.password_hash.get_secret_value(), password)
@@ -89,7 +87,7 @@ SESSIONS = web.AppKey("sessions", Sessions)
 
 
 def person_of(request: web.Request) -> Person | None:
-    """None for a stranger."""
+    """Returns None if the request has neither the token nor a session."""
     settings = request.app[BACKEND].settings
     http, role = settings.http, settings.http.default_role
     has_token = http.token is None or hmac.compare_digest(_credential(request), http.token.get_secret_value().encode())
@@ -111,7 +109,7 @@ def takes_passwords(request: web.Request) -> bool:
     return any(user.password_hash for user in request.app[BACKEND].settings.users)
 
 
-class _Credentials(Asked, kw_only=True):
+class _Credentials(Parameters, kw_only=True):
     name: str
     password: str
 
@@ -126,12 +124,10 @@ async def who_is_it(request: web.Request) -> web.Response:
 async def sign_in(request: web.Request) -> web.Response:
     given, sessions = await read_body(request.clone(client_max_size=4096), _Credentials), request.app[SESSIONS]
     user = request.app[BACKEND].settings.user(name := given.name.strip())
-    sessions.trim()
-    try:
-        cookie = await sessions.open(user, given.password, f"{request.remote} {name.casefold()}")
-    except web.HTTPUnauthorized:
-        log.warning("wrong password", user=user and user.name, address=request.remote)  # a stray name may be a password
-        raise
+    if not (cookie := await sessions.open(user, given.password, f"{request.remote} {name.casefold()}")):
+        # An unknown name is not logged, since it may be a password that was typed in the wrong field.
+        log.warning("wrong password", user=user and user.name, address=request.remote)
+        raise Refusal(401, "the name or the password is wrong")
     response = reply({"signed_in": True})
     is_encrypted = request.secure or request.headers.get("Origin", "").startswith("https:")
     response.set_cookie(_cookie(request), cookie, httponly=True, samesite="Strict", secure=is_encrypted or None)

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from truckroll.decisions import Dispatch, Notice
 from truckroll.engine.view import State, View
-from truckroll.web.console.asking import Page, Paging
+from truckroll.web.cache import Cache
+from truckroll.web.console.paging import Page, Paging
 from truckroll.web.console.search import Index
-from truckroll.web.sharing import Shared
 
 Nodes = NDArray[np.intp]
 
@@ -31,7 +31,7 @@ class NodeRow(Struct, omit_defaults=True):
     below: int = 0
     troubled_below: int = 0
     flags: list[str] = []
-    host: str | None = None  # its first
+    host: str | None = None  # the first of its hosts
     matched: list[str] = []  # in a search, the cells that have a word of it
     exact: bool = False
 
@@ -43,12 +43,12 @@ class Group(Struct):
     leaves: Page[NodeRow]
 
 
-class Survey:
+class NodeStates:
     """Beliefs as of the last step, and dispatches as of now."""
 
-    def __init__(self, view: View, shared: Shared) -> None:
-        self._view, self._shared, self._topology = view, shared, view.topology
-        self._beliefs = shared.each_step(view, View.beliefs)
+    def __init__(self, view: View, cache: Cache) -> None:
+        self._view, self._cache, self._topology = view, cache, view.topology
+        self._beliefs = cache.per_step(view, View.beliefs)
         self._state = self._beliefs.state.copy()
         jobs = [each for each in view.open_decisions() if isinstance(each, Dispatch) and each.to is None]
         served = [(node, job.urgency) for job in jobs for node in (job.node, *job.nodes)]
@@ -64,16 +64,15 @@ class Survey:
         return {name: int(np.count_nonzero(self._state == state)) for state, name in enumerate(_STATE_NAMES)}
 
     def without_a_truck(self) -> tuple[Nodes, int]:
-        """Those with trouble of their own, the most at stake first, and how many more a shared cause's notice lists."""
+        """The nodes that wait with trouble of their own, worst first, and how many more are in a shared notice."""
         waiting = self._beliefs.own_trouble & (self._state < _SCHEDULED) & (self._state > State.HEALTHY)
         in_all = np.count_nonzero(waiting)
         for notice in self._view.open_decisions():
             if isinstance(notice, Notice) and notice.topic in _SHARED_CAUSES:
                 waiting[self._numbers(notice.nodes)] = False
         own = np.flatnonzero(waiting)
-        return own[np.argsort(-self._beliefs.damage[own] * self._topology.behind[own], kind="stable")], int(
-            in_all
-        ) - len(own)
+        stakes = self._beliefs.damage[own] * self._topology.behind[own]
+        return own[np.argsort(-stakes, kind="stable")], int(in_all) - len(own)
 
     def children(self, parent: int, paging: Paging) -> Page[NodeRow]:
         """For -1, the nodes with no parent."""
@@ -81,7 +80,7 @@ class Survey:
 
     def search(self, text: str, paging: Paging) -> Page[NodeRow]:
         """Exact matches first."""
-        index = self._shared.each_table(self._view, Index)
+        index = self._cache.per_table(self._view, Index)
         found, exact = self._worst_first(np.array(index.containing(text), np.intp)), set(index.exactly(text))
         first = np.isin(found, list(exact))
         page = self._page(np.concatenate([found[first], found[~first]]), paging)
@@ -93,12 +92,12 @@ class Survey:
     def map(self, top: int, paging: Paging) -> Page[Group]:
         """The groups by their worst state, each with its worst leaves. Equals keep the table's order."""
         topology, troubled = self._topology, self._troubled
-        worst = np.full(len(topology) + 1, -1.0)  # by head; the last place stands for no head
+        worst = np.full(len(topology) + 1, -1.0)  # by head; the last entry stands for no head
         worst[topology.parent[topology.is_leaf]] = 0
         np.maximum.at(worst, np.where(topology.is_leaf[troubled], topology.parent[troubled], troubled), self._severity)
         scope = slice(0, None) if top < 0 else topology.below(top)
         heads = scope.start + np.flatnonzero(worst[scope] >= 0)
-        page = np.sort(heads[np.argsort(-worst[heads], kind="stable")][paging.span])
+        page = np.sort(heads[np.argsort(-worst[heads], kind="stable")][paging.indices])
         chosen = page[np.argsort(-worst[page].astype(int), kind="stable")].tolist()
         tiles = slice(TILES_A_GROUP if len(heads) > 1 else TILES_ALONE)
         return Page(len(heads), [self.group(head if head < len(topology) else -1, tiles) for head in chosen])
@@ -139,18 +138,18 @@ class Survey:
         return Group(self.rows(np.array([head]))[0] if head >= 0 else None, Page(len(leaves), shown))
 
     def _numbers(self, names: Iterable[str]) -> list[int]:
-        """A decision can outlast its node's place in the table."""
+        """Skips unknown names, since a decision can stay open after its node has left the table."""
         return [self._topology.index[name] for name in names if name in self._topology.index]
 
     def _page(self, nodes: Nodes, paging: Paging) -> Page[NodeRow]:
-        return Page(len(nodes), self.rows(nodes[paging.span]))
+        return Page(len(nodes), self.rows(nodes[paging.indices]))
 
     def _children(self, parent: int) -> Nodes:
         below = slice(0, None) if parent < 0 else self._topology.below(parent)
         return np.asarray(below.start + np.flatnonzero(self._topology.parent[below] == parent))
 
     def _worst_first(self, nodes: Nodes) -> Nodes:
-        """By the worst at or below each. The untroubled keep their order."""
+        """Sorts the nodes by the worst state at or below each. Those with no trouble keep their order."""
         spans = np.searchsorted(self._troubled, np.column_stack([nodes, self._topology.end[nodes]]))
         marked = spans[:, 1] > spans[:, 0]
         if not marked.any():
