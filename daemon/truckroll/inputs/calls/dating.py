@@ -43,17 +43,18 @@ def choose_columns(sheet: Sheet, column: str, named: str | None) -> None:
     that the settings give. Raises BadSetup.
     """
     days, clocks = (_positions(sheet, titles) for titles in _DATE_AND_CLOCK_TITLES[column])
-    candidates = _positions(sheet, [named or ""])
-    if candidates:
-        days, clocks = (candidates, clocks) if candidates[0] in days else (days, [*{*candidates} & {*clocks}])
-    else:
-        candidates = _positions(sheet, TITLES[column])
+    chosen = _positions(sheet, [named or ""])
+    if chosen and chosen[0] in days:
+        days = chosen
+    elif chosen:
+        clocks = [at for at in chosen if at in clocks]
+    candidates = chosen or _positions(sheet, TITLES[column])
     whole = next((at for at in candidates if any(map(_has_time_of_day, islice(_cells(sheet, at), _SAMPLE)))), None)
     if whole is not None:
         sheet.position[column] = whole
     elif days and clocks:
         sheet.position[f"{column} day"], sheet.position[column] = days[0], clocks[0]
-        _refuse_durations(sheet, clocks[0], is_named=clocks[0] in _positions(sheet, [named or ""]))
+        _refuse_durations(sheet, clocks[0], is_named=clocks[0] in chosen)
 
 
 def _refuse_durations(sheet: Sheet, position: int, *, is_named: bool) -> None:

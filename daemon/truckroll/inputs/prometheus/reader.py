@@ -207,10 +207,7 @@ async def read_until(
     for reader in readers:
         reader.error = None
     while going := [reader for reader in readers if reader.position < end and not reader.error]:
-        start = min(reader.position for reader in going)
-        start -= (start - origin) % step
-        whole_steps = min(steps, (end - start) // step)
-        page = Page(start, start + whole_steps * step if whole_steps else end, step)
+        page = _next_page(min(reader.position for reader in going), end, step, origin, steps)
         due = [reader for reader in going if reader.position < page.end]
         answers = dict(zip(due, await asyncio.gather(*(_attempt(reader, page) for reader in due)), strict=True))
         if page.steps > 1 and any(isinstance(answer, TooLarge) for answer in answers.values()):
@@ -222,8 +219,15 @@ async def read_until(
         if together and len(fetched) < len(due):
             return
         yield await asyncio.to_thread(_page_progress, fetched, page)
+        # The next page aims at _SAMPLES_A_PAGE, and grows at most fourfold.
         size = sum(reader.size for reader in fetched)
         steps = max(1, min(most_steps, 4 * steps, steps * _SAMPLES_A_PAGE // (size + 1)))
+
+
+def _next_page(position: int, end: int, step: int, origin: int, most_steps: int) -> Page:
+    start = position - (position - origin) % step
+    whole_steps = min(most_steps, (end - start) // step)
+    return Page(start, start + whole_steps * step if whole_steps else end, step)
 
 
 async def _attempt(reader: Reader, page: Page) -> dict[str, Samples] | Unreadable:

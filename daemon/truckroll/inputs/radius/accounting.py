@@ -113,11 +113,16 @@ class Accounting(LogReader):
             subscriber.add(session := NasSession(subscriber, nas, record.session, station, None, record.began))
         if node or session.node is None:
             session.node = node or node_of(record, self._directory)
-        for other in self._subscribers.split_shared_name(user, session, record.time):
-            if other in other.nas.live and not (other.subscriber.last_event and other.subscriber.node == other.node):
-                other.subscriber.node = other.node
-                self._emit(other.subscriber, other.last_seen, up=True)
+        self._announce_split(self._subscribers.split_shared_name(user, session, record.time))
         return session if record.time >= session.subscriber.replaced_before else None
+
+    def _announce_split(self, sessions: list[NasSession]) -> None:
+        """A shared user name has become several subscribers. Reports as online those whom the engine does not know."""
+        for session in sessions:
+            subscriber = session.subscriber
+            if session in session.nas.live and not (subscriber.last_event and subscriber.node == session.node):
+                subscriber.node = session.node
+                self._emit(subscriber, session.last_seen, up=True)
 
     def _move(self, session: NasSession, nas: Nas) -> None:
         """Moves a session to the NAS that now reports it: its own under a new address, or a standby."""
@@ -148,6 +153,7 @@ class Accounting(LogReader):
     def _stop(self, session: NasSession, record: Record) -> None:
         subscriber, nas, last_event = session.subscriber, session.nas, session.subscriber.last_event
         began = next((time for time in (session.began, record.began) if time is not None), -inf)
+        # A Stop for an unknown session says nothing new if the subscriber has already gone offline since it began.
         is_new = session.last_seen > -inf or last_event is None or last_event.up or began > time_of(last_event)
         session.ended, session.is_superseded = record.time, False
         # IPv4 and IPv6 can be two sessions, and the NAS may give the true cause for only one of them.
