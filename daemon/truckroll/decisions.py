@@ -1,4 +1,4 @@
-"""What the engine says. A decision opens once, is updated any number of times, and resolves once, under one id."""
+"""The engine's output. A decision opens once, is updated any number of times, and resolves once, under one id."""
 
 from datetime import datetime
 from typing import Literal
@@ -32,7 +32,7 @@ class Action(Struct, tag_field="kind", tag="action", kw_only=True, omit_defaults
     id: str
     time: datetime
     action: Deed
-    text: str  # in words, to follow its author's name
+    text: str  # what was done, worded to follow the author's name
     by: str | None = None
     note: str | None = None
     ticket: str | None = None
@@ -114,7 +114,7 @@ class Notice(_Decision, kw_only=True, frozen=True):
     node: str | None = None
     incident: str | None = None
     nodes: tuple[str, ...] = ()  # the first 100, if it is about several
-    until: datetime | None = None  # when the wait that it tells of ends, where that is known
+    until: datetime | None = None  # when the wait that it reports will end, if that is known
     subscribers: int | None = None
     regions: tuple[str, ...] = ()
     severity: Severity | None = None  # None only in those that earlier releases made

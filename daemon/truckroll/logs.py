@@ -9,6 +9,8 @@ from contextlib import suppress
 import structlog
 from structlog.typing import Processor
 
+_LINES_A_MINUTE = 10
+
 
 class _StandardError:
     def write(self, line: str) -> None:
@@ -40,8 +42,7 @@ def configure(level: str = "info", style: str = "auto") -> None:
 class Throttle:
     """Lets a few lines of each kind through each minute, so that a flood of bad events cannot fill the disk."""
 
-    def __init__(self, lines_a_minute: int = 10) -> None:
-        self._limit = lines_a_minute
+    def __init__(self) -> None:
         self._minute = 0.0
         self._seen: Counter[str] = Counter()
 
@@ -50,4 +51,4 @@ class Throttle:
             self._minute = minute
             self._seen.clear()
         self._seen[kind] += 1
-        return self._seen[kind] <= self._limit
+        return self._seen[kind] <= _LINES_A_MINUTE

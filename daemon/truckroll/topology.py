@@ -65,7 +65,7 @@ class Topology:
         self.is_region |= (self.parent < 0) & ~self.is_leaf
         stated = np.array([-1 if node.subscribers is None else node.subscribers for node in self.nodes], float)
         self.subscribers = np.where(stated >= 0, stated, np.where(self.is_cpe, 1, self.is_leaf * DEFAULT_SUBSCRIBERS))
-        self.behind = self.total_below(self.subscribers)
+        self.behind = self.total_below(self.subscribers)  # the subscribers at and below each node
 
     def __len__(self) -> int:
         return len(self.nodes)

@@ -3,7 +3,7 @@ from aiohttp import web
 
 from tests.outputs.support import Alertmanager, Daemon, Hook
 from truckroll.backoff import Backoff
-from truckroll.outputs import courier
+from truckroll.outputs import sender
 from truckroll.settings.store import StoreSettings
 from truckroll.store.database import candidate
 from truckroll.store.sqlite import Sqlite
@@ -11,9 +11,9 @@ from truckroll.store.sqlite import Sqlite
 
 @pytest.fixture(autouse=True)
 def quick_retries(monkeypatch):
-    monkeypatch.setattr(courier, "BACKOFF", Backoff(first=0.005, longest=0.02))
-    monkeypatch.setattr(courier, "REFUSAL_PAUSE_SECONDS", 0.001)
-    monkeypatch.setattr(courier, "SHORTEN_EVERY_SECONDS", 0)
+    monkeypatch.setattr(sender, "BACKOFF", Backoff(first=0.005, longest=0.02))
+    monkeypatch.setattr(sender, "REFUSAL_PAUSE_SECONDS", 0.001)
+    monkeypatch.setattr(sender, "SHORTEN_EVERY_SECONDS", 0)
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ import pytest
 from structlog.testing import capture_logs
 
 from tests.outputs.support import Picky, dispatch, resolved, until, updated
-from truckroll.outputs import courier
+from truckroll.outputs import sender
 
 A, B, C = dispatch("a"), dispatch("b"), dispatch("c")
 DAY = 86_400
@@ -28,7 +28,7 @@ async def test_a_refused_dispatch_blocks_no_other_and_is_never_given_up(listen, 
     await until(lambda: hook.story)
     daemon.commit(C)
     daemon.now += 30 * DAY
-    await attempts(hook, 2 * courier.PATIENCE)
+    await attempts(hook, 2 * sender.ATTEMPTS_BEFORE_BLAME)
     assert hook.story == [("d-b", "open"), ("d-c", "open")]
     assert daemon.health().error.startswith(str(status))
     await daemon.stop()
@@ -58,7 +58,7 @@ async def test_a_refused_end_is_given_up_only_when_it_is_old_and_others_are_take
     daemon.commit(A, resolved(A))
     await until(lambda: daemon.health().error)
     daemon.now += 2 * DAY
-    await attempts(hook, 2 * courier.PATIENCE)
+    await attempts(hook, 2 * sender.ATTEMPTS_BEFORE_BLAME)
     assert daemon.health().waiting == 1
     with capture_logs() as logs:
         daemon.commit(B)
@@ -84,7 +84,7 @@ async def test_a_long_outage_costs_only_what_is_out_of_date(listen, start, monke
     if limit == "age":
         daemon.now += DAY + 1
     else:
-        monkeypatch.setattr(courier, "MAX_WAITING", 1)
+        monkeypatch.setattr(sender, "MAX_WAITING", 1)
     await until(lambda: daemon.health().given_up)
     hook.status = 200
     await daemon.settle()

@@ -9,7 +9,7 @@ from structlog.testing import capture_logs
 
 from tests.outputs.support import dispatch, notice, resolved, staffing, until, updated
 from truckroll.backoff import Backoff
-from truckroll.outputs import courier
+from truckroll.outputs import sender
 from truckroll.outputs.http import retry_after
 
 A, B, C = dispatch("a"), dispatch("b"), dispatch("c")
@@ -224,7 +224,7 @@ async def test_mqtt_waits_for_the_broker(start):
 async def test_any_mix_of_faults_holds_and_restarts_tells_whole_stories(listen, start, seed, tmp_path, monkeypatch):
     rng, hook = random.Random(seed), await listen()
     hook.script = [web.Response(status=rng.choice([200, 200, 200, 200, 500, 404, 400, 410])) for _ in range(100)]
-    monkeypatch.setattr(courier, "PATIENCE", 100)
+    monkeypatch.setattr(sender, "ATTEMPTS_BEFORE_BLAME", 100)
     daemon, unresolved, opened_live = start(**hooks(hook)), [], set()
     for minute in range(150):
         hold = minute // 15 % 3 == 1

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from tests.outputs.support import START, Post, Slack, dispatch, notice, resolved, staffing, updated
 from truckroll.outputs import slack
-from truckroll.outputs.channel import Page
+from truckroll.outputs.channel import Group
 from truckroll.settings.receivers import SlackReceiver
 
 
@@ -92,6 +92,6 @@ async def test_what_has_changed_follows_the_reason(listen, start):
 @given(st.lists(st.text("<>&;a\n é", min_size=1), min_size=1, max_size=25), st.integers(1, 400))
 def test_any_names_stay_within_the_limits_and_on_their_own_line(names, repeats):
     channel = slack.SlackChannel("slack", SlackReceiver(url="http://127.0.0.1/"), UTC)
-    body, count = channel.gather([channel.render(Page([dispatch(name * repeats)])) for name in names])
+    body, count = channel.batch([channel.render(Group([dispatch(name * repeats)])) for name in names])
     assert Slack().answer(Post("/", {"Content-Type": "application/json"}, body, 0)).status == 200
     assert len(json.loads(body)["text"].splitlines()) <= 1 + count

@@ -8,7 +8,7 @@ import pytest
 from tests.outputs.support import dispatch, notice, resolved, updated
 from truckroll.outputs import lines
 from truckroll.outputs.alertmanager import AlertmanagerChannel
-from truckroll.outputs.channel import Page
+from truckroll.outputs.channel import Group
 from truckroll.outputs.slack import SlackChannel
 from truckroll.settings.receivers import AlertmanagerReceiver, SlackReceiver
 
@@ -17,10 +17,10 @@ URL = "http://127.0.0.1:9/never-sent-to"
 
 def texts(now, *then):
     """Slack's is empty if it is told nothing."""
-    slack, page = SlackChannel("s", SlackReceiver(url=URL), UTC), Page([now], then)
-    message = slack.render(page)
-    alerts = AlertmanagerChannel("a", AlertmanagerReceiver(url=URL), UTC).render(page)
-    return slack.gather([message])[0].decode() if message else "", alerts.decode(), lines.line(now, UTC)
+    slack, group = SlackChannel("s", SlackReceiver(url=URL), UTC), Group([now], then)
+    message = slack.render(group)
+    alerts = AlertmanagerChannel("a", AlertmanagerReceiver(url=URL), UTC).render(group)
+    return slack.batch([message])[0].decode() if message else "", alerts.decode(), lines.line(now, UTC)
 
 
 @pytest.mark.parametrize("job", ["generator", "repair"])
@@ -58,4 +58,4 @@ def test_a_reminder_is_news_once():
 def test_a_configured_severity_raises_nothing(configured, expected):
     channel = AlertmanagerChannel("a", AlertmanagerReceiver(url=URL, labels={"severity": configured}), UTC)
     decisions = notice("a"), dispatch("a", urgency="scheduled"), dispatch("a", urgency="now")
-    assert [json.loads(channel.render(Page([each])))[0]["labels"]["severity"] for each in decisions] == expected
+    assert [json.loads(channel.render(Group([each])))[0]["labels"]["severity"] for each in decisions] == expected

@@ -26,7 +26,7 @@ def options(hook):
 async def delivered(running):
     await eventually(lambda: not running.service.leader.reconciler.holding)
     running.service.leader.recorder.release()
-    await eventually(lambda: all(courier.idle.is_set() for courier in running.service.leader.outbox._couriers.values()))
+    await eventually(lambda: all(sender.idle.is_set() for sender in running.service.leader.outbox._senders.values()))
 
 
 def stories(hook):

@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from truckroll.cli.run import Config
+from truckroll.cli.common import Config, say
 
 
 def command(
@@ -16,4 +16,4 @@ def command(
 
     state = load_settings(config).location
     back_up(state, folder)
-    typer.echo(f"Copied {state} to {folder}.", err=True)
+    say(f"Copied {state} to {folder}.")

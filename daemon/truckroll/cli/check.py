@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from truckroll.cli.run import Config
+from truckroll.cli.common import Config
 
 if TYPE_CHECKING:
     from truckroll.topology import Topology

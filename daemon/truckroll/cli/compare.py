@@ -1,16 +1,11 @@
 """`truckroll compare`."""
 
-import gc
-import re
 from typing import Annotated
 
 import typer
 
-from truckroll.cli.history import ConfigOption, EventFile, EventsArgument, ModelOption, NodesOption, read_setup
-from truckroll.errors import BadSetup
-
-_UNIT_SECONDS = {"d": 86_400, "h": 3600, "m": 60, "min": 60, "s": 1}
-_PART = re.compile(r"(\d{1,9}(?:\.\d+)?) *(d|h|min|m|s) *")
+from truckroll.cli.common import Config, read_duration
+from truckroll.cli.history import EventFile, EventsArgument, ModelOption, NodesOption, read_setup
 
 
 def command(
@@ -24,27 +19,23 @@ def command(
         str, typer.Option(metavar="DURATION", help="Without an outcome, a shorter outage cleared by itself.")
     ] = "2h",
     model: ModelOption = None,
-    config: ConfigOption = None,
+    config: Config = None,
     each: Annotated[bool, typer.Option("--list", help="List every truck, with its verdict.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, with every truck.")] = False,
 ) -> None:
     """Set truckroll's dispatches on your own history beside those of your `for:` rule. Nothing is sent or stored."""
-    rules = {wait: _seconds("--for", wait) for wait in waits or ["15m"]}
-    lasting_seconds = _seconds("--lasting", lasting)
+    rules = {wait: read_duration("--for", wait) for wait in waits or ["15m"]}
+    lasting_seconds = read_duration("--lasting", lasting)
 
     import msgspec
 
     from truckroll.comparison import report
     from truckroll.comparison.history import History
-    from truckroll.engine import Engine
-    from truckroll_models.fleet import Model
 
     setup = read_setup(config, nodes, model)
-    policy = setup.settings.policy.model_copy(update={"crews": None})  # the rule waits for no crew either
-    engine = Engine(setup.topology, policy, setup.model or Model())
-    file, history = EventFile(events, setup), History(engine, rules)
-    engine.on_reject = file.on_reject
-    gc.freeze()  # the libraries' objects need no further sweeps
+    settings = setup.settings.model_copy(update={"crews": None})  # the rule waits for no crew either
+    file = EventFile(events, setup._replace(settings=settings))
+    history = History(file.new_engine(), rules)
     history.read(file)
     file.conclude()
 
@@ -53,10 +44,3 @@ def command(
         print(msgspec.json.encode(comparison).decode())
     else:
         print(*([report.listing(comparison)] if each else []), report.summary(comparison), sep="\n\n")
-
-
-def _seconds(option: str, text: str) -> float:
-    """A duration as Prometheus writes it."""
-    if not text or _PART.sub("", text.lower()):
-        raise BadSetup(f"{option} {text}: write a duration with its unit, like 15m, 90s or 1h30m")
-    return sum(float(number) * _UNIT_SECONDS[unit] for number, unit in _PART.findall(text.lower()))

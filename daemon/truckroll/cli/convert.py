@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from truckroll.cli.common import Config, say
 from truckroll.errors import BadSetup, Failure
 
 if TYPE_CHECKING:
@@ -32,7 +33,7 @@ def command(
         list[Path], typer.Argument(help="Several are merged by time; - is standard input.", show_default=False)
     ],
     nodes: Annotated[Path | None, typer.Option(help="The node table.")] = None,
-    config: Annotated[Path | None, typer.Option(help="The settings.")] = None,
+    config: Config = None,
     subscribers: Annotated[Path | None, typer.Option(help="Phone numbers, accounts or user names, by node.")] = None,
     queue: Annotated[list[str] | None, typer.Option(help="A support queue to count. It repeats.")] = None,
     date_order: Annotated[_Order | None, typer.Option(help="How to read a date like 01/02/2026.")] = None,
@@ -75,7 +76,7 @@ def command(
             tally.calls.update(event.node is not None for event in batch if type(event) is Call)
     sys.stdout.flush()
     if tally.calls and not timezone and "timezone" not in settings.model_fields_set:
-        _say("any time with no offset was read as UTC; see --timezone")
+        say("any time with no offset was read as UTC; see --timezone")
     tally.report()
     if tally.bad and not (tally.events or tally.unmatched or tally.left_out):
         raise Failure("nothing in the input could be used")
@@ -105,18 +106,14 @@ class _Tally:
                 self.unmatched[problem.name or ""] += 1
             self.bad += not is_unmatched and problem.reason != "unmeasured"
             if not is_unmatched or self.unmatched[problem.name or ""] == 1:
-                _say(f"{path}, {problem}")
+                say(f"{path}, {problem}")
 
     def report(self) -> None:
         for what, count in self.left_out.most_common(_LISTED):
-            _say(f"left out: {count:,} x {what}")
+            say(f"left out: {count:,} x {what}")
         if self.calls[False]:
-            _say(f"calls with no node, which count for staffing only: {self.calls[False]:,}; see --subscribers")
+            say(f"calls with no node, which count for staffing only: {self.calls[False]:,}; see --subscribers")
         if self.undated:
-            _say(f"events with no time, which can be published but not replayed: {self.undated:,}")
+            say(f"events with no time, which can be published but not replayed: {self.undated:,}")
         counts = {"events": self.events, "matched no node": self.unmatched.total(), "left out": self.left_out.total()}
-        _say(", ".join(f"{what}: {count:,}" for what, count in (*counts.items(), ("bad", self.bad))))
-
-
-def _say(line: str) -> None:
-    print(line, file=sys.stderr)
+        say(", ".join(f"{what}: {count:,}" for what, count in (*counts.items(), ("bad", self.bad))))

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from truckroll.cli.run import Config
+from truckroll.cli.common import Config, say
 
 
 class Record(StrEnum):
@@ -27,7 +27,7 @@ def command(
     from truckroll.store.journal import encode_events
 
     def report(damage: str) -> None:
-        print(f"truckroll: {damage}, and is left out", file=sys.stderr)
+        say(f"truckroll: {damage}, and is left out")
 
     with open_store(load_settings(config).location, "reader") as store:
         batches: dict[Record, Iterator[Sequence[object]]] = {

@@ -1,5 +1,6 @@
 """What the commands that read a file of events have in common."""
 
+import gc
 import sys
 from collections import Counter
 from collections.abc import Iterator
@@ -9,9 +10,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from truckroll.cli.common import say
 from truckroll.errors import BadSetup, Failure
 
 if TYPE_CHECKING:
+    from truckroll.engine import Engine
     from truckroll.events import Event
     from truckroll.service.setup import Setup
 
@@ -22,7 +25,6 @@ NodesOption = Annotated[
     Path | None, typer.Option(help="The node table. Without one, nodes are learned from the events.")
 ]
 ModelOption = Annotated[Path | None, typer.Option(help="A model file from `train`.")]
-ConfigOption = Annotated[Path | None, typer.Option(help="The settings.")]
 
 _SHOWN_OF_A_KIND = 20
 _REJECTIONS = {
@@ -54,6 +56,13 @@ class EventFile:
         self.read = 0
         self.skipped: Counter[str] = Counter()
 
+    def new_engine(self, forecasts: bool = False) -> "Engine":
+        """An engine whose rejected events are reported here."""
+        engine = self._setup.new_engine(forecasts)
+        engine.on_reject = self.on_reject
+        gc.freeze()  # so that the garbage collector stops sweeping the libraries' objects
+        return engine
+
     def __iter__(self) -> Iterator[list["Event"]]:
         from truckroll.inputs.native.payload import read_events
 
@@ -66,7 +75,7 @@ class EventFile:
                 self._setup.translator.resolve(parsed)
                 for problem in parsed.problems:
                     self.skipped["bad"] += 1
-                    print(f"{self.name}, {problem}", file=sys.stderr)
+                    say(f"{self.name}, {problem}")
                 self.read += len(parsed.events)
                 yield parsed.events
 
@@ -75,15 +84,13 @@ class EventFile:
         if self.skipped[reason] <= _SHOWN_OF_A_KIND and reason != "duplicate":
             node = f" for {node!r}" if (node := getattr(event, "node", None)) else ""
             what = f"the {type(event).__name__.lower()}{node}{f' at {event.time}' if event.time else ''}"
-            print(f"{self.name}: skipped {what}: {_REJECTIONS.get(reason, reason.replace('_', ' '))}", file=sys.stderr)
+            say(f"{self.name}: skipped {what}: {_REJECTIONS.get(reason, reason.replace('_', ' '))}")
 
     def conclude(self) -> None:
         """Sums up what was skipped. Raises Failure if that was everything."""
         used = self.read + self.skipped["bad"] - self.skipped.total()
         if self.skipped.total():
             reasons = ", ".join(f"{count:,} {reason.replace('_', ' ')}" for reason, count in self.skipped.items())
-            print(
-                f"{self.name}: used {used:,} events and skipped {self.skipped.total():,} ({reasons})", file=sys.stderr
-            )
+            say(f"{self.name}: used {used:,} events and skipped {self.skipped.total():,} ({reasons})")
         if not used:
             raise Failure(f"{self.name} has no usable event")

@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from truckroll.cli.common import read_moment, say
 from truckroll.errors import BadSetup, Failure
 
 if TYPE_CHECKING:
     from truckroll.inputs.netbox.records import Inventory
     from truckroll.inputs.translator import Translator
 
-_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 _LISTED = 20
 
 command = typer.Typer(no_args_is_help=True, help="Print the past from Prometheus, or a node table from NetBox.")
@@ -40,26 +40,13 @@ def prometheus(
     settings, now = load_settings(config), time.time()
     if not settings.prometheus:
         raise BadSetup(f'{config} names no server; add [[prometheus]] with url = "http://127.0.0.1:9090"')
-    start = _moment("--since", since, settings.timezone, now)
-    end = min(_moment("--until", until, settings.timezone, now) if until else now, now)
+    start = read_moment("--since", since, settings.timezone, now)
+    end = min(read_moment("--until", until, settings.timezone, now) if until else now, now)
     if start >= end:
         raise BadSetup(f"--since must be earlier than {'--until' if end < now else 'now'}")
     table = nodes or settings.nodes
     translator = Translator(read_nodes(table, settings.columns) if table else Topology(), settings)
     asyncio.run(_print_past(translator, round(start * 1000), round(end * 1000), settings.step_seconds * 1000))
-
-
-def _moment(option: str, text: str, timezone: str, now: float) -> float:
-    from zoneinfo import ZoneInfo
-
-    from truckroll.inputs.common.times import read_time
-
-    if age := re.fullmatch(r"-?(\d{1,4}(?:\.\d+)?) ?([smhdw])", text := text.strip()):
-        return max(now - float(age[1]) * _UNITS[age[2]], 0)
-    try:
-        return read_time(re.sub(r"^\d{4}-\d\d-\d\d$", r"\g<0>T00:00", text), ZoneInfo(timezone)).timestamp()
-    except ValueError as error:
-        raise BadSetup(f"{option}: {error}; a date like 2026-03-16 or an age like 30d will do too") from None
 
 
 async def _print_past(translator: "Translator", start: int, end: int, step: int) -> None:
@@ -73,21 +60,21 @@ async def _print_past(translator: "Translator", start: int, end: int, step: int)
     events, first, last, unmatched = 0, end, start, set[str]()
     try:
         with bar:
-            async for page in read_history(translator, start, end, step, _say):
+            async for page in read_history(translator, start, end, step, say):
                 sys.stdout.buffer.writelines(page.lines)
                 events += len(page.times)
                 first, last = int(page.times.min(initial=first)), int(page.times.max(initial=last))
                 unmatched.update(problem.name for problem in page.problems if problem.name)
                 for problem in (problem for problem in page.problems if not problem.name):
-                    _say(str(problem))
+                    say(str(problem))
                 bar.update(task, completed=page.reached - start)
         sys.stdout.flush()
     finally:
         if unmatched:
             more = f" and {len(unmatched) - _LISTED:,} more" if len(unmatched) > _LISTED else ""
-            _say(f"left out, since no node has them in its `hosts`: {', '.join(sorted(unmatched)[:_LISTED])}{more}")
+            say(f"left out, since no node has them in its `hosts`: {', '.join(sorted(unmatched)[:_LISTED])}{more}")
         if events:
-            _say(f"{events:,} events, from {stamp(first)} to {stamp(last)}")
+            say(f"{events:,} events, from {stamp(first)} to {stamp(last)}")
 
 
 @command.command()
@@ -102,33 +89,28 @@ def netbox(
 
     from truckroll.inputs.netbox.tree import Row, Tree
 
-    inventory = asyncio.run(_fetch_inventory(url.strip(), os.environ.get("NETBOX_TOKEN", "").strip()))
+    inventory = asyncio.run(_fetch_inventory(url, os.environ.get("NETBOX_TOKEN", "").strip()))
     roles = {device.role_slug for device in inventory.devices.values()}
     for role in (*(skip_role or ()), *(keep_role or ())):
         if role not in roles:
             raise BadSetup(f"no device has the role {role!r}; there are {', '.join(sorted(roles))}")
     tree = Tree(inventory, top or (), skip_role or (), keep_role or ())
     for remark in tree.remarks:
-        _say(remark)
+        say(remark)
     if not (rows := list(tree.rows())):
         raise Failure("NetBox shows no active device that carries traffic")
     csv.writer(sys.stdout, lineterminator="\n").writerows([Row._fields, *rows])
     backups, unknown = sum(bool(row.backup) for row in rows), sum(not row.subscribers for row in rows)
-    _say(f"nodes: {len(rows):,}, with a backup: {backups:,}, with `subscribers` left to fill in: {unknown:,}")
+    say(f"nodes: {len(rows):,}, with a backup: {backups:,}, with `subscribers` left to fill in: {unknown:,}")
 
 
 async def _fetch_inventory(address: str, token: str) -> "Inventory":
-    from yarl import URL
-
     from truckroll.inputs.common.http import session
     from truckroll.inputs.common.parsed import Unreadable
     from truckroll.inputs.netbox.api import NetBox
+    from truckroll.settings.tls import web_address
 
-    try:
-        url = URL(address)
-    except ValueError:
-        url = URL()
-    if url.scheme not in ("http", "https") or not url.host:
+    if not (url := web_address(address)):
         raise BadSetup("--url: write it like https://netbox.example.net")
     if not re.fullmatch(r"[ -~]*", token):
         raise BadSetup("NETBOX_TOKEN has a line break or a character outside ASCII")
@@ -137,7 +119,3 @@ async def _fetch_inventory(address: str, token: str) -> "Inventory":
             return await NetBox(url, token, http).inventory()
     except Unreadable as error:
         raise Failure(f"NetBox: {error}") from None
-
-
-def _say(line: str) -> None:
-    print(line, file=sys.stderr)

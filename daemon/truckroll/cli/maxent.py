@@ -4,7 +4,6 @@ import gc
 import os
 import re
 import signal
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from enum import StrEnum
@@ -14,6 +13,7 @@ from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 import typer
 
+from truckroll.cli.common import say
 from truckroll.errors import BadSetup, Failure
 
 if TYPE_CHECKING:
@@ -96,7 +96,7 @@ def command(
                 track(results, "Fitting", len(files), console=Console(stderr=True)), files, strict=True
             ):
                 if isinstance(result, str):
-                    print(f"truckroll: {result}", file=sys.stderr)
+                    say(f"truckroll: {result}")
                 else:
                     fitted[file.stem] = result
         if fitted:

@@ -2,7 +2,7 @@ from typing import Annotated
 
 import typer
 
-from truckroll.cli.run import Config
+from truckroll.cli.common import Config
 from truckroll.errors import BadSetup, Failure
 
 
@@ -22,26 +22,24 @@ def command(
     if rollback + (use is not None) + (show is not None) > 1:
         raise BadSetup("give only one of --rollback, --use and --show")
     with open_store(load_settings(config).location, "guest" if rollback or use else "reader") as store:
-        shelf = store.models
+        models = store.models
         if show is not None:
-            sys.stdout.buffer.write(shelf.body(show))
+            sys.stdout.buffer.write(models.body(show))
             return
         if rollback:
-            chosen = shelf.chosen()
-            use = max(
-                (each.version for each in shelf.versions() if chosen and each.version < chosen.version), default=None
-            )
-            if use is None:
+            chosen = models.chosen()
+            if not (earlier := [it.version for it in models.versions() if chosen and it.version < chosen.version]):
                 raise Failure("there is no earlier model to go back to")
+            use = earlier[-1]
         if use is not None:
             with store.transaction():
-                shelf.choose(use)
+                models.choose(use)
         print(f"  {'version':>7}  {'made (UTC)':16}  {'source':8}  {'score':>10}  changes")
-        for model in shelf.versions():
+        for model in models.versions():
             score = "" if model.score is None else f"{model.score:.6g}"
             mark = "*" if model.chosen else " "
             row = f"{mark} {model.version:7}  {utc(model.created):%F %R}  {model.source:8}  {score:>10}  "
             print((row + model.changes.replace("\n", "\n" + " " * len(row))).rstrip())
-        if last := shelf.last_training():
+        if last := models.last_training():
             print(f"Last training, {utc(last.finished):%F %R}: {last.result}", end="")
             print("" if last.result == "replaced" else f" ({last.detail})")

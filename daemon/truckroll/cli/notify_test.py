@@ -2,11 +2,11 @@
 
 from enum import StrEnum, auto
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from truckroll.cli.common import Config
 from truckroll.errors import BadSetup, Failure
 
 if TYPE_CHECKING:
@@ -20,7 +20,7 @@ class Kind(StrEnum):
 
 
 def command(
-    config: Annotated[Path | None, typer.Option(metavar="FILE", help="The settings.")] = None,
+    config: Config = None,
     receiver: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="Only this receiver, or `mqtt` for the broker. Repeats.")
     ] = None,
@@ -32,7 +32,7 @@ def command(
     import asyncio
 
     from truckroll.outputs.channels import open_channels
-    from truckroll.outputs.rehearsal import rehearse
+    from truckroll.outputs.notify_test import send_test
     from truckroll.settings.daemon import load_settings
     from truckroll.settings.receivers import MQTT
 
@@ -54,7 +54,7 @@ def command(
     if not channels:
         raise BadSetup(f"no chosen receiver takes the kind {kind}")
 
-    answers = asyncio.run(rehearse(channels, kind))
+    answers = asyncio.run(send_test(channels, kind))
     width = max(len(channel.name) for channel in channels)
     for channel, answer in zip(channels, answers, strict=True):
         verdict = "ok" if answer.delivered else "FAILED"
@@ -64,7 +64,6 @@ def command(
 
 
 async def _publish(settings: "MqttSettings", kind: str, payload: bytes) -> None:
-
     from truckroll.inputs.mqtt.link import publisher
 
     async with publisher(settings) as client:

@@ -1,7 +1,6 @@
 """`truckroll probe`: a prober for networks that have none."""
 
 import socket
-import sys
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from truckroll.cli.common import Config, say
 from truckroll.errors import BadSetup, Failure
 
 if TYPE_CHECKING:
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 def command(
-    config: Annotated[Path | None, typer.Option(help="The settings, which name the broker.")] = None,
+    config: Config = None,
     nodes: Annotated[Path | None, typer.Option(help="The node table, with a `hosts` column.")] = None,
     internet: Annotated[list[str] | None, typer.Option(help="An Internet server to ping. It repeats.")] = None,
     count: Annotated[int | None, typer.Option(min=1, max=100, help="Pings to each host in a round.")] = None,
@@ -50,10 +50,9 @@ def command(
         login = {"username": settings.broker.username, "password": settings.broker.password}
         url = SecretStr(f"mqtt://{settings.broker.listen}")
         mqtt = mqtt.model_copy(update={"url": url, **(login if settings.broker.password else {})})
+    publisher = None if only_print else Publisher(mqtt, topic)
     with suppress(KeyboardInterrupt, asyncio.CancelledError):
-        asyncio.run(
-            _probe(prober, None if only_print else Publisher(mqtt, topic), None if once else ping.every_seconds)
-        )
+        asyncio.run(_probe(prober, publisher, None if once else ping.every_seconds))
 
 
 async def _probe(prober: "Prober", publisher: "Publisher | None", every: float | None) -> None:
@@ -69,7 +68,7 @@ async def _probe(prober: "Prober", publisher: "Publisher | None", every: float |
     while True:
         started = time.monotonic()
         parsed = await prober.round()
-        troubles = {problem.message for problem in parsed.problems}
+        problems = {problem.message for problem in parsed.problems}
         try:
             if publisher:
                 await publisher.publish(parsed.events)
@@ -78,10 +77,10 @@ async def _probe(prober: "Prober", publisher: "Publisher | None", every: float |
         except Failure as failure:
             if every is None:
                 raise
-            troubles.add(f"{failure}; results are kept until it is back")
-        for trouble in sorted(troubles - reported):
-            print(trouble, file=sys.stderr)
-        reported = troubles
+            problems.add(f"{failure}; results are kept until it is back")
+        for problem in sorted(problems - reported):
+            say(problem)
+        reported = problems
         if every is None and not parsed.events:
             raise Failure("no host could be measured")
         if every is None:

@@ -1,12 +1,12 @@
 """`truckroll replay`: the engine on a file."""
 
-import gc
 import sys
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from truckroll.cli.history import ConfigOption, EventFile, EventsArgument, ModelOption, NodesOption, read_setup
+from truckroll.cli.common import Config
+from truckroll.cli.history import EventFile, EventsArgument, ModelOption, NodesOption, read_setup
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -18,7 +18,7 @@ def command(
     events: EventsArgument,
     nodes: NodesOption = None,
     model: ModelOption = None,
-    config: ConfigOption = None,
+    config: Config = None,
     forecasts: Annotated[bool, typer.Option("--forecasts", help="Add a call forecast each half hour.")] = False,
     outages: Annotated[bool, typer.Option("--outages", help="Add a record of each outage, at the end.")] = False,
     text: Annotated[bool, typer.Option("--text", help="Print lines for people, in place of JSON.")] = False,
@@ -26,25 +26,18 @@ def command(
     """Print the decisions that a file of events leads to. Nothing is sent or stored."""
     import msgspec
 
-    from truckroll.engine import Engine
     from truckroll.outputs.lines import line
-    from truckroll_models.fleet import Model
 
-    setup = read_setup(config, nodes, model)
-    engine = Engine(setup.topology, setup.settings.policy, setup.model or Model(), forecasts)
-    file, encoder, records = EventFile(events, setup), msgspec.json.Encoder(), dict[str, "Outage"]()
+    file = EventFile(events, read_setup(config, nodes, model))
+    engine, encoder, records = file.new_engine(forecasts), msgspec.json.Encoder(), dict[str, "Outage"]()
 
     def write(items: "Sequence[Decision | Forecast | Outage]") -> None:
-        lines = (
-            "".join(line(item, engine.network.zone) + "\n" for item in items).encode()
-            if text
-            else encoder.encode_lines(items)
-        )
-        sys.stdout.buffer.write(lines)
+        if text:
+            sys.stdout.buffer.writelines(f"{line(item, engine.network.zone)}\n".encode() for item in items)
+        else:
+            sys.stdout.buffer.write(encoder.encode_lines(items))
         sys.stdout.buffer.flush()
 
-    engine.on_reject = file.on_reject
-    gc.freeze()  # the libraries' objects need no further sweeps
     for batch in file:
         write(engine.feed(batch))
         records |= {record.id: record for record in engine.take_outages() if outages}

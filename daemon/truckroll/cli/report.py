@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from truckroll.cli.history import ConfigOption, EventFile, ModelOption, NodesOption, read_setup
-from truckroll.cli.import_ import _moment
+from truckroll.cli.common import Config, read_moment
+from truckroll.cli.history import EventFile, ModelOption, NodesOption, read_setup
 from truckroll.errors import BadSetup
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ def command(
     events: Annotated[
         Path | None, typer.Argument(help="A file of events to report on, in place of the daemon's records.")
     ] = None,
-    config: ConfigOption = None,
+    config: Config = None,
     since: Annotated[str | None, typer.Option(help=f"{_TIME} Without it, all that is on record.")] = None,
     until: Annotated[str | None, typer.Option(help=_TIME)] = None,
     csv: Annotated[bool, typer.Option("--csv", help="Print the outages for a spreadsheet.")] = False,
@@ -45,8 +45,8 @@ def command(
 
     setup = read_setup(config, nodes, model, with_model=events is not None)
     timezone, now = setup.settings.timezone, time.time()
-    start = _moment("--since", since, timezone, now) if since else YEAR_1990
-    end = _moment("--until", until, timezone, now) if until else YEAR_2200
+    start = read_moment("--since", since, timezone, now) if since else YEAR_1990
+    end = read_moment("--until", until, timezone, now) if until else YEAR_2200
     if start >= end:
         raise BadSetup("--since must be earlier than --until")
     with _replayed(events, setup) if events else _stored(setup) as (store, topology):
@@ -72,14 +72,12 @@ def _replayed(events: Path, setup: "Setup") -> Iterator[tuple["Store", "Topology
     import tempfile
 
     from truckroll.decisions import Forecast
-    from truckroll.engine import Engine
     from truckroll.events import seconds
     from truckroll.store import Store
     from truckroll.store.journal import Entry
-    from truckroll_models.fleet import Model
 
-    engine, file = Engine(setup.topology, setup.settings.policy, setup.model or Model()), EventFile(events, setup)
-    engine.on_reject = file.on_reject
+    file = EventFile(events, setup)
+    engine = file.new_engine()
     with tempfile.TemporaryDirectory() as folder, closing(Store(Path(folder), "owner")) as store:
         with store.transaction():
             for batch in chain(file, [None]):

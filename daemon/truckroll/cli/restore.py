@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from truckroll.cli.run import Config
+from truckroll.cli.common import Config, say
 
 
 def command(
@@ -15,4 +15,4 @@ def command(
 
     settings = load_settings(config)
     aside = restore(folder, state := settings.location, settings.state_dir)
-    typer.echo(f"Restored {folder} to {state}.{f' What was there is in {aside}.' if aside else ''}", err=True)
+    say(f"Restored {folder} to {state}.{f' What was there is in {aside}.' if aside else ''}")

@@ -1,9 +1,4 @@
-from pathlib import Path
-from typing import Annotated
-
-import typer
-
-Config = Annotated[Path | None, typer.Option("--config", "-c", metavar="FILE", help="The settings (TOML).")]
+from truckroll.cli.common import Config
 
 
 def command(config: Config = None) -> None:

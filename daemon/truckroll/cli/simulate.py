@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from truckroll.cli.common import say
 from truckroll.errors import BadSetup, Failure
 
 if TYPE_CHECKING:
@@ -82,9 +83,9 @@ def command(
     except OSError as error:
         raise Failure(f"{error.filename or out}: {error.strerror}") from None
     if broker:
-        print(f"Publishing {chosen.nodes:,} nodes; their table is {out / files.NODES}.", file=sys.stderr)
+        say(f"Publishing {chosen.nodes:,} nodes; their table is {out / files.NODES}.")
         if speed != 1:
-            print('At this speed the daemon needs the setting clock = "events".', file=sys.stderr)
+            say('At this speed the daemon needs the setting clock = "events".')
         _publish(broker, network, chosen, seed, days, speed)
 
 
@@ -118,12 +119,11 @@ def _write(out: Path, network: "SimulatedNetwork", climate: "Climate", seed: int
     damages = events.world.damages
     faults = f"{len(damages):,} damages (broken branches: {sum(damage.mode == 'silent' for damage in damages):,})"
     cuts = f" and {len(events.world.span_cuts):,} cuts in rings" if climate.rings else ""
-    print(
+    say(
         f"Wrote {climate.nodes:,} nodes to {out}. Its events hold {faults}{cuts}. Next:\n"
         f"  truckroll train {out / HISTORY} {nodes} --out {model}\n"
         f"  truckroll compare {out / EVENTS} {nodes} --model {model}\n"
-        f"  truckroll replay {out / EVENTS} --config {out / CREWS} --model {model}",
-        file=sys.stderr,
+        f"  truckroll replay {out / EVENTS} --config {out / CREWS} --model {model}"
     )
 
 
@@ -142,4 +142,4 @@ def _publish(
         async with live.connected_to(login_of(broker)) as client:
             return await live.publish_paced(client, played, now, speed)
 
-    print(f"Published {asyncio.run(run()):,} events.", file=sys.stderr)
+    say(f"Published {asyncio.run(run()):,} events.")

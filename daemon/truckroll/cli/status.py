@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo
 
 import typer
 
-from truckroll.cli.run import Config
+from truckroll.cli.common import Config
 from truckroll.errors import BadSetup, Failure
 
 if TYPE_CHECKING:

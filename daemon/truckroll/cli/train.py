@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from truckroll.cli.history import ConfigOption, EventFile, EventsArgument, NodesOption, read_setup
+from truckroll.cli.common import Config
+from truckroll.cli.history import EventFile, EventsArgument, NodesOption, read_setup
 from truckroll.errors import BadSetup, Failure
 
 if TYPE_CHECKING:
@@ -20,7 +21,7 @@ def command(
     events: EventsArgument,
     out: Annotated[Path, typer.Option(help="The model file to write.", show_default=False)],
     nodes: NodesOption = None,
-    config: ConfigOption = None,
+    config: Config = None,
 ) -> None:
     """Learn a network's risks, durations and call rhythm from its history."""
     from rich.console import Console

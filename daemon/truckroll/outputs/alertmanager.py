@@ -14,14 +14,14 @@ from msgspec.structs import replace
 
 from truckroll.decisions import Decision, Dispatch, Notice, Severity, Staffing, incident_of
 from truckroll.outputs import wording
-from truckroll.outputs.channel import Page
+from truckroll.outputs.channel import Group
 from truckroll.outputs.http import HttpChannel
 from truckroll.settings.receivers import AlertmanagerReceiver
 
 LIFETIME_IN_RESENDS = 15  # long enough that restarting the daemon neither resolves an alert nor pages again
 REPEAT_RESOLVED_FOR = timedelta(minutes=5)
 ALERTS_PER_POST = 200
-FEWEST_GATHERED, MOST_GATHERED = 5, 100
+FEWEST_GROUPED, MOST_GROUPED = 5, 100
 MAX_LINES = 20
 _OWN_LABELS = {"action", "alertname", "kind", "incident", "node", "region", "reminder", "topic"}
 
@@ -47,34 +47,34 @@ class AlertmanagerChannel(HttpChannel):
         self._resolved: dict[frozenset[tuple[str, str]], Alert] = {}
 
     def subjects(self, decisions: Sequence[Decision]) -> list[str]:
-        """A job with an urgency is never gathered: its turn comes by itself, and the crews limit how many page."""
+        """A job with an urgency is never grouped: its turn comes by itself, and the crews limit how many page."""
         alike: dict[object, list[Decision]] = {}
         for decision in decisions:
             alone = isinstance(decision, Dispatch) and decision.urgency
             alike.setdefault(decision.id if alone else repr(_identity(decision) | {"node": ""}), []).append(decision)
         subjects = {}
-        for group in alike.values():
-            size = MOST_GATHERED if len(group) >= FEWEST_GATHERED else 1
-            for i, decision in enumerate(group):
-                subjects[decision.id] = repr(_identity(group[i - i % size]))
+        for members in alike.values():
+            size = MOST_GROUPED if len(members) >= FEWEST_GROUPED else 1
+            for i, decision in enumerate(members):
+                subjects[decision.id] = repr(_identity(members[i - i % size]))
         return [subjects[decision.id] for decision in decisions]
 
-    def announced(self, page: Page) -> Sequence[Decision]:
-        """The labels follow from this, so it keeps what must not page anybody again."""
-        now, then = page.decisions[0], page.announced[0]
+    def announced(self, group: Group) -> Sequence[Decision]:
+        """The labels follow from this. It stays as it was while a change must not page anybody again."""
+        now, then = group.decisions[0], group.announced[0]
         keeps_labels = isinstance(now, Staffing) or (wording.is_scheduled(then) and now.status != "resolved")
-        if keeps_labels and not wording.calls_anew(now, then):
-            return [replace(then, acknowledged=now.acknowledged), *page.decisions[1:]]
-        return page.decisions
+        if keeps_labels and not wording.needs_new_action(now, then):
+            return [replace(then, acknowledged=now.acknowledged), *group.decisions[1:]]
+        return group.decisions
 
-    def render(self, page: Page) -> bytes | None:
-        if wording.carries_an_action(page.decisions[0]) and not page.open:
+    def render(self, group: Group) -> bytes | None:
+        if wording.carries_an_action(group.decisions[0]) and not group.open:
             return None  # ended at once, it would notify nobody, so it is left to expire
-        if not page.announced:
-            return msgspec.json.encode([self._alert(page.decisions, page.decisions)])
-        before = self._alert(page.decisions, page.announced)
-        after = self._alert(page.decisions, self.announced(page)) if page.open else before
-        ended = [] if after.labels == before.labels else [replace(before, ends_at=page.decisions[0].time)]
+        if not group.announced:
+            return msgspec.json.encode([self._alert(group.decisions, group.decisions)])
+        before = self._alert(group.decisions, group.announced)
+        after = self._alert(group.decisions, self.announced(group)) if group.open else before
+        ended = [] if after.labels == before.labels else [replace(before, ends_at=group.decisions[0].time)]
         return msgspec.json.encode([*ended, after])
 
     async def send(self, body: bytes) -> str:
@@ -88,11 +88,11 @@ class AlertmanagerChannel(HttpChannel):
                 self._resolved[frozenset(alert.labels.items())] = sent
         return answer
 
-    async def resend(self, pages: Iterable[Page]) -> bool:
+    async def resend(self, groups: Iterable[Group]) -> bool:
         # Resolved alerts are repeated too: one whose end is still ahead by Alertmanager's clock is taken as firing.
         oldest = datetime.now(UTC) - REPEAT_RESOLVED_FOR
         self._resolved = {key: old for key, old in self._resolved.items() if old.ends_at and old.ends_at > oldest}
-        alerts = [*self._resolved.values(), *(self._dated(self._alert(*page)) for page in pages)]
+        alerts = [*self._resolved.values(), *(self._dated(self._alert(*group)) for group in groups)]
         for start in range(0, len(alerts), ALERTS_PER_POST):
             await self._post(msgspec.json.encode(alerts[start : start + ALERTS_PER_POST]))
         return bool(alerts)
@@ -105,8 +105,8 @@ class AlertmanagerChannel(HttpChannel):
 
     def _alert(self, decisions: Sequence[Decision], announced: Sequence[Decision]) -> Alert:
         """Its text is that of the decisions as they are, and its labels those of when they were announced."""
-        first, still_open = announced[0], Page(decisions).open
-        gravest = max(map(wording.severity, Page(announced).open or announced), key=wording.SEVERITIES.index)
+        first, still_open = announced[0], Group(decisions).open
+        gravest = max(map(wording.severity, Group(announced).open or announced), key=wording.SEVERITIES.index)
         labels = _identity(first) | self._labels | {"severity": _capped(gravest, self._labels.get("severity"))}
         if wording.reminders(first):
             labels["reminder"] = str(wording.reminders(first))
@@ -121,7 +121,7 @@ class AlertmanagerChannel(HttpChannel):
 
 
 def _capped(severity: Severity, configured: str | None) -> str:
-    """A configured severity never raises one, or all would page. A word of the user's own stands for `critical`."""
+    """The configured severity is a ceiling, or every alert would page. An unknown word ranks as `critical`."""
     ranks = {word: rank for rank, word in enumerate(wording.SEVERITIES)}
     return configured if configured and ranks[severity] >= ranks.get(configured, ranks["critical"]) else severity
 
@@ -142,10 +142,10 @@ def _identity(decision: Decision) -> dict[str, str]:
 
 
 def _annotations(decisions: Sequence[Decision], zone: tzinfo) -> dict[str, str]:
-    untaken = [decision for decision in decisions if not decision.acknowledged]
-    foremost = untaken or decisions
+    unacknowledged = [decision for decision in decisions if not decision.acknowledged]
+    foremost = unacknowledged or decisions
     lines = [
-        wording.line(decision, zone) + ", acknowledged" * (decision.acknowledged and bool(untaken))
+        wording.line(decision, zone) + ", acknowledged" * (decision.acknowledged and bool(unacknowledged))
         for decision in decisions[:MAX_LINES]
     ]
     if others := [wording.place(each) for each in decisions[MAX_LINES:] if not isinstance(each, Staffing)]:
@@ -156,4 +156,4 @@ def _annotations(decisions: Sequence[Decision], zone: tzinfo) -> dict[str, str]:
     priced = (each for each in decisions if not isinstance(each, Notice))
     if chances := [each.probability for each in priced if isinstance(each, Staffing) or each.job != "generator"]:
         annotations["probability"] = f"{max(chances):.2f}"
-    return annotations if untaken else annotations | {"acknowledged": "true"}
+    return annotations if unacknowledged else annotations | {"acknowledged": "true"}

@@ -12,8 +12,8 @@ from truckroll.decisions import Decision, Notice, Severity, Staffing
 from truckroll.outputs.wording import SEVERITIES, severity
 
 
-class Page(NamedTuple):
-    """The decisions that a receiver hears of as one matter, in the order they joined. Most pages have one."""
+class Group(NamedTuple):
+    """Decisions that share each message to a receiver, in the order they joined. Most groups have one."""
 
     decisions: Sequence[Decision]
     announced: Sequence[Decision] = ()  # what `Channel.announced` gave at the change before
@@ -40,7 +40,7 @@ class Undelivered(Exception):
 
 
 class Channel(ABC):
-    """Words decisions for one receiver, and sends them. As it stands, a message is one decision as JSON."""
+    """Formats decisions for one receiver, and sends them. By default, a message is one decision as JSON."""
 
     kind: str
     pause_seconds = 0.0  # after each message
@@ -67,19 +67,19 @@ class Channel(ABC):
         return any(region in self.regions for region in decision.regions)
 
     def subjects(self, decisions: Sequence[Decision]) -> list[str]:
-        """A subject for each of some decisions that come at once. Those with the same subject share a page."""
+        """A subject for each of some decisions that come at once. Those with the same subject share a group."""
         return [decision.id for decision in decisions]
 
-    def announced(self, page: Page) -> Sequence[Decision]:
-        """What an open page's next change is to be compared with. Changes that are no news can so add up to some."""
-        return page.decisions
+    def announced(self, group: Group) -> Sequence[Decision]:
+        """What an open group's next change is to be compared with. Small changes can then add up to news."""
+        return group.decisions
 
-    def render(self, page: Page) -> bytes | None:
-        """The message for a page that has changed, if it needs one. It must make all earlier ones needless."""
-        [decision] = page.decisions
+    def render(self, group: Group) -> bytes | None:
+        """The message for a group that has changed, if it needs one. It must make all earlier ones needless."""
+        [decision] = group.decisions
         return msgspec.json.encode(decision)
 
-    def gather(self, messages: Sequence[bytes]) -> tuple[bytes, int]:
+    def batch(self, messages: Sequence[bytes]) -> tuple[bytes, int]:
         """What to send next, and how many of the waiting messages it stands for."""
         return messages[0], 1
 
@@ -87,8 +87,8 @@ class Channel(ABC):
     async def send(self, body: bytes) -> str:
         """Makes one attempt. Returns the receiver's answer in a few words, or raises Undelivered."""
 
-    async def resend(self, pages: Iterable[Page]) -> bool:
-        """Reminds the receiver of the pages that are still open. Returns whether there was anything to send."""
+    async def resend(self, groups: Iterable[Group]) -> bool:
+        """Reminds the receiver of the groups that are still open. Returns whether there was anything to send."""
         return False
 
     async def close(self) -> None:  # noqa: B027  # not every channel holds a connection

@@ -1,5 +1,6 @@
 """From the settings to channels."""
 
+from collections.abc import Callable
 from datetime import UTC, tzinfo
 
 from truckroll.errors import BadSetup
@@ -8,8 +9,14 @@ from truckroll.outputs.channel import Channel
 from truckroll.outputs.mqtt import MqttChannel, Publish
 from truckroll.outputs.slack import SlackChannel
 from truckroll.outputs.webhook import WebhookChannel
-from truckroll.settings.receivers import AlertmanagerReceiver, Receiver, ReceiverSettings, WebhookReceiver
+from truckroll.settings.receivers import ReceiverSettings
 from truckroll.topology import Topology
+
+_CHANNELS: dict[str, Callable[..., Channel]] = {
+    "webhook": WebhookChannel,
+    "alertmanager": AlertmanagerChannel,
+    "slack": SlackChannel,
+}
 
 
 def open_channels(
@@ -21,22 +28,12 @@ def open_channels(
     """
     channels: dict[str, Channel] = {}
     for name, receiver in settings.named_receivers():
-        channel = _open(name, receiver, zone)
+        channel = _CHANNELS[receiver.kind](name, receiver, zone)
         if (twin := channels.setdefault(channel.queue, channel)) is not channel:
             raise BadSetup(f"receivers {twin.name} and {name} have the same URL; remove one, or give it a `name`")
         if topology is not None:
             _check_regions(channel, topology)
     return [*channels.values(), *([MqttChannel(publish)] if publish else [])]
-
-
-def _open(name: str, receiver: Receiver, zone: tzinfo) -> Channel:
-    match receiver:
-        case WebhookReceiver():
-            return WebhookChannel(name, receiver, zone)
-        case AlertmanagerReceiver():
-            return AlertmanagerChannel(name, receiver, zone)
-        case _:
-            return SlackChannel(name, receiver, zone)
 
 
 def _check_regions(channel: Channel, topology: Topology) -> None:

@@ -17,7 +17,7 @@ from yarl import URL
 from truckroll.errors import BadSetup
 from truckroll.outputs.channel import Blame, Channel, Undelivered
 from truckroll.settings.receivers import Receiver
-from truckroll.settings.tls import certificate_remedy
+from truckroll.settings.tls import certificate_remedy, web_address
 
 MAX_RETRY_AFTER_SECONDS = 3600
 _GONE = 410
@@ -80,13 +80,8 @@ class HttpChannel(Channel):
         return BadSetup(f"receiver {self.name}: {cause}")
 
     def _parse_url(self, key: str, secret: SecretStr) -> URL:
-        text = secret.get_secret_value().strip()
-        try:
-            url = URL(text)
-            if url.scheme in ("http", "https") and url.host and len(text.split()) == 1:
-                return url
-        except ValueError:
-            pass
+        if (url := web_address(text := secret.get_secret_value())) and len(text.split()) == 1:
+            return url
         raise self._bad(f"`{key}` is not of the form http://host/path or https://host/path")
 
     def _read_authorities(self) -> ssl.SSLContext | bool:

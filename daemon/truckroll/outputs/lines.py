@@ -14,10 +14,8 @@ def line(item: Decision | Forecast | Outage, zone: tzinfo) -> str:
         case Outage():
             lasted = f"for {duration((item.end - item.start).total_seconds())}" if item.end else "and still out"
             who = count(item.subscribers, "subscriber")
-            time, text = (
-                item.start,
-                wording.one_line(f"Outage at {item.node}: {who} out {lasted} (cause: {item.cause})"),
-            )
+            text = wording.one_line(f"Outage at {item.node}: {who} out {lasted} (cause: {item.cause})")
+            time = item.start
         case _:
             heading = wording.headline(wording.heading(item, as_update=item.status == "updated"), [item])
             time, text = item.time, f"{heading}: {wording.line(item, zone)}"

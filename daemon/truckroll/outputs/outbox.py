@@ -9,10 +9,10 @@ import structlog
 
 from truckroll.decisions import Decision, Notice
 from truckroll.outputs.channel import Channel
-from truckroll.outputs.courier import Courier, Health
-from truckroll.outputs.pages import OpenDecisions
+from truckroll.outputs.groups import OpenDecisions
 from truckroll.outputs.queue import remove_other_queues
 from truckroll.outputs.routing import Router
+from truckroll.outputs.sender import Health, Sender
 from truckroll.store.sql import Database
 
 FAILING_SECONDS = 120  # a receiver's restart is no news
@@ -37,10 +37,10 @@ class Outbox:
     def __init__(self, db: Database, now: Callable[[], float] = time.time) -> None:
         self._db, self._now = db, now
         self._open = OpenDecisions(db)
-        self._couriers: dict[str, Courier] = {}
+        self._senders: dict[str, Sender] = {}
         self._changed = asyncio.Event()
-        self.is_live: Callable[[], bool] = lambda: True  # what is decided is not from a backlog
-        self.doubted: set[str] = set()  # ids of open decisions that may have ended, of which nobody is reminded
+        self.is_live: Callable[[], bool] = lambda: True  # False while the engine works through a backlog
+        self.doubted: set[str] = set()  # ids of open decisions that may have ended, and so are not resent
 
     def configure(self, channels: Sequence[Channel]) -> None:
         """Sets the receivers. One that stays keeps its queue; a new one learns what is open at the next `add`."""
@@ -48,12 +48,12 @@ class Outbox:
         if lost:
             log.error("gave up on messages", count=lost, cause="their receiver is no longer in the settings")
         self._open.hold_all()
-        self._couriers = {
-            channel.queue: self._couriers.get(channel.queue) or Courier(channel, self._db, self._now, self.doubted)
+        self._senders = {
+            channel.queue: self._senders.get(channel.queue) or Sender(channel, self._db, self._now, self.doubted)
             for channel in channels
         }
         for channel in channels:
-            self._couriers[channel.queue].switch(channel)
+            self._senders[channel.queue].switch(channel)
         self._changed.set()
 
     def add(self, decisions: Sequence[Decision], *, hold: bool = False, ordered: Container[str | None] = ()) -> None:
@@ -65,50 +65,52 @@ class Outbox:
         """
         self._open.record(decisions, hold)
         last = {decision.id: decision for decision in decisions}
-        urgent = [
-            last[each.id]
-            for each in decisions
-            if each.status == "open"
-            and (each.topic in _NEVER_HELD if isinstance(each, Notice) else each.id in ordered and self.is_live())
-        ]
+        urgent = [last[each.id] for each in decisions if each.status == "open" and self._passes_hold(each, ordered)]
         released = [each for each in urgent if each.status != "resolved"] if hold else self._open.release()
         if not decisions and not released:
             return
-        for courier in self._couriers.values():
-            router = Router(courier.channel, courier.pages)
+        for sender in self._senders.values():
+            router = Router(sender.channel, sender.groups)
             router.route(decisions, hold)
             router.introduce(released)
             if router.drafts:
-                courier.queue.append(router.drafts, self._now())
-                courier.rouse()
+                sender.queue.append(router.drafts, self._now())
+                sender.wake()
+
+    def _passes_hold(self, decision: Decision, ordered: Container[str | None]) -> bool:
+        if isinstance(decision, Notice):
+            return decision.topic in _NEVER_HELD
+        return decision.id in ordered and self.is_live()
 
     async def run(self) -> None:
         """Delivers until it is cancelled."""
-        tasks: dict[Courier, asyncio.Task[None]] = {}
+        tasks: dict[Sender, asyncio.Task[None]] = {}
         async with asyncio.TaskGroup() as group:
             while True:
                 self._changed.clear()
-                for courier in tasks.keys() - self._couriers.values():
-                    tasks.pop(courier).cancel()
-                for courier in self._couriers.values() - tasks.keys():
-                    tasks[courier] = group.create_task(courier.run())
+                for sender in tasks.keys() - self._senders.values():
+                    tasks.pop(sender).cancel()
+                for sender in self._senders.values() - tasks.keys():
+                    tasks[sender] = group.create_task(sender.run())
                 await self._changed.wait()
 
     async def drain(self, seconds: float) -> None:
         """Waits, for so long at most, until the receivers that work have all that is queued."""
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
-                for courier in self._couriers.values():
-                    await courier.idle.wait()
+                for sender in self._senders.values():
+                    await sender.idle.wait()
 
     def health(self) -> list[Health]:
-        return [courier.report() for courier in self._couriers.values()]
+        return [sender.report() for sender in self._senders.values()]
 
     def faults(self) -> dict[str, str]:
         """By name, the receivers that an operator should hear of, and why."""
-        records = {courier.channel.name: courier.record for courier in self._couriers.values()}
-        return {
-            name: f"{record.error}; give it a new URL, or remove it" if record.gone else record.error
-            for name, record in records.items()
-            if record.error and (record.gone or self._now() - (record.failing_since or 0) >= FAILING_SECONDS)
-        }
+        faults = {}
+        for sender in self._senders.values():
+            stats = sender.stats
+            if stats.error and stats.gone:
+                faults[sender.channel.name] = f"{stats.error}; give it a new URL, or remove it"
+            elif stats.error and self._now() - (stats.failing_since or 0) >= FAILING_SECONDS:
+                faults[sender.channel.name] = stats.error
+        return faults

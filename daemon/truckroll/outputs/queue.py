@@ -1,7 +1,7 @@
 """The messages that wait for one receiver, and how it has been doing.
 
-A message is *in line*, or else *set aside* until `retry_at`, with all others of its subject so that they stay in order.
-That time is on the event loop's clock, which means nothing after a restart.
+A message is *ready*, or else *set aside* until `retry_at`. All messages of one subject are set aside together, so that
+they stay in order. That time is on the event loop's clock, which means nothing after a restart.
 """
 
 from collections.abc import Collection, Iterable
@@ -33,7 +33,7 @@ WHERE (status = 'updated' AND replaced)
 
 class Draft(NamedTuple):
     subject: str
-    status: Status  # of its page
+    status: Status  # of its group
     body: bytes
 
 
@@ -47,8 +47,8 @@ class Message(NamedTuple):
 
 
 @dataclass
-class Record:
-    """A receiver's past, which outlasts a restart. Times are Unix seconds."""
+class Stats:
+    """How deliveries to a receiver have gone. It outlasts a restart. Times are Unix seconds."""
 
     delivered: int = 0
     failed_attempts: int = 0
@@ -86,7 +86,7 @@ class Queue:
                 **draft._asdict(),
             )
 
-    def front(self, count: int) -> list[Message]:
+    def ready(self, count: int) -> list[Message]:
         query = f"""SELECT {", ".join(Message._fields)} FROM outbox_messages
                     WHERE queue = :queue AND retry_at IS NULL ORDER BY number LIMIT :count"""
         return [Message(*row) for row in self._run(query, count=count)]
@@ -109,10 +109,9 @@ class Queue:
 
     def mark_tried(self, numbers: Iterable[int]) -> None:
         """The receiver may have these, though it has not said so."""
+        query = "UPDATE outbox_messages SET tried = TRUE WHERE queue = :queue AND number = :number"
         for number in numbers:
-            self._run(
-                "UPDATE outbox_messages SET tried = TRUE WHERE queue = :queue AND number = :number", number=number
-            )
+            self._run(query, number=number)
 
     def set_aside(self, message: Message, until: float) -> None:
         self._run(
@@ -128,7 +127,7 @@ class Queue:
                    WHERE queue = :queue AND retry_at IS NOT NULL ORDER BY retry_at, number LIMIT 1"""
         return next(iter(self._run(query)), None)
 
-    def put_in_line(self, subject: str) -> None:
+    def make_ready(self, subject: str) -> None:
         query = "UPDATE outbox_messages SET retry_at = NULL WHERE queue = :queue AND subject = :subject"
         self._run(query, subject=subject)
 
@@ -136,25 +135,25 @@ class Queue:
         self._run("UPDATE outbox_messages SET retry_at = 0 WHERE queue = :queue AND retry_at IS NOT NULL")
 
     def shorten(self, *, queued_before: float, keep: int) -> int:
-        """Of the messages that are too old or too many, removes those that the receiver's knowledge can do without.
+        """Of the messages that are too old or too many, removes those that the receiver does not need.
 
         They are the updates that a later message replaces, and all of a subject that was over before the receiver
-        heard of it. To make room, so is an end that it refuses. Returns how many were removed.
+        heard of it. If there are too many, a subject whose resolution it refuses goes too. Returns how many.
         """
         query = "SELECT number FROM outbox_messages WHERE queue = :queue ORDER BY number DESC LIMIT 1 OFFSET :keep"
-        [excess] = self._run(query, keep=keep).fetchone() or [-1]
+        excess = self._run(query, keep=keep).value() or -1  # the newest of those that are too many
         needless = self._run(_NEEDLESS, queued_before=queued_before, excess=excess)
         self.remove(number for (number,) in needless)
         return len(needless)
 
-    def read_record(self) -> Record:
-        query = f"SELECT {', '.join(asdict(Record()))} FROM outbox_receivers WHERE queue = :queue"
-        return Record(*self._run(query).fetchone() or ())
+    def read_stats(self) -> Stats:
+        query = f"SELECT {', '.join(asdict(Stats()))} FROM outbox_receivers WHERE queue = :queue"
+        return Stats(*self._run(query).fetchone() or ())
 
-    def write_record(self, record: Record) -> None:
-        names = ["queue", *asdict(record)]
+    def write_stats(self, stats: Stats) -> None:
+        names = ["queue", *asdict(stats)]
         self._run("DELETE FROM outbox_receivers WHERE queue = :queue")
-        self._run(f"INSERT INTO outbox_receivers ({', '.join(names)}) VALUES (:{', :'.join(names)})", **asdict(record))
+        self._run(f"INSERT INTO outbox_receivers ({', '.join(names)}) VALUES (:{', :'.join(names)})", **asdict(stats))
 
     def _run(self, statement: str, **values: object) -> Rows:
         return self._db.execute(statement, {"queue": self._name, **values})

@@ -4,7 +4,9 @@ from collections.abc import Iterator, Sequence
 from datetime import tzinfo
 
 from truckroll.engine.reasons import count, duration
-from truckroll.store.report import Band, Report
+from truckroll.store.report import Band, Report, Row
+
+_OUTAGE_TITLES = ("Outage at", "Start", "Lasted", "Subscribers", "Subscriber-minutes", "Cause")
 
 
 def in_words(report: Report, zone: tzinfo) -> Iterator[str]:
@@ -17,31 +19,8 @@ def in_words(report: Report, zone: tzinfo) -> Iterator[str]:
     yield f"{count(total.outages, 'outage')}, {lost}, availability {_uptime(total.availability)}"
     if times := [f"to {step} {_length(time)}" for step, time in report.median_minutes.items() if time is not None]:
         yield f"Median time from an outage's start: {', '.join(times)}"
-    yield from _table(
-        (
-            "Outage at",
-            "Start",
-            "Lasted",
-            "Subscribers",
-            "Subscriber-minutes",
-            "Cause",
-            "Dispatch",
-            "Acknowledge",
-            "Repair",
-        ),
-        [
-            (
-                f"{it.node} to {it.to}" if it.to else it.node,
-                f"{it.start.astimezone(zone):%F %R}",
-                duration((it.end - it.start).total_seconds()) if it.end else "still out",
-                it.subscribers,
-                it.subscriber_minutes,
-                it.cause,
-                *map(_length, (it.minutes_to_dispatch, it.minutes_to_acknowledge, it.minutes_to_repair)),
-            )
-            for it in report.outages
-        ],
-    )
+    outages = [_outage(it, zone) for it in report.outages]
+    yield from _table((*_OUTAGE_TITLES, "Dispatch", "Acknowledge", "Repair"), outages)
     for title, tallies in (("Cause", report.causes), ("Repeat offender", report.offenders)):
         rows = [(it.name, it.outages, it.subscriber_minutes) for it in tallies]
         yield from _table((title, "Outages", "Subscriber-minutes"), rows)
@@ -54,6 +33,13 @@ def in_words(report: Report, zone: tzinfo) -> Iterator[str]:
         ("Trucks sent at", "Sent", "Reported", "Found damage", "Share", "Stated"),
         bands and [*bands, _band("all", report.trucks)],
     )
+
+
+def _outage(it: Row, zone: tzinfo) -> tuple[str | int, ...]:
+    site, start = f"{it.node} to {it.to}" if it.to else it.node, f"{it.start.astimezone(zone):%F %R}"
+    lasted = duration((it.end - it.start).total_seconds()) if it.end else "still out"
+    times = map(_length, (it.minutes_to_dispatch, it.minutes_to_acknowledge, it.minutes_to_repair))
+    return site, start, lasted, it.subscribers, it.subscriber_minutes, it.cause, *times
 
 
 def _band(name: str, it: Band) -> tuple[str | int, ...]:
@@ -75,7 +61,6 @@ def _length(minutes: float | None) -> str:
 
 
 def _table(titles: Sequence[str], rows: Sequence[Sequence[str | float]]) -> Iterator[str]:
-    """A name cannot hold a terminal's escape codes, or pass for a line of its own."""
     cells = [titles, *([_cell(value) for value in row] for row in rows)]
     first, *widths = (max(map(len, column)) for column in zip(*cells, strict=True))
     if rows:
@@ -84,6 +69,7 @@ def _table(titles: Sequence[str], rows: Sequence[Sequence[str | float]]) -> Iter
 
 
 def _cell(value: str | float) -> str:
+    """A name is escaped, so that it can neither steer a terminal nor pass for a line of its own."""
     if isinstance(value, str):
         return value if value.isprintable() else repr(value)[1:-1]
     return f"{value:,.0f}"

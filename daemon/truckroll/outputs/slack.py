@@ -9,11 +9,11 @@ import msgspec
 
 from truckroll.decisions import Decision, Dispatch, Notice
 from truckroll.outputs import wording
-from truckroll.outputs.channel import Page
+from truckroll.outputs.channel import Group
 from truckroll.outputs.http import HttpChannel
 
 MAX_TEXT_LENGTH = 3900  # Slack advises staying under 4,000
-_WORDED = b'{"text"'  # how the messages begin that release 0.1.0 has queued
+_FORMATTED = b'{"text"'  # release 0.1.0 queued finished messages, which begin like this
 
 _decode = msgspec.json.Decoder[Decision](Decision).decode
 
@@ -21,24 +21,24 @@ _decode = msgspec.json.Decoder[Decision](Decision).decode
 class SlackChannel(HttpChannel):
     pause_seconds = 1.0  # Slack's limit for one webhook
 
-    def announced(self, page: Page) -> Sequence[Decision]:
-        return page.decisions if _is_news(page.decisions[0], page.announced[0]) else page.announced
+    def announced(self, group: Group) -> Sequence[Decision]:
+        return group.decisions if _is_news(group.decisions[0], group.announced[0]) else group.announced
 
-    def render(self, page: Page) -> bytes | None:
-        """The decision itself, as `open` if it calls for action. It is worded when it is sent."""
-        [now] = page.decisions
-        if wording.carries_an_action(now) and not page.open:
+    def render(self, group: Group) -> bytes | None:
+        """The decision itself, as `open` if it calls for action. It is formatted when it is sent."""
+        [now] = group.decisions
+        if wording.carries_an_action(now) and not group.open:
             return None
-        if page.open and (not page.announced or wording.calls_anew(now, page.announced[0])):
+        if group.open and (not group.announced or wording.needs_new_action(now, group.announced[0])):
             return msgspec.json.encode(msgspec.structs.replace(now, status="open"))
-        return msgspec.json.encode(now) if not page.open or _is_news(now, page.announced[0]) else None
+        return msgspec.json.encode(now) if not group.open or _is_news(now, group.announced[0]) else None
 
-    def gather(self, messages: Sequence[bytes]) -> tuple[bytes, int]:
-        if messages[0].startswith(_WORDED):
+    def batch(self, messages: Sequence[bytes]) -> tuple[bytes, int]:
+        if messages[0].startswith(_FORMATTED):
             return messages[0], 1
         taken: dict[str, Decision] = {}
         for message in messages:
-            if message.startswith(_WORDED) or (decision := _decode(message)).id in taken:
+            if message.startswith(_FORMATTED) or (decision := _decode(message)).id in taken:
                 break
             if taken and len(_text([*taken.values(), decision], self._zone)) > MAX_TEXT_LENGTH:
                 break
@@ -51,7 +51,11 @@ class SlackChannel(HttpChannel):
 
 
 def _is_news(now: Decision, then: Decision) -> bool:
-    if wording.calls_anew(now, then) or wording.heading(now) != wording.heading(then) or now.actions != then.actions:
+    if (
+        wording.needs_new_action(now, then)
+        or wording.heading(now) != wording.heading(then)
+        or now.actions != then.actions
+    ):
         return True
     if isinstance(now, Dispatch) and isinstance(then, Dispatch):
         return (now.reason, now.latest) != (then.reason, then.latest)

@@ -8,9 +8,9 @@ from truckroll.decisions import ACTION_TOPIC, Action, Decision, Dispatch, Notice
 
 SEVERITIES = get_args(Severity)  # from the mildest
 MAX_LINE_LENGTH = 1000
-AGENTS_GROWTH = 1.25
-_DEEDS_TOLD = 2
-_FIRST_OF_ALL = {"on_call": "Wake the crew on call. ", "none": "No crew is free in time. "}
+AGENTS_GROWTH = 1.25  # a staffing update asks for new action when the agents have grown by this factor
+_ACTIONS_SHOWN = 2
+_CREW_WARNINGS = {"on_call": "Wake the crew on call. ", "none": "No crew is free in time. "}
 
 
 def carries_an_action(decision: Decision) -> bool:
@@ -18,7 +18,7 @@ def carries_an_action(decision: Decision) -> bool:
     return isinstance(decision, Notice) and decision.topic == ACTION_TOPIC
 
 
-def deed(action: Action) -> str:
+def describe_action(action: Action) -> str:
     """For example: ana acknowledged it (ticket 4711): on my way."""
     ticket, note = f" (ticket {action.ticket})" if action.ticket else "", f": {action.note}" if action.note else ""
     return f"{action.by or 'an operator'} {action.text}{ticket}{note}"
@@ -38,7 +38,7 @@ def severity(decision: Decision) -> Severity:
     return "critical" if isinstance(decision, Dispatch) and not is_scheduled(decision) else "warning"
 
 
-def calls_anew(now: Decision, then: Decision) -> bool:
+def needs_new_action(now: Decision, then: Decision) -> bool:
     """Whether an update asks for something that nobody has been asked for yet."""
     if isinstance(now, Staffing) and isinstance(then, Staffing):
         grown = now.agents >= max(then.agents * AGENTS_GROWTH, then.agents + 2)
@@ -67,10 +67,9 @@ def heading(decision: Decision, *, as_update: bool = False) -> str:
         return f"Acknowledged: {matter}"
     if is_scheduled(decision):
         return f"Scheduled: {matter}"
-    crew = _FIRST_OF_ALL.get(decision.crew or "", "") if isinstance(decision, Dispatch) else ""
-    return f"{'Not acknowledged yet. ' * bool(reminders(decision))}{crew}" + (
-        f"Update: {matter}" if as_update else order
-    )
+    crew = _CREW_WARNINGS.get(decision.crew or "", "") if isinstance(decision, Dispatch) else ""
+    reminder = "Not acknowledged yet. " if reminders(decision) else ""
+    return reminder + crew + (f"Update: {matter}" if as_update else order)
 
 
 def headline(heading: str, decisions: Sequence[Decision]) -> str:
@@ -101,7 +100,10 @@ def line(decision: Decision, zone: tzinfo) -> str:
         case Notice(until=datetime() as until):
             facts.append(f"until {_clock(until, zone)}")
     text = f"{text} ({'; '.join(facts)})" if facts and decision.status != "resolved" else text
-    parts = [*([] if carries_an_action(decision) else [text]), *map(deed, decision.actions[-_DEEDS_TOLD:])]
+    parts = [
+        *([] if carries_an_action(decision) else [text]),
+        *map(describe_action, decision.actions[-_ACTIONS_SHOWN:]),
+    ]
     return " | ".join(map(one_line, parts))
 
 

@@ -37,8 +37,8 @@ class Setup(NamedTuple):
         model = _read_model(settings.model) if settings.model else None
         return cls(settings, topology, Translator(topology, settings, now), model)
 
-    def new_engine(self) -> Engine:
-        return Engine(self.topology, self.settings.policy, self.model or Model())
+    def new_engine(self, forecasts: bool = False) -> Engine:
+        return Engine(self.topology, self.settings.policy, self.model or Model(), forecasts)
 
     def lacks_rows_of(self, before: Self) -> bool:
         fewer_subscribers = self.translator.subscribers.size < before.translator.subscribers.size

@@ -5,7 +5,9 @@ import os
 import re
 import ssl
 import tomllib
+from collections import Counter
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from difflib import get_close_matches
 from ipaddress import ip_address
 from itertools import zip_longest
@@ -21,12 +23,12 @@ from truckroll.settings.receivers import ReceiverSettings
 from truckroll.settings.sources import SourceSettings
 from truckroll.settings.store import StoreSettings
 from truckroll.settings.tls import tls_context
-from truckroll.settings.users import Role, UserSettings
+from truckroll.settings.users import Role, User
 
 _PREFIX = "TRUCKROLL_"
 _SHORTEST_TOKEN = 16
 
-Place = tuple[str | int, ...]
+Place = tuple[str | int, ...]  # the keys and list positions that lead to a setting
 
 
 class Address(NamedTuple):
@@ -59,6 +61,7 @@ def _topic_filter(topic: str) -> str:
 
 
 def _covers(wide: str, narrow: str) -> bool:
+    """Whether the first topic filter matches every topic that the second does."""
     for ours, theirs in zip_longest(wide.split("/"), narrow.split("/")):
         if ours == "#" or not (ours == theirs or (ours == "+" and theirs not in ("#", None))):
             return ours == "#"
@@ -122,11 +125,8 @@ class MqttSettings(Section):
 
     def tls(self) -> ssl.SSLContext | None:
         """A context that verifies the broker's certificate and name."""
-        return (
-            tls_context(ssl.Purpose.SERVER_AUTH, self.ca_file, self.cert_file, self.key_file)
-            if self._encrypted
-            else None
-        )
+        files = self.ca_file, self.cert_file, self.key_file
+        return tls_context(ssl.Purpose.SERVER_AUTH, *files) if self._encrypted else None
 
 
 class _Listener(Section):
@@ -160,7 +160,7 @@ class HttpSettings(_Listener):
     listen: str = "127.0.0.1:9870"
     token: SecretStr | None = None
     user_header: str | None = None
-    default_role: Role = "operator"  # of those whom that header names, and the list of users does not
+    default_role: Role = "operator"  # for a name in that header that is not among the users
     cert_file: Path | None = None
     key_file: Path | None = None
 
@@ -202,7 +202,7 @@ class LogSettings(Section):
     format: Literal["auto", "text", "json"] = "auto"
 
 
-class Settings(Policy, SourceSettings, ReceiverSettings, UserSettings):
+class Settings(Policy, SourceSettings, ReceiverSettings):
     nodes: Path | None = None
     model: Path | None = None
     state_dir: Path = Path("state")
@@ -214,16 +214,24 @@ class Settings(Policy, SourceSettings, ReceiverSettings, UserSettings):
     retention: RetentionSettings = RetentionSettings()
     training: TrainingSettings = TrainingSettings()
     log: LogSettings = LogSettings()
+    users: tuple[User, ...] = ()
 
     @model_validator(mode="after")
-    def _users_need_a_token(self) -> Self:
+    def _check_users(self) -> Self:
+        for name, count in Counter(user.name.casefold() for user in self.users).items():
+            if count > 1:
+                raise ValueError(f"{count} users have the name {name!r}")
         if self.users and self.http.token is None:
             raise ValueError("with [[users]], programs need a way in too, so set http.token or http.token_file")
         return self
 
+    def user(self, name: str) -> User | None:
+        """In any letter case."""
+        return next((user for user in self.users if user.name.casefold() == name.casefold()), None)
+
     @property
     def location(self) -> Path | StoreSettings:
-        """Of the state."""
+        """Where the state is kept."""
         return self.store if self.store.url else self.state_dir
 
     @property
@@ -261,18 +269,16 @@ def _read_toml(path: Path) -> dict[str, Any]:
 
 
 def _overrides(environment: Mapping[str, str]) -> Iterator[tuple[str, Place, str]]:
-    found = []
+    """The origin, the place and the value of each setting from a credential or a variable."""
     if folder := environment.get("CREDENTIALS_DIRECTORY"):
         for file in sorted(Path(folder).glob("*.*")):
-            keys = f"{file.name}_file".split(".")
             if _holds(_annotation_at(_place(file.name.split("."))), SecretStr):
-                found.append((f"the credential {file.name}", keys, str(file)))
+                yield f"the credential {file.name}", _place(f"{file.name}_file".split(".")), str(file)
     for name, value in sorted(environment.items()):
         keys = name.removeprefix(_PREFIX).lower().split("__")
         # Kubernetes sets TRUCKROLL_PORT and its like for a Service of that name, so those are no error.
         if name.startswith(_PREFIX) and (len(keys) > 1 or keys[0] in Settings.model_fields):
-            found.append((name, keys, value))
-    return ((origin, _place(keys), value) for origin, keys, value in found)
+            yield name, _place(keys), value
 
 
 def _place(keys: list[str]) -> Place:
@@ -280,6 +286,7 @@ def _place(keys: list[str]) -> Place:
 
 
 def _assign(table: Any, place: Place, text: str) -> None:
+    """Sets the value, and makes any table or list entry that is missing on the way to it."""
     try:
         for key, following in zip(place, (*place[1:], None), strict=True):
             empty: Any = [] if isinstance(following, int) else {}
@@ -294,10 +301,8 @@ def _assign(table: Any, place: Place, text: str) -> None:
         parent.pop(key.removesuffix("_file") if key.endswith("_file") else f"{key}_file", None)
     parent[key] = text
     if text.startswith(("[", "{")) and not _holds(_annotation_at(place), SecretStr):
-        try:
+        with suppress(ValueError):  # an IPv6 address begins like a JSON list
             parent[key] = json.loads(text)
-        except ValueError:  # an IPv6 address begins alike
-            return
 
 
 def _resolve(value: Any, annotation: Any, place: Place, folder: Path) -> Any:

@@ -26,7 +26,7 @@ class DispatchPolicy(Section):
     notice_subscribers: int = Field(1000, ge=1)
     drive_minutes: float = Field(60, ge=0, le=1440)
     assume_reachable: bool = False
-    max_wait_minutes: dict[Annotated[int, Field(ge=1)], Annotated[float, Field(ge=0)]] = {}  # from so many out
+    max_wait_minutes: dict[Annotated[int, Field(ge=1)], Annotated[float, Field(ge=0)]] = {}  # by subscribers out
 
 
 class StaffingPolicy(Section):

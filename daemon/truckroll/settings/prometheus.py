@@ -9,6 +9,7 @@ from pydantic import BeforeValidator, Field, SecretStr, StringConstraints, field
 from yarl import URL
 
 from truckroll.settings.policy import Section
+from truckroll.settings.tls import tls_context, web_address
 
 # For each type of event, the sets of figures that make one. A figure in brackets may be left out.
 _FIGURES = {
@@ -51,7 +52,7 @@ class Query(Section):
     mains: PromQL | None = None
     battery_minutes: PromQL | None = None
     unless: PromQL | None = None  # where this has a result, nothing was measured
-    ignore: PromQL | None = None  # a result with the very labels of one of its series is left out
+    ignore: PromQL | None = None  # a result with the same labels as one of its series is left out
 
     @property
     def figures(self) -> dict[str, str]:
@@ -84,10 +85,10 @@ USUAL_PINGS = (
     Query(  # blackbox_exporter
         type="ping",
         node=("target", "instance"),
-        up='probe_success{instance!~".+://.*",target!~".+://.*"}',  # a web page can fail on a sound line
+        up='probe_success{instance!~".+://.*",target!~".+://.*"}',  # a web page can fail while the line works
         # So can a service at a bare address. Each of these series comes from one kind of probe, even when it fails.
         ignore='{__name__=~"probe_http_status_code|probe_dns_answer_rrs|probe_grpc_status_code"}',
-        # With no leave to ping, or no address for the name, it reports a failure without having sent anything.
+        # Without permission to ping, or no address for the name, it reports a failure without having sent anything.
         unless='min_over_time(probe_icmp_duration_seconds{phase="setup"}[$step]) == 0',
     ),
     Query(  # smokeping_prober
@@ -130,11 +131,7 @@ class PrometheusSettings(Section):
     @field_validator("url")
     @classmethod
     def _is_web_address(cls, url: SecretStr) -> SecretStr:
-        try:
-            parts = URL(url.get_secret_value().strip())
-        except ValueError:  # its text may quote a password
-            parts = URL()
-        if parts.scheme not in ("http", "https") or not parts.host:
+        if not web_address(url.get_secret_value()):
             raise ValueError("write it like 'http://127.0.0.1:9090'")
         return url
 
@@ -163,7 +160,4 @@ class PrometheusSettings(Section):
         return (*USUAL_PINGS, *self.queries) if finds else self.queries
 
     def tls(self) -> ssl.SSLContext | Literal[True]:
-        try:
-            return ssl.create_default_context(cafile=self.ca_file) if self.ca_file else True
-        except OSError as error:
-            raise ValueError(f"cannot load {self.ca_file}: {error}") from None
+        return tls_context(ssl.Purpose.SERVER_AUTH, self.ca_file, None, None) if self.ca_file else True

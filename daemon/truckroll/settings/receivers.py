@@ -1,4 +1,4 @@
-"""The settings of those who are told of decisions."""
+"""The settings of the receivers of decisions."""
 
 import re
 from collections import Counter
@@ -31,7 +31,7 @@ class Receiver(Section):
     proxy: SecretStr | None = None
     kinds: tuple[Literal["dispatch", "staffing", "notice"], ...] | None = Field(None, min_length=1)
     regions: tuple[str, ...] | None = Field(None, min_length=1)
-    least_severity: Literal["info", "warning", "critical"] = "info"  # of notices, as is the next
+    least_severity: Literal["info", "warning", "critical"] = "info"  # this and `topics` filter only notices
     topics: tuple[str, ...] | None = Field(None, min_length=1)
     timeout_seconds: float = Field(15, gt=0, le=300)
     give_up_hours: float = Field(24, gt=0)

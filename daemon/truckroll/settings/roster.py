@@ -26,7 +26,7 @@ class Roster:
     written: Any = field(compare=False)  # as in the settings, which is how it is stored
 
     def at(self, local: datetime) -> int | None:
-        """None where the roster is silent."""
+        """None for an hour that the roster has no figure for."""
         if (heads := self._shifts(local.date()).get(local.hour)) is not None:
             return heads
         return self._shifts(local.date() - timedelta(days=1)).get(local.hour + 24, self.default)
@@ -89,7 +89,7 @@ def _weekdays_in(text: str) -> list[str]:
 
 
 def _dates_in(text: str) -> list[str]:
-    """One without a year recurs."""
+    """A date without a year recurs every year."""
     ends = [end.strip() for end in text.split("..")]
     recurs = all(len(end) == len("12-25") for end in ends)
     try:

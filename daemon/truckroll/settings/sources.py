@@ -43,7 +43,7 @@ class ColumnSettings(Section):
 
 class PingSettings(Section):
     internet: tuple[str, ...] = ()  # targets that stand for the Internet
-    regions: tuple[str, ...] = ()  # whose way out those pings take; by default, all
+    regions: tuple[str, ...] = ()  # the regions that those pings count for; by default, all
     count: int = Field(5, ge=1, le=100)  # sent by `probe`, and assumed where only a percentage is reported
     every_seconds: float = Field(60, ge=1, le=3600)
 

@@ -1,7 +1,9 @@
-"""TLS contexts, and words for a certificate that only newer Pythons refuse."""
+"""Checks of the URLs and certificates in the settings."""
 
 import ssl
 from pathlib import Path
+
+from yarl import URL
 
 # What OpenSSL says only under VERIFY_X509_STRICT, which Python sets from 3.13 on.
 _STRICT_COMPLAINTS = (
@@ -11,6 +13,15 @@ _STRICT_COMPLAINTS = (
     "invalid ca certificate",
     "empty subject alternative name",
 )
+
+
+def web_address(text: str) -> URL | None:
+    """None unless it is an HTTP or HTTPS URL with a host. The parser's own error may quote a password."""
+    try:
+        url = URL(text.strip())
+        return url if url.scheme in ("http", "https") and url.host else None
+    except ValueError:
+        return None
 
 
 def tls_context(purpose: ssl.Purpose, ca: Path | None, cert: Path | None, key: Path | None) -> ssl.SSLContext:

@@ -1,9 +1,8 @@
-"""The people who sign in."""
+"""A person who signs in."""
 
-from collections import Counter
-from typing import Literal, Self
+from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, Field, SecretStr, field_validator, model_validator
+from pydantic import Field, SecretStr, field_validator
 
 from truckroll.settings.policy import Section
 
@@ -26,22 +25,3 @@ class User(Section):
         except ValueError:
             raise ValueError("it is not an Argon2 hash; `truckroll password` makes one") from None
         return given
-
-
-class UserSettings(BaseModel):
-    """The users' part of the settings file."""
-
-    model_config = ConfigDict(hide_input_in_errors=True)
-
-    users: tuple[User, ...] = ()
-
-    def user(self, name: str) -> User | None:
-        """In any letter case."""
-        return next((user for user in self.users if user.name.casefold() == name.casefold()), None)
-
-    @model_validator(mode="after")
-    def _distinct_users(self) -> Self:
-        for name, count in Counter(user.name.casefold() for user in self.users).items():
-            if count > 1:
-                raise ValueError(f"{count} users have the name {name!r}")
-        return self

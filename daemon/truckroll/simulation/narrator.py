@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.text import Text
 
 from truckroll.decisions import Decision, Dispatch, Staffing
-from truckroll.outputs.wording import carries_an_action, deed
+from truckroll.outputs.wording import carries_an_action, describe_action
 from truckroll.simulation.crews import FieldTeam
 from truckroll.simulation.recording import Recording
 
@@ -58,7 +58,7 @@ class Narrator:
         for decision in decisions:
             if carries_an_action(decision):
                 if decision.status == "open":
-                    self._say(decision.time, "operator", deed(decision.actions[0]), "blue")
+                    self._say(decision.time, "operator", describe_action(decision.actions[0]), "blue")
             elif decision.status == "resolved":
                 self._urgencies.pop(decision.id, None)
                 self._say(decision.time, "resolved", f"{decision.kind}: {decision.reason}", "green")

@@ -8,7 +8,7 @@ from prometheus_client import Metric
 
 from truckroll.engine.view import View
 from truckroll.inputs.common.parsed import Parsed
-from truckroll.outputs.courier import Health
+from truckroll.outputs.sender import Health
 from truckroll.settings.daemon import Settings
 from truckroll.store import Store
 from truckroll.store.models import ModelVersion, TrainingRun

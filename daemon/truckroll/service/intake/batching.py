@@ -128,13 +128,9 @@ class Intake:
         events, left, draining = self._prepared(events), len(events), self._backlogs.draining
         async with aclosing(self._backlogs.in_time_order(events, self._backlogs.broker)) as parts:
             async for part in parts:
-                # The broker does not say when it queued an event, so one with no time goes by its neighbours'.
-                runs = [list(run) for _, run in groupby(part, lambda event: event.time is None)] if draining else []
-                for run in runs or [part]:
+                for run, backdate in _split_off_undated(part) if draining and part else [(part, False)]:
                     left -= len(run)
-                    await self._commit_until_done(
-                        run, {} if left else positions, backdate=bool(runs) and run[0].time is None
-                    )
+                    await self._commit_until_done(run, {} if left else positions, backdate=backdate)
         if len(messages) >= _QUEUED_MESSAGES or any(event.time is not None for event in events):
             self._backlogs.broker_delivered()
 
@@ -189,3 +185,8 @@ class Intake:
             self.feeds |= {event.name: event.error for event in events if type(event) is Feed and event.part == "feed"}
             self.feeds = dict(list(self.feeds.items())[:_FEEDS_KEPT])
         return list(map(self._pseudonyms, events)) if kinds & {Call, Session} else events
+
+
+def _split_off_undated(events: list[Event]) -> list[tuple[list[Event], bool]]:
+    """Runs of events, and whether each is undated. Those are backdated, as nothing says when they were queued."""
+    return [(list(run), is_undated) for is_undated, run in groupby(events, lambda event: event.time is None)]

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from truckroll.engine.view import Heard, View, duration
 from truckroll.events import utc
-from truckroll.outputs.courier import Health
+from truckroll.outputs.sender import Health
 from truckroll.settings.daemon import Settings
 from truckroll.web.backend import Vitals
 

@@ -5,10 +5,10 @@ import secrets
 import time
 from collections.abc import Sequence
 from datetime import UTC, datetime
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from truckroll.decisions import Decision, Dispatch, Notice, Staffing
-from truckroll.outputs.channel import Channel, Page, Undelivered
+from truckroll.outputs.channel import Channel, Group, Undelivered
 
 REASON = "TEST from `truckroll notify-test`: nothing is wrong, and nobody needs to act"
 _HARMLESS_FIRST = ("notice", "staffing", "dispatch")
@@ -20,15 +20,15 @@ class Answer(NamedTuple):
     seconds: float
 
 
-async def rehearse(channels: Sequence[Channel], kind: str | None) -> list[Answer]:
+async def send_test(channels: Sequence[Channel], kind: str | None) -> list[Answer]:
     """One attempt at each receiver. Without a `kind`, each gets the most harmless one that it takes."""
     name, now = f"test-{secrets.token_hex(4)}", datetime.now(UTC)
 
     async def attempt(channel: Channel) -> Answer:
         chosen = kind or min(channel.kinds or _HARMLESS_FIRST, key=_HARMLESS_FIRST.index)
-        message = channel.render(Page([_decision(chosen, name, now, channel.regions or ())]))
-        assert message is not None  # a new page is always news
-        body, _ = channel.gather([message])
+        message = channel.render(Group([_decision(chosen, name, now, channel.regions or ())]))
+        assert message is not None  # a new group is always news
+        body, _ = channel.batch([message])
         started = time.monotonic()
         try:
             return Answer(True, await channel.send(body), time.monotonic() - started)
@@ -41,21 +41,10 @@ async def rehearse(channels: Sequence[Channel], kind: str | None) -> list[Answer
 
 
 def _decision(kind: str, name: str, now: datetime, regions: tuple[str, ...]) -> Decision:
+    common: dict[str, Any] = {"id": name, "status": "open", "time": now, "reason": REASON}
     if kind == "staffing":
-        return Staffing(id=name, status="open", time=now, reason=REASON, probability=0, expected_calls=0, agents=0)
+        return Staffing(**common, probability=0, expected_calls=0, agents=0)
+    common |= {"node": "TEST", "regions": regions}
     if kind == "notice":
-        return Notice(id=name, status="open", time=now, reason=REASON, topic="test", node="TEST", regions=regions)
-    return Dispatch(
-        id=name,
-        status="open",
-        time=now,
-        reason=REASON,
-        node="TEST",
-        probability=0,
-        threshold=0,
-        subscribers=0,
-        cost_per_hour=0,
-        incident=name,
-        since=now,
-        regions=regions,
-    )
+        return Notice(**common, topic="test")
+    return Dispatch(**common, probability=0, threshold=0, subscribers=0, cost_per_hour=0, incident=name, since=now)

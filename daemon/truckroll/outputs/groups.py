@@ -7,7 +7,7 @@ from operator import itemgetter
 import msgspec
 
 from truckroll.decisions import Decision
-from truckroll.outputs.channel import Page
+from truckroll.outputs.channel import Group
 from truckroll.store.sql import Database
 
 _encode = msgspec.json.encode
@@ -41,16 +41,17 @@ class OpenDecisions:
         return [_decode(body) for _, body in rows]
 
 
-class Pages:
-    """One receiver's open pages."""
+class Groups:
+    """One receiver's open groups. Their table is `outbox_pages`."""
 
     def __init__(self, db: Database, queue: str) -> None:
         self._db, self._queue = db, queue
 
     def subject_of(self, decision: Decision) -> str | None:
-        """The page that the decision is on, if the receiver has it."""
+        """The group that the decision is in, if the receiver has it."""
         query = "SELECT subject FROM outbox_pages WHERE queue = ? AND id = ?"
-        return next((subject for (subject,) in self._db.execute(query, (self._queue, decision.id))), None)
+        subject: str | None = self._db.execute(query, (self._queue, decision.id)).value()
+        return subject
 
     def put(self, subject: str, decision: Decision) -> None:
         self._db.execute(
@@ -59,13 +60,13 @@ class Pages:
             (self._queue, decision.id, subject, _encode(decision)),
         )
 
-    def read(self, subject: str) -> Page:
+    def read(self, subject: str) -> Group:
         query = "SELECT subject, body, announced FROM outbox_pages WHERE queue = ? AND subject = ? ORDER BY rowid"
-        return _page(self._db.execute(query, (self._queue, subject)))
+        return _group(self._db.execute(query, (self._queue, subject)))
 
-    def read_all(self) -> list[Page]:
+    def read_all(self) -> list[Group]:
         query = "SELECT subject, body, announced FROM outbox_pages WHERE queue = ? ORDER BY subject, rowid"
-        return [_page(list(rows)) for _, rows in groupby(self._db.execute(query, (self._queue,)), itemgetter(0))]
+        return [_group(list(rows)) for _, rows in groupby(self._db.execute(query, (self._queue,)), itemgetter(0))]
 
     def set_announced(self, decisions: Iterable[Decision]) -> None:
         query = "UPDATE outbox_pages SET announced = ? WHERE queue = ? AND id = ?"
@@ -76,5 +77,5 @@ class Pages:
         self._db.execute("DELETE FROM outbox_pages WHERE queue = ? AND subject = ?", (self._queue, subject))
 
 
-def _page(rows: list[tuple[str, bytes, bytes | None]]) -> Page:
-    return Page([_decode(body) for _, body, _ in rows], [_decode(body) for _, _, body in rows if body])
+def _group(rows: list[tuple[str, bytes, bytes | None]]) -> Group:
+    return Group([_decode(body) for _, body, _ in rows], [_decode(body) for _, _, body in rows if body])
