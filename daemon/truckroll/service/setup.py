@@ -9,7 +9,6 @@ from truckroll.engine import Engine
 from truckroll.errors import BadSetup
 from truckroll.inputs.tables.nodes import Warn, log_warning, read_nodes
 from truckroll.inputs.translator import Translator
-from truckroll.outputs.channels import open_channels
 from truckroll.settings.daemon import Settings
 from truckroll.topology import Topology
 from truckroll_models.fleet import Model
@@ -33,7 +32,10 @@ class Setup(NamedTuple):
         topology = read_nodes(settings.nodes, settings.columns, warn) if settings.nodes else Topology()
         if known is not None and known.nodes == topology.nodes:
             topology = known  # so that only one copy stays in memory
-        open_channels(settings, topology)  # only to check the receivers
+        if any(settings.named_receivers()):
+            from truckroll.outputs.channels import open_channels  # it loads aiohttp, which `replay` has no use for
+
+            open_channels(settings, topology)  # only to check the receivers
         model = _read_model(settings.model) if settings.model else None
         return cls(settings, topology, Translator(topology, settings, now), model)
 

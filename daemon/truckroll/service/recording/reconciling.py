@@ -6,7 +6,6 @@ it. It may not after a kill and an upgrade, when other code has replayed the jou
 
 import time
 from collections.abc import Iterator
-from math import inf
 
 import structlog
 from msgspec import Struct
@@ -25,9 +24,9 @@ from truckroll.store.journal import Entry
 
 log = structlog.get_logger()
 
-DOUBT_SECONDS = 2700  # longer than a node that is well takes to end its job
+DOUBT_SECONDS = 2700  # long enough for the job at a healthy node to end by itself
 _READINGS_SECONDS = 300  # the longest wait for readings that are newer than the backup
-_NOTICE_SECONDS = 86_400
+_NOTICE_SECONDS = 86_400  # how long the notice of a loss stays open
 _PENDING = "owed"  # its key among the notes
 
 
@@ -37,14 +36,14 @@ class Pending(Struct):
     since: float = 0  # the engine's time in the backup
     until: float | None = None  # what the restored engine decides up to this time has been decided before
     doubted: set[str] = set()  # open in the backup, and perhaps resolved since
-    loss: str | None = None  # that has yet to be told
-    loss_told: float | None = None
+    loss: str | None = None  # a loss that has no notice yet
+    loss_told: float | None = None  # when the open notice of a loss began
 
 
 class Reconciler:
     """Make it before the first commit, which would move the watermark."""
 
-    def __init__(self, store: Store, recorder: Recorder, outbox: Outbox, latest: float = inf) -> None:
+    def __init__(self, store: Store, recorder: Recorder, outbox: Outbox, latest: float) -> None:
         """`latest` is the latest time at which anything can have been decided."""
         self._store, self._recorder, self._outbox = store, recorder, outbox
         self._pending = pending = store.notes.get(_PENDING, Pending) or Pending()
@@ -54,11 +53,10 @@ class Reconciler:
             log.error("part of the state is missing", what=loss)
             pending.loss = loss[:1000]
         if restored:
-            pending.since, pending.until = (
-                now,
-                min(latest, restored.reached.time) if restored.reached.time >= now else None,
-            )
-            pending.doubted |= set() if restored.knows_what_was_told else {d.id for d in store.decisions.still_open()}
+            pending.since = now
+            pending.until = min(latest, restored.reached.time) if restored.reached.time >= now else None
+            if not restored.knows_what_was_told:
+                pending.doubted |= {each.id for each in store.decisions.still_open()}
         outbox.doubted |= pending.doubted
         with recorder.writing():
             store.notes.put(_PENDING, pending)
@@ -89,15 +87,18 @@ class Reconciler:
     def screen(self, decisions: list[Decision]) -> list[Decision]:
         """The decisions that may be recorded and sent. One in doubt waits for new readings or an operator."""
         if doubted := self._outbox.doubted:
-            engine = self._recorder.engine
-            since = self._pending.since + 2 * engine.step_seconds  # the backup's last readings were weighed by then
-            for each in [each for each in engine.open_decisions() if each.id in doubted]:
-                is_taken_on = each.acknowledged and not self._store.decisions.timeline(each.id)[-1].acknowledged
-                if is_taken_on or (self._outbox.is_live() and adopting.is_borne_out(engine.network, each, since)):
-                    doubted.discard(each.id)
+            doubted -= {it.id for it in self._recorder.engine.open_decisions() if it.id in doubted and self._stands(it)}
             decisions = [each for each in decisions if each.id not in doubted or each.status == "resolved"]
             doubted -= {each.id for each in decisions}
         return decisions if self._pending.until is None else list(self._in_order(decisions))
+
+    def _stands(self, decision: Decision) -> bool:
+        """Whether an operator has acknowledged it since the restore, or new readings show its fault."""
+        if decision.acknowledged and not self._store.decisions.timeline(decision.id)[-1].acknowledged:
+            return True
+        engine = self._recorder.engine
+        since = self._pending.since + 2 * engine.step_seconds  # the backup's last readings were weighed by then
+        return self._outbox.is_live() and adopting.is_borne_out(engine.network, decision, since)
 
     def follow_up(self) -> None:
         """Ends the hold and the doubts when their time is up, and reports a loss. Raises Unavailable."""
@@ -108,14 +109,21 @@ class Reconciler:
         if time.monotonic() - self._started > DOUBT_SECONDS:
             self._outbox.doubted.clear()
         pending.doubted = set(self._outbox.doubted)
-        if now is not None and (pending.loss or abs(now - (pending.loss_told or now)) > _NOTICE_SECONDS):
-            errors = dict.fromkeys([None, pending.loss] if pending.loss_told else [pending.loss])
-            self._recorder.record(Entry([Feed(name="state", part="store", error=error) for error in errors]))
-            pending.loss, pending.loss_told = None, now if pending.loss else None
+        if now is not None:
+            self._report_loss(pending, now)
         if pending != self._pending:
             with self._recorder.writing():
                 self._store.notes.put(_PENDING, pending)
             self._pending = pending
+
+    def _report_loss(self, pending: Pending, now: float) -> None:
+        has_expired = pending.loss_told and abs(now - pending.loss_told) > _NOTICE_SECONDS
+        if not (pending.loss or has_expired):
+            return
+        errors: list[str | None] = [None] if pending.loss_told else []  # None resolves the notice that is open
+        errors += [pending.loss] if pending.loss else []
+        self._recorder.record(Entry([Feed(name="state", part="store", error=error) for error in errors]))
+        pending.loss, pending.loss_told = None, now if pending.loss else None
 
     def _in_order(self, decisions: list[Decision]) -> Iterator[Decision]:
         """Leaves out whatever would open a decision twice, is older than its last update, or follows its end."""

@@ -68,7 +68,7 @@ class Recorder:
             self.record_positions(positions or {})
             return rejected
         with self._commit(decisions, engine_moved=True):
-            decisions[:] = self.screen(decisions)
+            decisions[:] = self.screen(decisions)  # in place, since `_commit` holds the list
             self._store.journal.append(self._live.seq, entry, self.engine)
             self._store.notes.put_positions(positions or {})
             if set_back_to:

@@ -68,11 +68,11 @@ class Timekeeper:
 
     def _feed(self, clock: Clock, events: list[Event], positions: Mapping[str, bytes]) -> Rejected:
         reached, received = self._recorder.engine.now, clock.latest()
-        if all(event.time is None for event in events):
+        if all(event.time is None for event in events):  # they take this time, so it must not leap over a backlog
             received = reached if reached and clock.own - reached > LATE_SECONDS else clock.own
         rejected = self._recorder.record(Entry(events, received), positions)
         if (moved_to := self._recorder.engine.now) and moved_to != reached and moved_to != received:
-            clock.follow(moved_to)
+            clock.follow(moved_to)  # an event's own time has moved the engine
             self.backlogs.note_old_event()
         return rejected
 
@@ -100,7 +100,7 @@ def _first_live(events: list[Event], times: Sequence[float], now: float) -> int 
 
 
 def _date_by_our_count(events: list[Event], now: float, behind: float) -> None:
-    """An operator's entry that bears the time of a slow clock would be taken for one about earlier trouble."""
+    """Redates operators' events that have the time of a slow wall clock, or they would apply to earlier trouble."""
     for event in events:
         if event.time is not None and not isinstance(event, _Measured) and _is_near(event, now - behind):
             event.time = seconds(event.time) + behind
