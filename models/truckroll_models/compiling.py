@@ -7,18 +7,22 @@ from typing import Any, TypeVar, cast
 
 import numba
 from numba.core import event
+from numba.extending import register_jitable
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+_OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True}
 
 
 def kernel(function: _Function) -> _Function:
     """Compiles a function at its first call, and keeps the result on disk."""
-    return cast(_Function, numba.njit(cache=True, nogil=True, error_model="numpy")(function))
+    return cast(_Function, numba.njit(cache=True, nogil=True, **_OPTIONS)(function))
 
 
 def inlined(function: _Function) -> _Function:
-    """A part of a kernel. It cannot allocate, and in return counts no references, which would double its time."""
-    return cast(_Function, numba.njit(forceinline=True, _nrt=False, error_model="numpy")(function))
+    """A part of a kernel. It cannot allocate, and in return counts no references, which would double its time.
+
+    It gets no entry point for Python, since those take a fifth of the time of compiling."""
+    return cast(_Function, register_jitable(forceinline=True, _nrt=False, **_OPTIONS)(function))
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from datetime import datetime
 from hashlib import blake2b
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 from zlib import crc32
 
 import numpy as np
@@ -94,9 +94,10 @@ class Run:
         """Each group is of one kind."""
         self.events = groups[0] if len(groups) == 1 else [event for group in groups for event in group]
         count, times = len(self.events), [event.time for event in self.events]
+        to_seconds: Callable[[Any], float] = datetime.timestamp if isinstance(times[0], datetime) else float
         try:
-            time = np.fromiter(map(datetime.timestamp, cast(list[datetime], times)), np.float64, count)
-        except TypeError:  # Unix seconds, or no time
+            time = np.fromiter(map(to_seconds, times), np.float64, count)
+        except TypeError:  # they are not all of one kind, or have no time
             time = np.array([one.timestamp() if isinstance(one, datetime) else one for one in times], float)
         ids = np.zeros(count, np.uint64)
         for i in [i for i, event in enumerate(self.events) if event.id is not None]:

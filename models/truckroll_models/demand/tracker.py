@@ -14,7 +14,7 @@ import math
 import numpy as np
 
 from truckroll_models.arrays import Floats
-from truckroll_models.compiling import kernel
+from truckroll_models.compiling import inlined, kernel
 from truckroll_models.demand.parameters import Demand
 
 # The state is one flat array: the components' means, then these, then the components' covariance.
@@ -26,7 +26,7 @@ MEAN, VARIANCE, USUAL, FROM_FAULTS, CALLBACKS = range(5)
 
 _LIFETIMES = (30.0, 360.0, 5760.0, 90.0, 10_080.0)  # of the swings, in minutes
 _BURST_MINUTES = 30  # at first; one that has lasted is likely to last as long again
-_LONGEST_BURST_MINUTES = 240
+_LONGEST_BURST_MINUTES = 240.0
 _BURST_WANDERS_MINUTES = 150  # by as much as its own size
 _NOTICE_MINUTES = 3
 _REPEAT_MINUTES = 15
@@ -66,7 +66,7 @@ def rebase(state: Floats, old: float, new: float) -> None:
     state[_HOURS_SWING] = ((1 + state[_HOURS_SWING]) * old + from_burst) / new - 1
 
 
-@kernel
+@inlined
 def _ring(state: Floats, params: Floats, minutes: float, rhythm: float, upset: float) -> tuple[float, float]:
     """The calls about present faults, and the callbacks. `upset` is the calls an hour at an average hour."""
     repeats, callbacks = params[BURST], params[BURST + 1]
@@ -77,7 +77,7 @@ def _ring(state: Floats, params: Floats, minutes: float, rhythm: float, upset: f
     return ((1 - repeats) * noticed * rhythm + repeats * again) * minutes / 60, made_up
 
 
-@kernel
+@inlined
 def _lag(state: Floats, index: int, target: float, lifetimes: float) -> float:
     """Lets a value follow its target for a while, and returns its mean over that while."""
     gap, closed = state[index] - target, -math.expm1(-lifetimes)
@@ -85,7 +85,7 @@ def _lag(state: Floats, index: int, target: float, lifetimes: float) -> float:
     return float(target + gap * closed / lifetimes)
 
 
-@kernel
+@inlined
 def _predict(
     state: Floats, params: Floats, minutes: float, usual: float, from_faults: float, burst_life: float
 ) -> None:
@@ -107,7 +107,7 @@ def _predict(
             cov[j, _COUNT] += weight * cov[j, i]
 
 
-@kernel
+@inlined
 def _condition(state: Floats, calls: float, noise: float) -> None:
     cov = state[_COVARIANCE:].reshape(_COMPONENTS, _COMPONENTS)
     total, error = cov[_COUNT, _COUNT] + noise + 1e-9, calls - state[_COUNT]
@@ -117,13 +117,13 @@ def _condition(state: Floats, calls: float, noise: float) -> None:
             cov[i, j] -= cov[i, _COUNT] * cov[j, _COUNT] / total
 
 
-@kernel
+@inlined
 def _restart_count(state: Floats) -> None:
     cov = state[_COVARIANCE:].reshape(_COMPONENTS, _COMPONENTS)
     state[_COUNT] = cov[_COUNT, :] = cov[:, _COUNT] = 0
 
 
-@kernel
+@inlined
 def _hear(state: Floats, calls: float) -> None:
     minutes, slack, due = state[SILENT_MINUTES], state[_SLACK], max(state[_COUNT], 0.1 * state[MISSED])
     kept = math.exp(-minutes / _RECENT_MINUTES)
@@ -174,7 +174,7 @@ def step(
     return float(from_faults)
 
 
-@kernel
+@inlined
 def _between_batches(state: Floats) -> bool:
     return bool(state[SILENT_MINUTES] < min(2 * state[_BATCH_MINUTES], _LONGEST_BATCH_MINUTES))
 
@@ -201,7 +201,8 @@ def look_ahead(
     if not _between_batches(state):
         _condition(silent, 0, max(state[_COUNT], 0.1 * state[MISSED]))
     alive = 1 / (1 + math.exp(min(state[MISSED] - STOPPED_AFTER, 100.0)))
-    state[:BURST] += alive * (silent[:BURST] - state[:BURST])
+    for i in range(BURST):
+        state[i] += alive * (silent[i] - state[i])
     state[BURST] = silent[BURST]
     out = np.zeros((int(period[-1]) + 1, 5))
     for i in range(len(period)):

@@ -3,6 +3,8 @@
 A vertex inherits a condition from its parent, makes it the worse of that and its own, and hands the result down, along
 with its region's weather. Messages are therefore over (weather, condition). The pass multiplies the symbols'
 likelihoods and knows nothing else of the detectors.
+
+Indices are made unsigned in the inner loops, which spares Numba its test for negative ones.
 """
 
 from typing import NamedTuple
@@ -16,7 +18,9 @@ from truckroll_models.fleet.states import CLEAR, CONDITIONS, LINE, STATES
 # Thousands of children can outvote a state to below the smallest float, though the vertex's own ping requires it.
 _FLOOR = 1e-150
 # Nearly every vertex is healthy below a healthy parent. Leaving out what is rarer than these makes that case quick.
-_DEAD, _RARE = 1e-11, 2e-3
+_DEAD, _RARE, _SURELY_CLEAR = 1e-11, 2e-3, 0.99
+# Smaller numbers make single floats slow, and the last one keeps a sum of doubles above 0.
+_LEAST_BELIEF, _LEAST_LIKELIHOOD, _TINY = 1e-25, 1e-30, 1e-300
 
 
 class Tree(NamedTuple):
@@ -50,39 +54,18 @@ class Posterior(NamedTuple):
     message: Singles  # [vertex, state]: all that the last step said of the vertex, as a likelihood
 
 
-@inlined
-def _predict(belief: Singles, moves: Singles, storm: float, out: Singles) -> None:
-    """`storm` is negative for a site, whose prediction is for each weather by itself."""
-    out[:] = 0
-    for s in range(STATES):
-        if belief[s] > _DEAD:
-            for column in range(len(out)):
-                out[column] += belief[s] * moves[s, column]
-    if storm >= 0:
-        for s in range(STATES):
-            out[s] *= 1 - storm
-            out[STATES + s] *= storm
+class _Scratch(NamedTuple):
+    """What is worked out for one vertex at a time."""
 
-
-@inlined
-def _speaking(said: Likelihoods, v: int, tables: Indices, by_look: Singles) -> int:
-    """Lists the tables whose symbol was spoken, each with its likelihood by look."""
-    count = 0
-    for t in range(said.slots.shape[1]):
-        if said.slots[v, t]:
-            for look in range(by_look.shape[1]):
-                by_look[count, look] = said.chances[said.slots[v, t], look, said.symbols[v, t] - 1]
-            tables[count], count = t, count + 1
-    return count
-
-
-@inlined
-def _fit_all(by_look: Singles, looks: Indices, speaking: Indices, count: int, inherited: int, out: Floats) -> None:
-    out[:] = 1
-    for i in range(count):
-        picks = looks[speaking[i], inherited]
-        for s in range(STATES):
-            out[s] *= by_look[i, np.uint32(picks[s])]
+    tables: Indices  # those whose symbol was spoken,
+    by_look: Singles  # and [table, look]: that symbol's likelihood
+    fit: Floats  # [state]: the likelihood of all its symbols, under one inherited condition
+    predicted: Singles  # [weather * STATES + state]
+    joint: Floats  # [weather, state]
+    likely: Indices  # states
+    children: Floats  # [weather, condition that it hands down]: the likelihood of all that was seen below it
+    inherits: Floats  # [weather, condition that it inherits]
+    hands_down: Floats  # [weather, condition]: the posterior
 
 
 @kernel
@@ -92,116 +75,224 @@ def step(tree: Tree, moves: Singles, slots: Indices, said: Likelihoods, beliefs:
     `moves[slot, before]` has the next state in calm weather and, in the columns beside those, in a storm.
     """
     parent, order, sites, detached = tree
-    looks, (state, line, storm, message) = said.looks, beliefs
-    below = np.zeros((len(parent), 2, CONDITIONS))  # the children's word, as logs; then the vertex's own posterior
-    up, inner = np.empty((len(parent), 2, CONDITIONS)), np.zeros(len(parent), np.bool_)
-    predicted, speaking = np.empty(2 * STATES, np.float32), np.empty(len(looks), np.int32)
-    fit, word, live = np.empty(STATES), np.empty((2, CONDITIONS)), np.empty(STATES, np.int32)
-    share, by_look = np.empty((2, STATES)), np.empty((len(looks), said.chances.shape[1]), np.float32)
-    log_likelihood = 0.0
+    state, line, storm, message = beliefs
+    row, parents = np.zeros(len(parent), np.int32), 1  # row 0 is for all that have no children
+    for v in range(len(parent)):
+        if parent[v] >= 0 and not detached[v] and not row[parent[v]]:
+            row[parent[v]], parents = parents, parents + 1
+    # The product of a parent's messages from below is `products * exp(logs)`. Its posterior later takes that place.
+    products, logs = np.empty((parents, 2, CONDITIONS)), np.empty((parents, 2, CONDITIONS))
+    products[:], logs[:], up = 1, 0, np.empty((len(parent), 2, CONDITIONS))
+    work, log_likelihood = _scratch(len(said.looks), said.chances.shape[1]), 0.0
 
     for place in range(len(order) - 1, -1, -1):
         v = order[place]
-        _predict(state[v], moves[slots[v]], storm[v - sites] if v >= sites else -1.0, predicted)
-        count = _speaking(said, v, speaking, by_look)
-        if inner[v]:
-            log_likelihood += _exponentiate(below[v])
-        for w in range(2):
-            for c in range(CONDITIONS):
-                word[w, c] = below[v, w, c] if inner[v] else 1.0
-        _fit_all(by_look, looks, speaking, count, CLEAR, fit)
-        calm = stormy = 1e-300
-        for s in range(STATES):
-            share[0, s] = predicted[s] * fit[s] * word[0, LINE[CLEAR, s]]
-            share[1, s] = predicted[STATES + s] * fit[s] * word[1, LINE[CLEAR, s]]
-            calm, stormy = calm + share[0, s], stormy + share[1, s]
-
-        everything, lives = parent[v] < 0 or line[parent[v], CLEAR] < 0.99, 0
-        live_calm = live_stormy = 1e-300
-        for s in range(STATES):
-            likely = share[0, s] > _RARE * calm or share[1, s] > _RARE * stormy
-            if everything or likely or predicted[s] + predicted[STATES + s] > 10 * _RARE:
-                live[lives], lives = s, lives + 1
-                live_calm, live_stormy = live_calm + share[0, s], live_stormy + share[1, s]
-        up[v, 0, CLEAR], up[v, 1, CLEAR] = calm, stormy
-        for inherited in range(1, CONDITIONS):
-            in_calm = in_storm = 0.0
-            for j in range(lives):
-                s, product = live[j], 1.0
-                for i in range(count):
-                    product *= by_look[i, np.uint32(looks[speaking[i], inherited, s])]
-                in_calm += predicted[s] * product * word[0, LINE[inherited, s]]
-                in_storm += predicted[STATES + s] * product * word[1, LINE[inherited, s]]
-            up[v, 0, inherited], up[v, 1, inherited] = in_calm * calm / live_calm, in_storm * stormy / live_stormy
-
-        if v >= sites:  # a region's weather is its own
-            for inherited in range(CONDITIONS):
-                up[v, 0, inherited] = up[v, 1, inherited] = up[v, 0, inherited] + up[v, 1, inherited]
+        _predict(state[v], moves[slots[v]], storm[v - sites] if v >= sites else -1.0, work.predicted)
+        for s in range(STATES):  # the pass down finds the prediction here
+            state[v, s], message[v, s] = work.predicted[s], work.predicted[STATES + s]
+        if row[v]:
+            log_likelihood += _rescale(products[row[v]], logs[row[v]])
+        _copy(products, row[v], work.children)
+        may_inherit = parent[v] < 0 or line[parent[v], CLEAR] < _SURELY_CLEAR
+        log_likelihood += _send_up(work, said.looks, _list_spoken(said, v, work), may_inherit, v >= sites, up[v])
         if parent[v] < 0 or detached[v]:
             log_likelihood += np.log(up[v, 0, CLEAR])
         else:
-            inner[parent[v]] = True
-            for w in range(2):
-                for inherited in range(CONDITIONS):
-                    below[parent[v], w, inherited] += np.log(up[v, w, inherited] + 1e-305)
+            _multiply(products, logs, row[parent[v]], up[v])
 
-    above, posterior, heard = np.empty((2, CONDITIONS)), np.empty((2, CONDITIONS)), np.empty(STATES)
     for v in order:
-        for w in range(2):
-            for c in range(CONDITIONS):
-                handed = 1.0 * (c == CLEAR and w == 0) if parent[v] < 0 or detached[v] else below[parent[v], w, c]
-                above[w, c] = handed / (up[v, w, c] + 1e-305)
-                word[w, c], posterior[w, c] = below[v, w, c] if inner[v] else 1.0, 0.0
-        if v >= sites:
-            for c in range(CONDITIONS):
-                above[0, c] = above[1, c] = above[0, c] + above[1, c]
-        _predict(state[v], moves[slots[v]], storm[v - sites] if v >= sites else -1.0, predicted)
-        count = _speaking(said, v, speaking, by_look)
-        heard[:] = share[0] = 0
-        for inherited in range(CONDITIONS):
-            weight = above[0, inherited] * up[v, 0, inherited] + above[1, inherited] * up[v, 1, inherited]
-            if inherited == CLEAR or weight > _RARE:
-                _fit_all(by_look, looks, speaking, count, inherited, fit)
-                for s in range(STATES):
-                    c = LINE[inherited, s]
-                    calm, stormy = above[0, inherited] * word[0, c], above[1, inherited] * word[1, c]
-                    heard[s] += fit[s] * (calm + stormy)
-                    calm, stormy = calm * fit[s] * predicted[s], stormy * fit[s] * predicted[STATES + s]
-                    share[0, s] += calm + stormy
-                    posterior[0, c] += calm
-                    posterior[1, c] += stormy
-        total = stormy = loudest = 0.0
+        _copy(products, row[v], work.children)
+        _receive(work, products, 0 if parent[v] < 0 or detached[v] else row[parent[v]], up[v], v >= sites)
+        _condition(work, said.looks, _list_spoken(said, v, work), up[v], state[v], message[v])
         for c in range(CONDITIONS):
-            total, stormy = total + posterior[0, c] + posterior[1, c], stormy + posterior[1, c]
-        if not 0 < total < np.inf:  # the impossible was seen, and teaches nothing
-            posterior[:] = 0
-            posterior[0, CLEAR] = total = 1
-            heard[:] = 1
-            for s in range(STATES):
-                share[0, s] = state[v, s]
-        for s in range(STATES):
-            loudest = max(loudest, heard[s])
-        scale, volume = 1 / total, 1 / loudest
-        for s in range(STATES):
-            belief, word_on_it = share[0, s] * scale, heard[s] * volume
-            state[v, s], message[v, s] = belief if belief > 1e-25 else 0, word_on_it if word_on_it > 1e-30 else 0
-        for c in range(CONDITIONS):
-            line[v, c] = max(1e-25, (posterior[0, c] + posterior[1, c]) * scale)
-            if inner[v]:
-                below[v, 0, c], below[v, 1, c] = posterior[0, c] * scale, posterior[1, c] * scale
+            line[v, c] = max(_LEAST_BELIEF, work.hands_down[0, c] + work.hands_down[1, c])
+            if row[v]:
+                products[row[v], 0, c], products[row[v], 1, c] = work.hands_down[0, c], work.hands_down[1, c]
         if v >= sites:
-            storm[v - sites] = stormy * scale
+            storm[v - sites] = _total(work.hands_down[1])
     return log_likelihood
 
 
+@kernel
+def _scratch(tables: int, looks: int) -> _Scratch:
+    return _Scratch(
+        np.empty(tables, np.int32),
+        np.empty((tables, looks), np.float32),
+        np.empty(STATES),
+        np.empty(2 * STATES, np.float32),
+        np.empty((2, STATES)),
+        np.empty(STATES, np.int32),
+        np.empty((2, CONDITIONS)),
+        np.empty((2, CONDITIONS)),
+        np.empty((2, CONDITIONS)),
+    )
+
+
 @inlined
-def _exponentiate(logs: Floats) -> float:
-    """In place, scaled so that the largest is 1. Returns the log of the scale."""
-    top = logs[0, 0]
+def _predict(belief: Singles, moves: Singles, storm: float, out: Singles) -> None:
+    """`storm` is negative for a site, whose prediction is for each weather by itself."""
+    out[:] = 0
+    for s in range(STATES):
+        chance = belief[s]
+        if chance > _DEAD:
+            for column in range(len(out)):
+                out[column] += chance * moves[s, column]
+    if storm >= 0:
+        for s in range(STATES):
+            out[s] *= 1 - storm
+            out[STATES + s] *= storm
+
+
+@inlined
+def _list_spoken(said: Likelihoods, v: int, work: _Scratch) -> int:
+    """Fills `tables` and `by_look`, and returns how many tables there are."""
+    count = 0
+    for t in range(said.slots.shape[1]):
+        if said.slots[v, t]:
+            slot, symbol = np.uint32(said.slots[v, t]), np.uint32(said.symbols[v, t] - 1)
+            for look in range(work.by_look.shape[1]):
+                work.by_look[count, look] = said.chances[slot, look, symbol]
+            work.tables[count], count = t, count + 1
+    return count
+
+
+@inlined
+def _fit(work: _Scratch, looks: Indices, spoken: int, inherited: int) -> None:
+    work.fit[:] = 1
+    for i in range(spoken):
+        picks = looks[work.tables[i], inherited]
+        for s in range(STATES):
+            work.fit[s] *= work.by_look[i, np.uint32(picks[s])]
+
+
+@inlined
+def _send_up(work: _Scratch, looks: Indices, spoken: int, may_inherit: bool, is_region: bool, up: Floats) -> float:
+    """Writes `up[weather, inherited]`: P(all that was seen at and below the vertex). Returns the log of its scale."""
+    predicted, joint, children, seen = work.predicted, work.joint, work.children, work.inherits
+    _fit(work, looks, spoken, CLEAR)
+    calm = stormy = likely_calm = likely_stormy = _TINY
+    for s in range(STATES):
+        joint[0, s] = predicted[s] * work.fit[s] * children[0, LINE[CLEAR, s]]
+        joint[1, s] = predicted[STATES + s] * work.fit[s] * children[1, LINE[CLEAR, s]]
+        calm, stormy = calm + joint[0, s], stormy + joint[1, s]
+    seen[0, CLEAR], seen[1, CLEAR], likely = calm, stormy, 0
+    for s in range(STATES):
+        is_likely = joint[0, s] > _RARE * calm or joint[1, s] > _RARE * stormy
+        if may_inherit or is_likely or predicted[s] + predicted[STATES + s] > 10 * _RARE:
+            work.likely[likely], likely = s, likely + 1
+            likely_calm, likely_stormy = likely_calm + joint[0, s], likely_stormy + joint[1, s]
+    for inherited in range(1, CONDITIONS):
+        in_calm = in_storm = 0.0
+        for j in range(likely):
+            state, fit = np.uint32(work.likely[j]), 1.0
+            for i in range(spoken):
+                fit *= work.by_look[i, np.uint32(looks[np.uint32(work.tables[i]), inherited, state])]
+            in_calm += predicted[state] * fit * children[0, np.uint32(LINE[inherited, state])]
+            in_storm += predicted[STATES + state] * fit * children[1, np.uint32(LINE[inherited, state])]
+        seen[0, inherited], seen[1, inherited] = in_calm * (calm / likely_calm), in_storm * (stormy / likely_stormy)
+    if is_region:
+        _forget_the_weather(seen)
+    scale = _largest(seen)
     for w in range(2):
         for c in range(CONDITIONS):
-            top = max(top, logs[w, c])
+            up[w, c] = max(_FLOOR, seen[w, c] * (1 / scale))
+    return float(np.log(scale))
+
+
+@inlined
+def _receive(work: _Scratch, posteriors: Floats, parent_row: int, up: Floats, is_region: bool) -> None:
+    """Fills `inherits` with the parent's posterior, less what the vertex itself has told it."""
     for w in range(2):
         for c in range(CONDITIONS):
-            logs[w, c] = max(_FLOOR, np.exp(logs[w, c] - top))
-    return float(top)
+            handed = posteriors[parent_row, w, c] if parent_row else 1.0 * (c == CLEAR and w == 0)
+            work.inherits[w, c] = handed / up[w, c]
+    if is_region:
+        _forget_the_weather(work.inherits)
+
+
+@inlined
+def _condition(work: _Scratch, looks: Indices, spoken: int, up: Floats, state: Singles, message: Singles) -> None:
+    """`state` and `message` come with the predictions for calm and storm. Also fills `hands_down`."""
+    above, children, hands_down = work.inherits, work.children, work.hands_down
+    belief, likelihood = work.joint[0], work.joint[1]
+    work.joint[:] = hands_down[:] = 0
+    for inherited in range(CONDITIONS):
+        if (
+            inherited == CLEAR
+            or above[0, inherited] * up[0, inherited] + above[1, inherited] * up[1, inherited] > _RARE
+        ):
+            _fit(work, looks, spoken, inherited)
+            for s in range(STATES):
+                line = np.uint32(LINE[inherited, s])
+                calm = above[0, inherited] * children[0, line] * work.fit[s]
+                stormy = above[1, inherited] * children[1, line] * work.fit[s]
+                likelihood[s] += calm + stormy
+                belief[s] += calm * state[s] + stormy * message[s]
+                hands_down[0, line] += calm * state[s]
+                hands_down[1, line] += stormy * message[s]
+    total = _total(hands_down[0]) + _total(hands_down[1])
+    if not 0 < total < np.inf:  # the impossible was seen, and teaches nothing
+        hands_down[:], message[:] = 0, 1
+        hands_down[0, CLEAR] = 1
+        return
+    largest = 0.0
+    for s in range(STATES):
+        largest = max(largest, likelihood[s])
+    for s in range(STATES):
+        chance, weight = belief[s] * (1 / total), likelihood[s] * (1 / largest)
+        state[s], message[s] = chance if chance > _LEAST_BELIEF else 0, weight if weight > _LEAST_LIKELIHOOD else 0
+    for c in range(CONDITIONS):
+        hands_down[0, c], hands_down[1, c] = hands_down[0, c] * (1 / total), hands_down[1, c] * (1 / total)
+
+
+@inlined
+def _forget_the_weather(message: Floats) -> None:
+    """A region's weather is its own, so it neither hears of its parent's nor tells of its own."""
+    for c in range(CONDITIONS):
+        message[0, c] = message[1, c] = message[0, c] + message[1, c]
+
+
+@inlined
+def _multiply(products: Floats, logs: Floats, row: int, message: Floats) -> None:
+    """Logarithms are slow, so one is taken only when a product is about to underflow."""
+    for w in range(2):
+        for c in range(CONDITIONS):
+            products[row, w, c] *= message[w, c]
+            if products[row, w, c] < _FLOOR:
+                logs[row, w, c], products[row, w, c] = logs[row, w, c] + np.log(products[row, w, c]), 1
+
+
+@inlined
+def _rescale(product: Floats, logs: Floats) -> float:
+    """Takes the logs into the product, scaled so that the largest is 1. Returns the log of the scale."""
+    for w in range(2):
+        for c in range(CONDITIONS):
+            logs[w, c] += np.log(product[w, c])
+    top = _largest(logs)
+    for w in range(2):
+        for c in range(CONDITIONS):
+            product[w, c] = max(_FLOOR, np.exp(logs[w, c] - top))
+    return top
+
+
+@inlined
+def _copy(products: Floats, row: int, out: Floats) -> None:
+    for w in range(2):
+        for c in range(CONDITIONS):
+            out[w, c] = products[row, w, c]
+
+
+@inlined
+def _largest(message: Floats) -> float:
+    found = message[0, 0]
+    for c in range(CONDITIONS):
+        found = max(found, message[0, c], message[1, c])
+    return float(found)
+
+
+@inlined
+def _total(by_condition: Floats) -> float:
+    found = 0.0
+    for c in range(CONDITIONS):
+        found += by_condition[c]
+    return found
