@@ -15,14 +15,18 @@ DAY = 1440
 
 
 class Dice:
-    def __init__(self, seed: int) -> None:
-        self.rng = np.random.default_rng([seed, 2027])
+    def __init__(self, *seeds: int) -> None:
+        self._seeds, self.rng = seeds, np.random.default_rng([seeds[0], 2027, *seeds[1:]])
 
     def chance(self, share: float) -> bool:
         return bool(self.rng.random() < share)
 
     def within(self, low: float, high: float) -> float:
         return float(self.rng.uniform(low, high))
+
+    def spawn(self) -> "Dice":
+        """Another stream, which leaves this one as it is."""
+        return Dice(*self._seeds, 1)
 
     def scale(self, low: float, high: float) -> float:
         """Even in its logarithm."""

@@ -102,7 +102,7 @@ def label(
             and me.depth == DARK
             and not OWN_DARK[own]
             and inherited[v] < UNCOUNTED
-            and not me.witnesses
+            and not me.children_alike
             and v < sites
         ):
             own = _MISCOUNTED  # a count of zero hides whatever else it has

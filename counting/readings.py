@@ -107,6 +107,8 @@ class Readings:
         night = np.exp(-((((troubles.hour + 9) % 24 - 12) / 3.2) ** 4))
         hold, restless, dip = dice.pick(5, 15, 45, 45, 90), dice.within(0.2, 0.9), dice.pick(0.02, 0.12, 0.12, 0.2)
         gives_causes, knows_power = dice.chance(0.6), dice.chance(0.7)  # of sessions' ends
+        # Some routers reconnect only minutes after their line is back.
+        slow_share, slow_minutes = troubles.aside.pick(0, 0, 0.05, 0.15), troubles.aside.scale(2, 20)
         for hub in np.unique(graph.listed_parent[isp.counted]).tolist():
             nodes = np.flatnonzero(isp.counted & (graph.listed_parent == hub)).tolist()
             at_the_hub, by_sessions = bool(isp.gasps[nodes[0]]), self.counter[nodes[0]] == SESSIONS
@@ -135,6 +137,8 @@ class Readings:
                 served = np.where(
                     self.dark[node], left_on, np.clip(1 - troubles.gone[node] - troubles.moved[node], 0, 1)
                 )
+                since_dark = minute - np.maximum.accumulate(np.where(self.dark[node], minute, -len(minute)))
+                served *= 1 - slow_share * np.exp(-since_dark / slow_minutes)
                 count = np.round((in_use - without_power) * served)[as_of]
                 count[troubles.onsets(1 / 30)] *= dice.pick(dice.within(1.15, 2), dice.within(0.3, 0.9))
                 count[self.miscounted[node] | times_out] = 0

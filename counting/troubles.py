@@ -20,6 +20,8 @@ class Troubles:
 
     def __init__(self, dice: Dice, climate: Climate, isp: Isp, days: int) -> None:
         self.dice, self.rng, self.climate, self.isp, self.minutes = dice, dice.rng, climate, isp, days * DAY
+        # What draws from this stream can be added or changed without reshuffling all other troubles of all ISPs.
+        self.aside = dice.spawn()
         shape = (isp.graph.vertices, self.minutes)
         self.cause, self.window, self.warned = (np.zeros(shape, np.uint8) for _ in range(3))
         self.dark, self.cut, self.hung, self.deaf, self.storm = (np.zeros(shape, bool) for _ in range(5))
@@ -149,6 +151,7 @@ class Troubles:
                 )
             elif truth != "repaired" or dice.chance(0.3):  # a repair that did not work
                 self.findings.append((arrives, site, truth))
+                self.mains += [(arrives, site, False, None)] * int(cause == Cause.UNPOWERED)  # as the engine takes it
 
     def _maintenance(self, node: int, start: int) -> list[int]:
         """Returns when it has left damage, if it has."""
@@ -183,7 +186,8 @@ class Troubles:
             for node in (each for each in below if each == site or self.isp.counted[each]):  # where it is seen
                 span = self.paint(node, start, end, Cause.FAINT)
                 self.paint(node, start, min(end, start + 300 * (share > 0.15)), Cause.SILENT)
-            self.gone[site if is_area else below, span] += share
+            growing = self.aside.minutes(240, 0.8) if self.aside.chance(0.04) else 1  # its homes go dark one by one
+            self.gone[site if is_area else below, span] += share * np.minimum(1, self._ages(span) / growing)
             if dice.chance(0.15):  # water gets into the next joint
                 self.gone[site if is_area else below, dice.whole(start, end) : end] += (1 - share) * dice.within(
                     0.1, 0.8
@@ -197,15 +201,26 @@ class Troubles:
             behind = self.isp.below(site) if not climate.radio and dice.chance(0.3) else site
             self.fade[behind, span] += fall * dice.chance(0.82)
         elif dice.chance(0.07):
-            down, up, minute = dice.scale(1.5, 25), dice.scale(3, 40), start
-            self.paint(site, start, end, Cause.INTERMITTENT)
-            while minute < end:
-                self.paint(site, minute, (minute := min(end, minute + dice.minutes(down, 0.5))), Cause.DROPPED)
-                minute += dice.minutes(up, 0.5)
+            self._flap(dice, [site], start, end)
         else:
             self.hung[site, self.paint(site, start, end, Cause.CUT)] |= dice.chance(0.03 if is_area else 0.15)
         self._mend(site, start, end)
         return end
+
+    def _flap(self, dice: Dice, sites: list[int], start: int, end: int) -> None:
+        """A loose connector, or a card that keeps crashing."""
+        down, up, minute = dice.scale(1.5, 25), dice.scale(3, 40), start
+        while minute < end:
+            back = min(end, minute + dice.minutes(down, 0.5))
+            for site in sites:
+                self.paint(site, minute, back, Cause.DROPPED)
+            minute = back + dice.minutes(up, 0.5)
+        for site in sites:
+            self.paint(site, start, end, Cause.INTERMITTENT)
+
+    @staticmethod
+    def _ages(span: slice) -> Floats:
+        return np.arange(1.0, span.stop - span.start + 1)
 
     def _repair_minutes(self) -> int:
         """Some damage waits for days, as nobody has sent a crew."""
@@ -296,11 +311,19 @@ class Troubles:
                 if dice.chance(0.015):  # it does not come back with the others
                     self.paint(node, end, until := end + dice.minutes(480, 0.5), Cause.CUT)
                     self._mend(node, end, until)
+                elif self.isp.counted[node] and self.aside.chance(0.01):  # or some of its homes do not
+                    span = self.paint(node, end, end + self.aside.minutes(480, 0.5), Cause.SILENT)
+                    self.gone[node, span] += self.aside.within(0.1, 0.5)
         for start in self.onsets(np.where(storm, 3, 1) * size / climate.days_between_shared_cuts):
             members, end = self._together(nodes), start + self._repair_minutes()
             lag = dice.pick(0, 0, 0, 3)  # equipment may notice a cut only when its timers run out
-            for site in members + ([dice.pick(*spans)] if spans and dice.chance(0.4) else []):
-                self.paint(site, start + dice.whole(0, lag), end, Cause.SHARED_CUT)
+            struck = members + ([dice.pick(*spans)] if spans and dice.chance(0.4) else [])
+            starts = [start + dice.whole(0, lag) for _ in struck]
+            if self.aside.chance(0.08):
+                self._flap(self.aside, members, start, end)
+            else:
+                for site, began in zip(struck, starts, strict=True):
+                    self.paint(site, began, end, Cause.SHARED_CUT)
             self._mend(members[0], start, end)
         for start in self.onsets(size * climate.shared_rushes):  # a link that the table lacks is full
             end, share = start + self._rush_minutes(110, 0.8), dice.within(0.08, 0.4)
@@ -363,9 +386,10 @@ class Troubles:
             told = battery * dice.scale(*((1.5, 5) if is_worn else (0.8, 1.25))) if dice.chance(0.4) else None
             late = dice.pick(0, 0, 0, 1, 3) if battery > 3 else 0
             self.mains += [(start + late, node, False, told)] * dice.chance(0.92)
-            self.mains += [
-                (up if runs_out and not stays_down and dice.chance(0.5) else end, node, True, None)
-            ] * dice.chance(0.92)
+            # Its report may have to wait for the equipment that carries it, and then a site that stays down sends none.
+            back = up if runs_out and not stays_down and dice.chance(0.5) else end
+            is_mute = runs_out and stays_down and self.aside.chance(0.5)
+            self.mains += [(back, node, True, None)] * (dice.chance(0.92) and not is_mute)
         if not runs_out and dice.chance(0.02):  # what brought the power line down takes the cable too
             self.paint(node, cut := dice.whole(start, end), until := cut + self._repair_minutes(), Cause.CUT)
             self._mend(node, cut, until)

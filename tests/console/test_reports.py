@@ -28,7 +28,7 @@ def began(timeline, explanation):
         (Timeline().cut(HUB, 20), 180, CABINET, "upstream", f"at {HUB}, and a truck has been sent there"),
         (Timeline().cut(HUB, 20), 23, CABINET, "upstream", f"at {HUB}, so any truck would go there"),
         (Timeline().cut(CABINET, 20, share=0.4), 240, CABINET, "degraded", "A truck was sent"),
-        (Timeline().cut(CABINET, 20), 22, CABINET, "outage", "clears by itself; one goes at about"),
+        (Timeline().cut(CABINET, 20), 22, CABINET, "outage", "clears by itself; one goes by about"),
         (Timeline().cut(CABINET, 20).schedule(CABINET, 10, 120), 35, CABINET, "maintenance", "is in maintenance"),
         (Timeline().cut(CABINET, 20).mains(CABINET, 19, False), 180, CABINET, "power", "once mains is back"),
         (Timeline(dispatch={"threshold": 0.95}).cut(CABINET, 20), 28, CABINET, "outage", "threshold is set at 95%"),

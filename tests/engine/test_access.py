@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.engine.timeline import Day, isp, unmet
+from tests.engine.timeline import Day, isp
 from truckroll.decisions import Dispatch
 from truckroll.topology import Node
 
@@ -18,7 +18,7 @@ def counted(online, size=200, every=1, unpowered=lambda minute: None, **options)
     return Day(Node("pon", HUB, size), unpinged=["pon"], **options).counts("pon", online, unpowered, every)
 
 
-@pytest.mark.parametrize("listed", [60, 30, unmet(200, why="a fall of a tenth is taken for a false count"), None])
+@pytest.mark.parametrize("listed", [60, 30, 200, None])
 def test_a_branch_that_loses_its_signal_gets_a_truck_with_no_caller_whatever_the_table_lists(listed):
     day = pon(listed).sessions("pon", range(20), 120, cause="signal").play(300)
     assert day.sent_to(by=240) == day.trucks == ["pon"]

@@ -9,7 +9,7 @@ from tests.engine.timeline import Day, flat, isp
 from tests.outputs.support import dispatch
 from truckroll.decisions import Dispatch
 from truckroll.engine import Engine
-from truckroll.engine.adopting import adopt
+from truckroll.engine.recovery import adopt
 from truckroll.engine.view import View
 from truckroll.events import Outcome, Override, Power, utc
 from truckroll_models.fleet import Model

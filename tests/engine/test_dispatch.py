@@ -3,7 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
-from tests.engine.timeline import LIKE_A_POWER_CUT, MONDAY_NOON, Timeline, flat, isp, unmet
+from tests.engine.timeline import MONDAY_NOON, Timeline, flat, isp
 from truckroll.decisions import Dispatch, Notice, Staffing
 from truckroll.events import Acknowledge, Call, Mute, Schedule
 from truckroll.topology import Node
@@ -246,9 +246,11 @@ def test_a_repair_that_mends_only_its_own_node_speeds_the_trucks_to_the_others()
 def test_a_prober_that_is_cut_off_gets_one_notice_and_no_truck(nodes, since, every):
     timeline = Timeline(nodes, every=every)
     timeline.lose(timeline.pinged + timeline.regions, since, 200.5).run(260)
-    assert [(decision.topic, decision.status) for decision in timeline.decisions if decision.kind != "staffing"] == [
-        ("prober", "open"),
-        ("prober", "resolved"),
+    told = [(each.topic, each.status, each.severity) for each in timeline.decisions if each.kind != "staffing"]
+    assert told == [
+        ("prober", "open", "warning"),
+        ("prober", "updated", "critical"),
+        ("prober", "resolved", "critical"),
     ]
 
 
@@ -409,9 +411,7 @@ def test_many_nodes_that_outlast_a_window_together_are_one_job():
     assert (truck.node, truck.nodes) == (HUB, tuple(timeline.below(HUB)[1:9]))
 
 
-@pytest.mark.parametrize(
-    ("off", "since", "trucks"), [(2, 60, []), unmet(18, 60, [BURIED], why=LIKE_A_POWER_CUT), (20, 660, [BURIED])]
-)
+@pytest.mark.parametrize(("off", "since", "trucks"), [(2, 60, []), (18, 60, [BURIED]), (20, 660, [BURIED])])
 def test_devices_alone_bring_a_truck_if_many_go_dark_at_once_at_any_hour(off, since, trucks):
     devices = [Node(f"cpe-{i}", BURIED, role="cpe") for i in range(20)]
     timeline = Timeline([*isp(hubs=2, cabinets=2), *devices], every=300)

@@ -6,7 +6,7 @@ import pytest
 
 from tests.engine.timeline import Day, isp
 from truckroll.decisions import Dispatch, Staffing
-from truckroll.events import Acknowledge, Override
+from truckroll.events import Acknowledge, Override, Power
 from truckroll.topology import Node
 
 HUB, CABINET = "r0-h0", "r0-h0-c2"
@@ -354,3 +354,56 @@ def test_an_outage_that_has_outlasted_the_blips_is_no_longer_on_record_as_passin
         return record.cause
 
     assert (cause(33), cause(70)) in (("passing", "unknown"), ("passing", "damage"))
+
+
+def test_a_span_is_down_for_as_long_as_one_end_says_so():
+    day = ring()
+    for minute in range(0, 200, 5):
+        day.link("a", "b", minute, up=minute < 30).link("b", "a", minute + 2, up=True)
+    assert places(day.play(200)) == ["a-b"]
+    assert not any("is back" in each.reason for each in day.decisions)
+
+
+def test_those_whom_two_dead_sites_of_a_ring_cut_off_stay_on_record_when_one_is_back():
+    day = ring().lose(["b"], 30, 150).lose(["c"], 60, 150).lose(["d"], 60)
+    day.link("a", "b", 30).link("a", "b", 150, up=True).link("core", "d", 60).play(220)
+    records = [each for each in day.engine.take_outages(and_open=True) if not each.withdrawn]
+    at_minute_100 = [each for each in records if each.start.timestamp() < day.at(100)]
+    assert sum(each.subscribers for each in at_minute_100) >= 3000
+    assert len(day.open_at(220, Dispatch)) == 1
+
+
+def test_a_self_test_that_one_poll_catches_sends_no_generator():
+    day = Day(nodes=isp(subscribers=550))
+    for minute in range(0, 120, 5):
+        day.add(Power, minute, node=HUB, mains=minute != 60, battery_minutes=45)
+    assert day.play(120).trucks == []
+
+
+def test_a_site_that_outlasts_its_battery_needs_no_generator_and_is_not_said_to_have_mains():
+    day = Day(nodes=isp(subscribers=550)).add(Power, 10, node=HUB, mains=False, battery_minutes=90).play(220)
+    assert "has not said that mains is back" in day.history(*day.jobs())[-1].reason
+    assert day.open_at(220) == []
+
+
+def test_a_site_that_does_not_restart_after_a_power_cut_gets_a_truck_when_people_ring():
+    day = Day(hour=3).battery(CABINET, 10, 30).cut(CABINET, 40).callers(CABINET, 300, 590)
+    assert [job.node for job in day.play(590).jobs() if job.job == "repair" and day.minute(job) > 300] == [CABINET]
+
+
+@pytest.mark.parametrize("packets", [1, 10])
+def test_subscriber_minutes_are_those_between_a_record_s_start_and_end(packets):
+    [record] = Day(packets=packets).cut(CABINET, 30, 42).play(60).engine.take_outages()
+    assert record.subscriber_minutes == 12 * 150
+
+
+def test_a_flat_battery_gets_no_repair_truck_because_a_neighbour_has_mains_again():
+    day = Day(nodes=isp(subscribers=550)).battery(HUB, 30, 100).cut(HUB, 130)
+    day.battery("r0-h1", 30, 100, until=250).cut("r0-h1", 130, 250)
+    assert {job.job for job in day.play(480).jobs()} == {"generator"}
+
+
+def test_a_large_outage_gets_its_truck_once_waiting_has_cost_as_much():
+    """In a storm, and with a power cut far likelier than damage."""
+    day = Day(nodes=isp(subscribers=2000), call_feed=False).alert("r0", 0, 300).cut(HUB, 30).play(90)
+    assert day.sent_to(by=50) == [HUB]

@@ -178,7 +178,8 @@ def test_the_backlog_of_a_second_prober_shows_its_dark_node_and_since_when():
     decisions = subject.feed([*first, *second, *events[len(first) + len(second) :]])
     [outage] = subject.take_outages(and_open=True)
     assert (outage.node, outage.start.timestamp()) == (CABINET, pytest.approx(T0 + 1800, abs=60))
-    assert [d.node for d in decisions if hasattr(d, "topic") and d.time.timestamp() < T0 + 7500] == [CABINET]
+    notices = (each for each in decisions if hasattr(each, "topic") and each.status == "open")
+    assert [each.node for each in notices if each.time.timestamp() < T0 + 7500] == [CABINET]
     assert not subject.rejected
 
 

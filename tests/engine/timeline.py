@@ -4,8 +4,6 @@ import random
 from datetime import UTC, datetime
 from itertools import groupby
 
-import pytest
-
 from truckroll.decisions import Dispatch, Notice
 from truckroll.engine import Engine
 from truckroll.events import Alert, Call, Level, Link, Mute, Outcome, Ping, Power, Presence, Schedule, Session
@@ -16,12 +14,6 @@ from truckroll_models.fleet import Model
 
 MONDAY_NOON = datetime(2026, 3, 16, 12, tzinfo=UTC).timestamp()
 FOREVER = float("inf")
-LIKE_A_POWER_CUT = "an area that keeps a few homes online is taken for a power cut"
-
-
-def unmet(*values, why):
-    """A case that should hold, and that the default model does not yet meet. See the limits in docs/model.md."""
-    return pytest.param(*values, marks=pytest.mark.xfail(reason=why, strict=True))
 
 
 def isp(regions=1, hubs=3, cabinets=5, subscribers=150, top=None):

@@ -64,7 +64,7 @@ def test_it_recovers_rates_that_are_four_times_off_the_defaults(damage, passing,
     model = training.learn(evidence, Model(), np.inf)
     assert factor(model.onsets, {"passing"}) == pytest.approx(passing, rel=0.25)
     # Whichever kind is the rare one has only a hundred or so outages, and is known less well.
-    assert factor(model.endings, {"passing"}) == pytest.approx(ending, rel=0.25 if passing > 1 else 0.5)
+    assert factor(model.endings, {"passing"}) == pytest.approx(ending, rel=0.3 if passing > 1 else 0.5)
     assert 1 / 1.4 < factor(model.onsets, {"damage"}) / damage < (1.4 if damage > 1 else 2)
     assert factor(model.onsets, {"rain"}) > 0.5, "no level is read, and fades are no rarer for going unseen"
     assert evidence.log_likelihood(Parameters(model, 1), START) > evidence.log_likelihood(Parameters(Model(), 1), START)

@@ -11,7 +11,7 @@ from truckroll.cli.history import EventFile, EventsArgument, ModelOption, NodesO
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
-    from truckroll.decisions import Decision, Forecast, Outage
+    from truckroll.decisions import Forecast, Outage
 
 
 def command(
@@ -26,16 +26,22 @@ def command(
     """Print the decisions that a file of events leads to. Nothing is sent or stored."""
     import msgspec
 
+    from truckroll.decisions import Decision
     from truckroll.outputs.lines import line
 
     file = EventFile(events, read_setup(config, nodes, model))
     engine, encoder, records = file.new_engine(forecasts), msgspec.json.Encoder(), dict[str, "Outage"]()
 
+    still_open = dict[str, Decision]()
+
+    def in_words(item: "Decision | Forecast | Outage") -> bytes:
+        before = still_open.pop(getattr(item, "id", ""), None)
+        if isinstance(item, Decision) and item.status != "resolved":
+            still_open[item.id] = item
+        return f"{line(item, engine.network.zone, before)}\n".encode()
+
     def write(items: "Sequence[Decision | Forecast | Outage]") -> None:
-        if text:
-            sys.stdout.buffer.writelines(f"{line(item, engine.network.zone)}\n".encode() for item in items)
-        else:
-            sys.stdout.buffer.write(encoder.encode_lines(items))
+        sys.stdout.buffer.write(b"".join(map(in_words, items)) if text else encoder.encode_lines(items))
         sys.stdout.buffer.flush()
 
     for batch in file:

@@ -5,7 +5,7 @@ import numpy as np
 from truckroll.engine.holds import operators_hold
 from truckroll.engine.network import LiveNetwork, is_stale
 from truckroll.learning.bill import Truck
-from truckroll_models.fleet.detectors.base import DARK, Step
+from truckroll_models.fleet.detectors.base import CHILDREN, DARK, Step
 
 _INHIBITED_SECONDS = 300  # a node's alert stays inhibited for so long after a node above it is back
 
@@ -22,7 +22,8 @@ class Rule:
         seen, names = network.fleet.seen[: len(network.topology)], network.topology.names
         # Unlike the engine, a rule takes unanswered pings for darkness even while the subscribers stay online.
         since = np.where(seen["depth"] == DARK, seen["since"], seen["unanswered_since"]) * ~network.topology.is_cpe
-        dark = np.flatnonzero(since)
+        # A node with no source of its own and one child only repeats that child, which has its own alert.
+        dark = np.flatnonzero(since * ((seen["sources"] != CHILDREN) | (seen["children_alike"] > 1)))
         self._ticketed.intersection_update(names[node] for node in dark.tolist())
         is_firing = (since[dark] + self._wait <= step.end) & ~is_stale(seen[dark], step.end)
         for node in dark[is_firing & (seen["covered_at"][dark] + _INHIBITED_SECONDS <= step.end)].tolist():

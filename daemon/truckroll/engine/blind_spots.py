@@ -8,16 +8,17 @@ from truckroll.engine import reasons
 from truckroll.engine.holds import operators_hold
 from truckroll.engine.ledger import Ledger
 from truckroll.engine.network import LiveNetwork, is_stale
-from truckroll.engine.notices import MOST_APART, naming
-from truckroll.engine.reasons import Wording
+from truckroll.engine.notices import MOST_APART
+from truckroll.engine.reasons import Wording, naming
 from truckroll.events import Feed
-from truckroll_models.fleet.detectors.base import DARK, PART, UNANSWERED, Detector
+from truckroll_models.arrays import Flags
+from truckroll_models.fleet.detectors.base import DARK, UNANSWERED, Detector
 
 MAX_FAILED_FEEDS = 100
 _CONTRADICTED_MINUTES = 5
 _DEAD_SERIES_SECONDS, _REVIVED_SECONDS = 600, 960
 _CALLS_DUE = 25  # on an ordinary day, before the lack of any is news
-_CALLERS_OF_A_LIVE_FEED = 20
+_CALLERS_OF_A_LIVE_FEED, _NO_CALLS_SECONDS = 20, 7200
 
 Found = dict[str, dict[str, Any]]  # the fields of each notice that should be open, by its key
 
@@ -36,9 +37,7 @@ def review(network: LiveNetwork, ledger: Ledger) -> None:
     for topic, (found, _) in topics.items():
         for key, fields in found.items():
             told = ledger.open.get(f"{topic}/{key}")
-            if told is None or any(
-                getattr(told, name) != fields.get(name, getattr(told, name)) for name in ("node", "nodes")
-            ):
+            if told is None or any(getattr(told, name) != fields[name] for name in {"node", "nodes"} & fields.keys()):
                 ledger.tell(f"{topic}/{key}", **fields)
 
 
@@ -51,45 +50,48 @@ def hear_feed(ledger: Ledger, feed: Feed) -> None:
 
 
 def _stopped(words: Wording, detector: Detector) -> Found:
-    """One notice for all, or else one for each region. Only pings are expected from a node that is dark."""
-    network, graph, memory = words.network, words.network.fleet.graph, detector.memory
-    watched = (memory["heard_at"] > 0) & ~graph.is_cpe
-    if detector is not network.fleet.watch.pings:
-        seen = network.fleet.seen
-        excused = (seen["depth"] >= UNANSWERED) & (seen["depth"] != PART) | (seen["owner"] != np.arange(len(seen)))
-        back_at = np.maximum(seen["back_at"], seen["covered_at"])
-        watched &= (memory["interval"] > 0) & ~excused & (words.now > back_at + 180 * memory["interval"])
-    if not len(stale := np.flatnonzero(watched & is_stale(memory, words.now))):
-        return {}
-    everywhere = len(stale) == np.count_nonzero(watched)
-    regions, sizes = np.unique(graph.region[stale], return_counts=True)
+    """One notice for each region whose results have stopped, or one for all if those are all or too many."""
+    network, graph = words.network, words.network.fleet.graph
+    expected = _expected_from(network, detector, words.now)
+    stale = np.flatnonzero(expected & is_stale(detector.memory, words.now))
+    everywhere, regions = len(stale) == np.count_nonzero(expected), np.unique(graph.region[stale]).tolist()
+    by_region = {region: stale[graph.region[stale] == region] for region in regions[: MOST_APART + 1]}
     found: Found = {}
-    for region, size in (
-        [(graph.root, 0)]
-        if len(regions) > (1 if everywhere else MOST_APART)
-        else zip(regions.tolist(), sizes.tolist(), strict=True)
-    ):
-        members, head = stale[graph.region[stale] == region] if size else stale, network.node_of(region)
+    for region, members in (
+        {graph.root: stale} if len(regions) > (1 if everywhere else MOST_APART) else by_region
+    ).items():
+        head, since = network.node_of(region), words.time(detector.memory["heard_at"][members].max())
         nodes = sorted({node for vertex in members.tolist() if (node := network.node_of(vertex)) is not None})
-        if head is not None and size == np.count_nonzero(watched & (graph.region == region)):
+        if head is not None and len(members) == np.count_nonzero(expected & (graph.region == region)):
             nodes = [head]
-        source = "" if everywhere and head is None else " to the Internet" if members.min() >= graph.sites else ""
-        if nodes and not (everywhere and head is None):
-            source += f" from {reasons.some([network.site_names[node] for node in nodes[:3]], total=len(nodes))}"
-        since = words.time(memory["heard_at"][members].max())
+        source = "" if everywhere and head is None else _source_of(network, members, nodes)
         reason = f"no {detector.RESULTS}{source} since {since}; silence sends no truck, so check their source"
-        found["" if head is None else network.site_names[head]] = {
-            "reason": reason,
-            **(naming(network, nodes) if nodes else {}),
-        }
+        found["" if head is None else network.site_names[head]] = {"reason": reason} | (
+            naming(network, nodes) if nodes else {}
+        )
     return found
+
+
+def _expected_from(network: LiveNetwork, detector: Detector, now: float) -> Flags:
+    """The vertices that should be sending its results. Only pings are expected from a node that is dark."""
+    fleet, memory, seen = network.fleet, detector.memory, network.fleet.seen
+    expected: Flags = (memory["heard_at"] > 0) & ~fleet.graph.is_cpe
+    if detector is not fleet.watch.pings:
+        is_unreachable = np.isin(seen["depth"], (UNANSWERED, DARK)) | (seen["owner"] != np.arange(len(seen)))
+        has_had_time = now > np.maximum(seen["back_at"], seen["covered_at"]) + 3 * 60 * memory["interval"]
+        expected &= (memory["interval"] > 0) & ~is_unreachable & has_had_time
+    return expected
+
+
+def _source_of(network: LiveNetwork, vertices: np.ndarray, nodes: list[int]) -> str:
+    names = reasons.some([network.site_names[node] for node in nodes[:3]], total=len(nodes))
+    return " to the Internet" * bool(vertices.min() >= network.fleet.graph.sites) + f" from {names}" * bool(nodes)
 
 
 def _no_calls(words: Wording, told: bool) -> Found:
     callers, missed = words.network.facts.callers, words.network.fleet.watch.calls.feed["missed"][0]
-    if missed < _CALLS_DUE or not (
-        told or (callers.total >= _CALLERS_OF_A_LIVE_FEED and words.now - callers.last >= 7200)
-    ):
+    was_alive = callers.total >= _CALLERS_OF_A_LIVE_FEED and words.now - callers.last >= _NO_CALLS_SECONDS
+    if missed < _CALLS_DUE or not (told or was_alive):
         return {}
     return {"": {"reason": f"no calls since {words.time(callers.last)}: the call feed may have stopped"}}
 
@@ -97,31 +99,20 @@ def _no_calls(words: Wording, told: bool) -> Found:
 def _dead_series(words: Wording) -> Found:
     network, facts = words.network, words.network.facts
     facts.dead_series = {key: it for key, it in facts.dead_series.items() if it.last > words.now - _REVIVED_SECONDS}
-    dead = [
-        it
-        for it in facts.dead_series.values()
-        if it.last - it.since >= _DEAD_SERIES_SECONDS and it.node in network.site_index
-    ]
-    if not dead:
+    dead = [it for it in facts.dead_series.values() if it.last - it.since >= _DEAD_SERIES_SECONDS]
+    if not (dead := [it for it in dead if it.node in network.site_index]):
         return {}
-    some = reasons.some(
-        [it.label if it.label.startswith(it.node) else f"{it.label} at {it.node}" for it in dead[:10]], 10, len(dead)
-    )
-    reason = (
-        f"no answer at an address or to a prober, while the node answers others, so it is not counted as loss: {some}"
-    )
+    labels = [it.label if it.label.startswith(it.node) else f"{it.label} at {it.node}" for it in dead[:10]]
+    reason = "no answer at an address or to a prober, while the node answers others, so it is not counted as loss: "
+    reason += reasons.some(labels, len(labels), len(dead))
     return {"": {"reason": reason, **naming(network, sorted({network.site_index[it.node] for it in dead}))}}
 
 
 def _contradictions(words: Wording) -> Found:
     """Nodes that answer from below a dark one."""
-    network, topology, graph, seen = (
-        words.network,
-        words.network.topology,
-        words.network.fleet.graph,
-        words.network.fleet.seen,
-    )
-    dark = (seen["depth"] == DARK) | ((seen["depth"] == UNANSWERED) & (seen["witnesses"] == 0))
+    network, topology = words.network, words.network.topology
+    graph, seen = network.fleet.graph, network.fleet.seen
+    dark = (seen["depth"] == DARK) | ((seen["depth"] == UNANSWERED) & (seen["children_alike"] == 0))
     if not (dark := dark & (seen["since"] < words.now - 60 * _CONTRADICTED_MINUTES))[: graph.nodes].any():
         return {}
     above, found = graph.tree.parent[: graph.nodes], Found()

@@ -6,10 +6,13 @@ from typing import Literal, NamedTuple, Protocol
 
 import numpy as np
 
+from truckroll.engine.holds import CONFIRM_MINUTES
 from truckroll.engine.network import LiveNetwork
 from truckroll_models.arrays import Flags, Floats, Indices, Singles
 from truckroll_models.fleet import stopping
 from truckroll_models.fleet.detectors import company
+from truckroll_models.fleet.detectors.base import WELL
+from truckroll_models.fleet.detectors.symptoms import FLAPPING
 from truckroll_models.fleet.states import DAMAGED, NO_MAINS, Cause, among
 from truckroll_models.fleet.stopping import Stakes
 
@@ -20,9 +23,10 @@ _HOMES_WITH_POWER = 0.5  # of a site's own subscribers while its mains is off, w
 _HOURS_TO_A_FINDING = 0.75  # on average, for a crew that is out
 _PATIENT_HOURS = 2.5  # by then a first crew should have reported, so the others wait less and less for it
 _LATE_MINUTES = 2  # by which equipment may notice a cut later than the rest
+_A_MULTITUDE = 10  # nodes; the largest value of the symbol `company` begins here
 _WORTH_GROUPING = 0.1  # a smaller chance of damage sends no truck
 _PAST_THE_CEILING = "sent whatever the odds, as the longest wait allowed is over"
-_COMMON = NO_MAINS | among(Cause.SHARED_PASSING)
+_COMMON, _SHARED_CUT = NO_MAINS | among(Cause.SHARED_PASSING), among(Cause.SHARED_CUT)
 
 
 class MayGo(Protocol):
@@ -47,7 +51,6 @@ class _Judged(NamedTuple):
     belief: Singles
     chance: Floats  # of damage
     at_stake: Stakes
-    overdue: Flags
 
 
 def stakes(network: LiveNetwork, sites: Indices, belief: Singles) -> Stakes:
@@ -71,14 +74,16 @@ def due(
 ) -> tuple[list[Candidate], Floats]:
     """The costliest repairs that are due, and the sites' thresholds. `served` marks the sites that have a job."""
     fleet = network.fleet
-    belief = fleet.beliefs.state[sites]
-    at_stake, chance = stakes(network, sites, belief), fleet.status["damage"][sites].astype(float)
-    own, overdue, found = fleet.status["blame"][sites] == sites, _overdue(network, sites, now), list[Candidate]()
-    together = (
-        own & (fleet.seen["circle"][sites] >= 0) & (network.marks["visited_at"][sites] < fleet.seen["out_since"][sites])
-    )
-    judged = _Judged(sites, belief, chance, at_stake, overdue)
-    for group in _groups(network, sites, together, (chance > _WORTH_GROUPING) | overdue, at_stake.cost_per_hour):
+    belief, own = fleet.beliefs.state[sites], fleet.status["blame"][sites] == sites
+    if fleet.graph.spans:
+        _answer_for_silent_spans(network, sites, belief, own)
+    at_stake, chance = stakes(network, sites, belief), np.minimum(1, belief @ DAMAGED, dtype=float)
+    out, found = network.subscribers_out(sites), list[Candidate]()
+    is_unvisited = network.marks["visited_at"][sites] < fleet.seen["last_out"][sites]
+    together, overdue = own & (fleet.seen["circle"][sites] >= 0) & is_unvisited, _overdue(network, sites, out, now)
+    judged = _Judged(sites, belief, chance, at_stake)
+    leads = (chance > _WORTH_GROUPING) | _overdue(network, sites, out.sum(), now)
+    for group in _groups(network, sites, together, leads, at_stake.cost_per_hour):
         found += _judge_group(network, judged, group, served, may_go, now)
     limits, taken = thresholds(network, at_stake), {candidate.site for candidate in found}
     ready = np.flatnonzero((own & (chance >= limits)) | (overdue & ~served[sites]))
@@ -91,22 +96,36 @@ def due(
     return found, limits
 
 
+def _answer_for_silent_spans(network: LiveNetwork, sites: Indices, belief: Singles, own: Flags) -> None:
+    """Pings cannot tell a dark site from the one span that it hangs on. Unless that span reports, the site takes over
+    its `belief`, and the trouble is the site's `own`."""
+    fleet, graph = network.fleet, network.fleet.graph
+    above = graph.tree.parent[sites]
+    is_silent_span = (above >= graph.nodes) & (above < graph.sites) & (fleet.seen["depth"][above] == WELL)
+    places = np.flatnonzero(is_silent_span & (fleet.seen["out_since"][sites] > 0))
+    troubles = belief[places, 1:] + fleet.beliefs.state[above[places], 1:]
+    troubles /= np.maximum(1, troubles.sum(axis=1, keepdims=True))
+    belief[places, 1:], belief[places, Cause.NONE] = troubles, np.maximum(0, 1 - troubles.sum(axis=1))
+    own[places] |= fleet.status["blame"][sites[places]] == above[places]
+
+
 def _judge_group(
     network: LiveNetwork, judged: _Judged, group: np.ndarray, served: Flags, may_go: MayGo, now: float
 ) -> list[Candidate]:
     """The first truck for those that went out together, if it is due. It will show whether they share a cause, so
     while it is out this lowers the others' `chance` and raises their `saving`."""
-    sites, belief, chance, at_stake, overdue = judged
-    since, has_job = network.fleet.seen["out_since"][sites[group]], served[sites[group]]
+    sites, belief, chance, at_stake = judged
+    since, has_job = network.fleet.seen["last_out"][sites[group]], served[sites[group]]
     rest, hours_overdue = group[~has_job], (now - since.min()) / 3600 - _PATIENT_HOURS
     # One cut takes its nodes at once. Those that fell one after another, as in a squall, have a cut each.
     is_one_cut = np.ptp(since) / 60 <= 2 * _reach(network, sites[group[0]]) + _LATE_MINUTES
-    shared, first = belief[group, Cause.SHARED_CUT] * is_one_cut, None
+    # The model judges each node alone. Damage is not each one's own if they are many, or keep dropping out together.
+    is_all_shared = len(group) >= _A_MULTITUDE or network.fleet.seen["drop_outs"][sites[group]].min() >= FLAPPING
+    shared, first = belief[group] @ (DAMAGED if is_all_shared else _SHARED_CUT) * is_one_cut, None
+    alone = None if has_job.any() else _first_due_alone(network, judged, group, may_go)
     if len(rest) > 1 and (not has_job.any() or hours_overdue > 0):
-        first = _for_group(network, sites[rest], shared[~has_job], at_stake.of(rest), overdue[rest], may_go)
-        first = first if first and (first.members or not has_job.any()) else None
-    if not first and not has_job.any():
-        first = _first_due_alone(network, judged, group, may_go)
+        first = _for_group(network, sites[rest], shared[~has_job], at_stake.of(rest), may_go, now, alone)
+    first = first if first and (first.members or not has_job.any()) else alone
     if first:
         served[list(first.members or [first.site])] = True
     if first or has_job.any():
@@ -126,16 +145,21 @@ def _first_due_alone(network: LiveNetwork, judged: _Judged, group: np.ndarray, m
     return None
 
 
-def _overdue(network: LiveNetwork, sites: Indices, now: float) -> Flags:
-    """Those that have been out for longer than the operator allows. A reported loss of mains still holds them."""
-    fleet, longest, by_size = network.fleet, network.longest_wait[sites], network.policy.dispatch.max_wait_minutes
-    if by_size:
-        out = network.subscribers_out(sites)
-        for size, minutes in by_size.items():
-            longest = np.minimum(longest, np.where(out >= size, minutes, np.inf))
-    since = fleet.seen["out_since"][sites]
-    is_own = (fleet.watch.mains.memory["lost_since"][sites] == 0) & (fleet.seen["owner"][sites] == sites)
-    return np.asarray((since > 0) & (now - since >= 60 * longest) & is_own)
+def waits_end(network: LiveNetwork, sites: Indices, out: Floats | float) -> Floats:
+    """When the longest wait that the operator allows is over, for outages of so many subscribers.
+
+    It never is while the site, or the dying gasps of its subscribers, report a loss of mains.
+    """
+    seen, longest = network.fleet.seen, network.longest_wait[sites]
+    for size, minutes in network.policy.dispatch.max_wait_minutes.items():
+        longest = np.minimum(longest, np.where(out >= size, minutes, np.inf))
+    since = seen["out_since"][sites]
+    applies = (since > 0) & (seen["no_mains_since"][sites] == 0) & (seen["owner"][sites] == sites)
+    return np.where(applies, since + 60 * longest, np.inf)
+
+
+def _overdue(network: LiveNetwork, sites: Indices, out: Floats | float, now: float) -> Flags:
+    return waits_end(network, sites, out) <= now if network.has_ceilings else np.zeros(len(sites), bool)
 
 
 def _reach(network: LiveNetwork, site: int) -> int:
@@ -161,7 +185,7 @@ def _companions(network: LiveNetwork, sites: Indices, one: int, places: np.ndarr
     """Which of the places in its circle went out together with the one at a place. It is among them."""
     fleet = network.fleet
     seen, reach = fleet.seen, _reach(network, sites[one])
-    minutes, picks = np.unique(seen["out_since"][sites[places]] // 60, return_inverse=True)
+    minutes, picks = np.unique(seen["last_out"][sites[places]] // 60, return_inverse=True)
     wave = np.cumsum(np.diff(minutes, prepend=minutes[0]) > reach)[picks]  # a wave lasts for as long as others follow
     found = places[wave == wave[places == one]]
     # A job names one span at the most, and a ring with two cuts needs both mended.
@@ -170,46 +194,61 @@ def _companions(network: LiveNetwork, sites: Indices, one: int, places: np.ndarr
 
 
 def _for_group(
-    network: LiveNetwork, sites: Indices, shares: Singles, at_stake: Stakes, overdue: Flags, may_go: MayGo
+    network: LiveNetwork,
+    sites: Indices,
+    shares: Singles,
+    at_stake: Stakes,
+    may_go: MayGo,
+    now: float,
+    alone: Candidate | None,
 ) -> Candidate | None:
-    """One truck can find a cut that they share, so it is priced on all of them. `sites` has the largest first,
-    and `shares` has each one's chance of such a cut."""
-    fleet, graph = network.fleet, network.fleet.graph
+    """One truck can find a cut that they share, so it is priced on all of them, and goes too if one is due `alone`.
+
+    `sites` has the largest first, and `shares` has each one's chance of such a cut."""
+    fleet, out = network.fleet, network.subscribers_out(sites)
     chance, shared = float(np.median(fleet.status["damage"][sites])), float(np.median(shares))
-    cost = (shared * at_stake.cost_per_hour.sum() + max(0, chance - shared) * at_stake.cost_per_hour[0]) / (
-        chance + 1e-9
-    )
-    threshold = thresholds(network, Stakes(at_stake.saving[:1], np.array([cost]))).item()
-    if (chance < threshold and not overdue.any()) or not any(map(may_go, sites.tolist())):
+    costs = shared * at_stake.cost_per_hour.sum() + max(0, chance - shared) * at_stake.cost_per_hour[0]
+    cost = float(costs) / (chance + 1e-9)
+    threshold = thresholds(network, at_stake.of(slice(1))._replace(cost_per_hour=np.array([cost]))).item()
+    is_overdue = _overdue(network, sites, out.sum() if shared else out, now).any()
+    # Asking thousands of nodes for their holds takes long, and none can go before the first has lasted.
+    is_early = now < fleet.seen["first_drop_out"][sites].min() + 60 * CONFIRM_MINUTES
+    if not (chance >= threshold or is_overdue or alone) or is_early or not any(map(may_go, sites.tolist())):
         return None
     is_free = np.array([may_go(site, confirmed=True) for site in sites.tolist()])
     if not is_free.all():  # one that is held adds nothing to the price of the others' truck
-        return _for_group(network, sites[is_free], shares[is_free], at_stake.of(is_free), overdue[is_free], may_go)
-    free = sites.tolist()
-    found = Candidate(free[0], chance, threshold, float(cost), note=_PAST_THE_CEILING * (chance < threshold))
-    if shared < chance / 2 or len(free) == 1:
+        return _for_group(network, sites[is_free], shares[is_free], at_stake.of(is_free), may_go, now, alone)
+    found = Candidate(int(sites[0]), chance, threshold, cost)
+    if chance < threshold:
+        found = alone or found._replace(note=_PAST_THE_CEILING)
+    if (shared < chance / 2 and not (shared and is_overdue)) or len(sites) == 1:
         return found
-    circle, parents = int(fleet.seen["circle"][free[0]]), set(graph.listed_parent[free].tolist())
-    if spans := [site for site in free if site >= graph.nodes]:
-        site, clue = spans[0], "look for one cut along that span"
-    elif circle >= graph.vertices:
-        site, clue = free[0], f"look for one cut in {list(graph.sharing)[circle - graph.vertices]}, which they share"
-    elif len(parents) == 1 and (site := parents.pop()) < graph.nodes:
-        clue = f"look for one card or cable at {network.site_names[site]}"
-    else:
-        site, clue = free[0], "look for one link that they share"
-    return found._replace(site=site, members=tuple(free), note=", ".join(filter(None, (clue, found.note))))
+    site, clue = _best_clue(network, sites.tolist())
+    note = "; ".join(filter(None, (clue, found.note)))
+    return found._replace(site=site, cost_per_hour=cost, members=tuple(sites.tolist()), note=note)
+
+
+def _best_clue(network: LiveNetwork, sites: list[int]) -> tuple[int, str]:
+    """Where the truck for a shared cut goes, and what its crew should look for."""
+    graph = network.fleet.graph
+    circle, parents = int(network.fleet.seen["circle"][sites[0]]), set(graph.listed_parent[sites].tolist())
+    if spans := [site for site in sites if site >= graph.nodes]:
+        return spans[0], "look for one cut along that span"
+    if circle >= graph.vertices:
+        return sites[0], f"look for one fault in {list(graph.sharing)[circle - graph.vertices]}, which they share"
+    if len(parents) == 1 and (parent := parents.pop()) < graph.nodes:
+        return parent, f"look for one card or cable at {network.site_names[parent]}"
+    return sites[0], "look for one link that they share"
 
 
 def for_generator(network: LiveNetwork, site: int, now: float) -> Candidate | None:
     """Once the battery has only the drive left. It pays if the outage that it may prevent costs more than the truck."""
     fleet, policy, memory = network.fleet, network.policy.dispatch, network.fleet.watch.mains.memory[site]
     left, lasted = (float(memory["empty_at"]) - now) / 60, (now - float(memory["lost_since"])) / 60
-    if (
-        not 0 < left <= policy.drive_minutes + _SPARE_MINUTES
-        or lasted <= _SELF_TEST_MINUTES
-        or fleet.seen["unanswered_since"][site]
-    ):
+    # A poll may catch a self-test, so at a site that is polled the next one must show it too.
+    is_confirmed = memory["newest"] > memory["lost_since"] or lasted > 1.5 * memory["interval"]
+    is_due = 0 < left <= policy.drive_minutes + _SPARE_MINUTES and lasted > _SELF_TEST_MINUTES and is_confirmed
+    if not is_due or fleet.seen["unanswered_since"][site]:
         return None
     remaining = max(_POWER_CUT_MINUTES, lasted)  # a power cut that has lasted is likely to last as long again
     own, offline = fleet.graph.subscribers[site], fleet.seen["offline"][site]

@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from truckroll.engine import candidates, reasons
+from truckroll.engine import candidates
 from truckroll.engine.dispatch import Dispatcher
+from truckroll.engine.holds import awaits_mains
 from truckroll.engine.network import LiveNetwork, is_stale
 from truckroll.engine.reasons import Wording
 from truckroll_models.arrays import Singles
@@ -26,6 +27,8 @@ HARMLESS = (
     ("off", among(Cause.SWITCHED_OFF), "switched off", "its owner rings"),
     ("source", FALSE_SOURCE, "a fault of the monitoring", "other sources agree, or people ring"),
 )
+_UNEXPLAINED = "it lasts or gets worse, or people ring"
+_SOONEST_SECONDS = 300
 
 
 class Wait(NamedTuple):
@@ -46,9 +49,10 @@ def distrust(network: LiveNetwork, site: int) -> str:
     return "it answers no ping, but seems to carry traffic" if fleet.seen["depth"][site] == UNANSWERED else ""
 
 
-def why_no_truck(words: Wording, dispatcher: Dispatcher, site: int, belief: Singles) -> Wait:
+def why_no_truck(words: Wording, dispatcher: Dispatcher, site: int, belief: Singles, may_promise: bool = True) -> Wait:
+    """Without `may_promise` it names no time, unless a ceiling sets one."""
     network, fleet, now = words.network, words.network.fleet, words.now
-    at_stake = candidates.stakes(network, np.array([site], np.int32), belief[None])
+    at_stake = candidates.stakes(network, sites := np.array([site], np.int32), belief[None])
     odds = min(1.0, float(belief @ DAMAGED)), candidates.thresholds(network, at_stake).item()
     hold = dispatcher.hold(network, site, now)
     if hold and hold.kind != "confirmation":
@@ -57,19 +61,22 @@ def why_no_truck(words: Wording, dispatcher: Dispatcher, site: int, belief: Sing
         return Wait("its results have stopped, so it is judged again when they come or people ring", *odds)
     if doubt := distrust(network, site):
         return Wait(f"{doubt}; one goes if other sources agree, or people ring", *odds)
+    if awaits_mains(network, site, now):
+        return Wait("one goes if it is out once mains is back, or people ring", *odds)
     if odds[0] >= odds[1]:
         return Wait("one goes within minutes if it lasts", *odds)
     kind, states, cause, unless = max(HARMLESS, key=lambda each: belief @ each[1])
     if kind == "power" and fleet.watch.mains.memory["lost_since"][site]:
         is_up = "" if fleet.seen["depth"][site] == DARK else "it runs on its battery, and "
-        return Wait(f"{is_up}one goes if it is out once mains is back", *odds)
-    if belief @ states < 0.2:
-        return Wait("one goes if it gets worse, or people ring", *odds)
+        return Wait(f"{is_up}one goes if it is out once mains is back, or people ring", *odds)
     if fleet.signs["habit"][site] in (HEALED_OFTEN, AT_ITS_TIME, AT_ITS_TIME + 1) and kind in ("outage", "busy"):
-        cause += f", as it has done before after {reasons.duration(60 * fleet.seen['healed_after'][site].max())}"
-    if fixed := network.policy.dispatch.threshold:
-        return Wait(f"it is more likely {cause}, and the threshold is set at {fixed:.0%}", *odds)
-    if (minutes := stopping.minutes_to_wait(fleet, site, at_stake)) is None:
-        return Wait(f"it is more likely {cause}; one goes if {unless}", *odds)
-    about = now + 60 * max(5, minutes)
-    return Wait(f"it is more likely {cause}; one goes at about {words.time(about)} if it lasts", *odds, None, about)
+        cause += ", as it has done before"
+    likelier, unless = (f"it is more likely {cause}; ", unless) if belief @ states >= 0.2 else ("", _UNEXPLAINED)
+    due = candidates.waits_end(network, sites, network.subscribers_out(sites)).item()
+    fixed = network.policy.dispatch.threshold
+    if may_promise and not fixed and (minutes := stopping.minutes_to_wait(fleet, site, at_stake)) is not None:
+        # The estimate leaves out what the readings will say, and a wait that has lasted tends to go on.
+        due = min(due, now + max(_SOONEST_SECONDS, 60 * minutes, (now - float(fleet.seen["began"][site])) / 2))
+    if due < np.inf:
+        return Wait(f"{likelier}one goes by about {words.time(max(due, now))} if it lasts", *odds, None, due)
+    return Wait(likelier + (f"the threshold is set at {fixed:.0%}" if fixed else f"one goes if {unless}"), *odds)

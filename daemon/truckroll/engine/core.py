@@ -19,7 +19,7 @@ from truckroll.engine.readings import KINDS, Run
 from truckroll.engine.state import State
 from truckroll.engine.stepping import Deciders
 from truckroll.engine.trace import Trace
-from truckroll.events import YEAR_1990, YEAR_2200, Call, Event, Mute, Window, seconds
+from truckroll.events import YEAR_1990, YEAR_2200, Call, Event, Window, seconds
 from truckroll.settings.policy import Policy
 from truckroll.topology import Node, Topology
 from truckroll_models.arrays import Indices
@@ -72,9 +72,9 @@ class Engine:
     def open_decisions(self) -> list[Decision]:
         return list(self.deciders.ledger.open.values())
 
-    def take_outages(self, and_open: bool = False) -> list[Outage]:
-        """The records that have changed since the last call, as they are now."""
-        return self.deciders.outages.take(self.network, and_open)
+    def take_outages(self, and_open: bool = False, most: int | None = None) -> list[Outage]:
+        """The records that have changed since they were last taken, as they are now."""
+        return self.deciders.outages.take(self.network, and_open, most)
 
     def take_actions(self) -> list[Action]:
         """Those since the last call."""
@@ -222,22 +222,18 @@ class Engine:
         now, network = self.clock.now, self.network
         assert now is not None
         self.deciders.ledger.set_time(now)
-        if not isinstance(event, Window) and moment < now - (
-            LATE_SECONDS if isinstance(event, Call) else REPEAT_SECONDS
-        ):
+        oldest = now - (LATE_SECONDS if isinstance(event, Call) else REPEAT_SECONDS)
+        if moment < oldest and not isinstance(event, Window):
             return "late"
-        moments = (
-            (event.start, event.end) if isinstance(event, Window) else (event.until,) if isinstance(event, Mute) else ()
-        )
-        if any(not YEAR_1990 <= seconds(one) <= YEAR_2200 for one in moments if one is not None):
+        times = (getattr(event, field, None) for field in ("start", "end", "until"))
+        if any(not YEAR_1990 <= seconds(time) <= YEAR_2200 for time in times if time is not None):
             return "bad_time"
         name: str | None = getattr(event, "node", None)
         node = None if name is None else self.topology.index.get(name)
         unknown = name is not None and node is None
         if isinstance(event, Window):
-            is_known = not unknown or (
-                event.cancelled and network.facts.windows.key_of(event) in network.facts.windows.versions
-            )
+            windows = network.facts.windows
+            is_known = not unknown or (event.cancelled and windows.key_of(event) in windows.versions)
             return self.deciders.hear_window(network, event, moment) if is_known else "unknown_node"
         if (event.id is not None or event.time is not None) and not self._seen.add(_fingerprint(event), now):
             return "duplicate"

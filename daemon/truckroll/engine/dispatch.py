@@ -9,7 +9,7 @@ from msgspec import Struct, field
 from truckroll.decisions import Dispatch
 from truckroll.engine import candidates, crews, reasons
 from truckroll.engine.candidates import Candidate
-from truckroll.engine.following import Follower, nodes_among, shrunk
+from truckroll.engine.following import JobFollower, nodes_among, shrunk
 from truckroll.engine.holds import CALLERS_COUNT_SECONDS, REPORT_SECONDS, Hold, Report, hold_on, operators_hold
 from truckroll.engine.incidents import Incidents, number_of
 from truckroll.engine.ledger import Ledger
@@ -38,6 +38,7 @@ class Dispatcher(Struct):
         """By vertex: whether a repair job is for it."""
         served, repairs = np.zeros(network.fleet.graph.vertices, bool), self._repairs().values()
         served[[network.site_index[name] for job in repairs for name in job.sites if name in network.site_index]] = True
+        served[self._dead_ends(network)] = True
         return served
 
     def review(self, network: LiveNetwork, ledger: Ledger, sites: Indices) -> Floats:
@@ -45,9 +46,9 @@ class Dispatcher(Struct):
         mains, now, due, thresholds = network.fleet.watch.mains, ledger.now, list[Candidate](), np.zeros(0)
         self._forget_reports(network, now)
         if self.jobs:
-            Follower(network, ledger, self.jobs).follow_all()
+            JobFollower(network, ledger, self.jobs).follow_all()
         if len(sites):
-            may_go = partial(self._may_go, network, now, self._merged())
+            may_go = partial(self._may_go, network, now, self._attended(network))
             due, thresholds = candidates.due(network, sites, self.served(network), may_go, now, MOST_A_STEP)
         for site in mains.memory["empty_at"].nonzero()[0].tolist() if mains.awake else ():
             name = network.site_names[site]
@@ -183,16 +184,24 @@ class Dispatcher(Struct):
         subjects = [f"generator/{name}"] if is_generator else [f"dispatch/{name}", f"generator/{name}"]
         return next((s for s in subjects if s in self.jobs), None) or (None if is_generator else self._repair_at(name))
 
-    def _merged(self) -> set[str]:
-        """The sites that an operator has put on one job."""
-        return {name for job in self.jobs.values() if job.merged and job.stage != Stage.FADED for name in job.members}
+    def _dead_ends(self, network: LiveNetwork) -> list[int]:
+        """The nodes that have turned out to be why a span with a job is down. That job's crew will find them."""
+        spans = (network.site_index.get(job.site) for job in self.jobs.values() if "\n" in job.site)
+        owners = ((span, int(network.fleet.seen["owner"][span])) for span in spans if span is not None)
+        return [owner for span, owner in owners if owner in network.ends(span)]
 
-    def _may_go(self, network: LiveNetwork, now: float, merged: set[str], site: int, confirmed: bool = False) -> bool:
+    def _attended(self, network: LiveNetwork) -> set[str]:
+        """The sites that need no job of their own: dead ends, and those that an operator has put on one job."""
+        merged = (job for job in self.jobs.values() if job.merged and job.stage != Stage.FADED)
+        return {name for job in merged for name in job.members} | {
+            network.site_names[n] for n in self._dead_ends(network)
+        }
+
+    def _may_go(self, network: LiveNetwork, now: float, attended: set[str], site: int, confirmed: bool = False) -> bool:
         job = self.jobs.get(f"dispatch/{(name := network.site_names[site])}")
-        if name in merged or (job and not (job.stage == Stage.FADED and network.fleet.seen["depth"][site])):
+        if name in attended or (job and not (job.stage == Stage.FADED and network.fleet.seen["depth"][site])):
             return False
-        hold = self.hold(network, site, now)
-        return not hold or (confirmed and hold.kind == "confirmation")
+        return hold_on(network, site, now, self.reports.get(name), confirmed) is None
 
     def _open(self, network: LiveNetwork, ledger: Ledger, due: list[Candidate], at_once: bool = False) -> None:
         """Also tells of the jobs whose turn has changed."""

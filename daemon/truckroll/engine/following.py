@@ -12,6 +12,7 @@ from truckroll.engine.network import LiveNetwork, is_stale
 from truckroll.engine.reasons import Wording
 from truckroll.events import utc
 from truckroll_models.fleet.detectors.base import DARK, PART, WEAK, WELL
+from truckroll_models.fleet.detectors.symptoms import FLAPPING
 
 RESOLVE_BELOW = 0.05
 FADED_SECONDS = 12 * 3600
@@ -31,11 +32,12 @@ class _Condition(NamedTuple):
     is_well: bool
     is_dark: bool
     without_mains: bool
+    have_moved: bool  # its missing subscribers, to its siblings
     offline: float
     damage: float
 
 
-class Follower:
+class JobFollower:
     def __init__(self, network: LiveNetwork, ledger: Ledger, jobs: dict[str, Job]) -> None:
         self._network, self._fleet, self._ledger, self._jobs = network, network.fleet, ledger, jobs
         self._now, self._words = ledger.now, Wording(network, ledger.now)
@@ -53,12 +55,15 @@ class Follower:
         fleet, jobs = self._fleet, self._jobs.values()
         sites = np.array([self._network.site_index.get(job.site, -1) for job in jobs], np.intp)
         seen, status, was_dark = fleet.seen[sites], fleet.status[sites], np.array([job.dark for job in jobs])
+        # One that keeps dropping out is not told as dark each time.
+        settled = self._now - 60 * np.where(seen["drop_outs"] >= FLAPPING, _RECOVERY_FROM_LOSS, _SETTLED_MINUTES)
         columns = (
             sites,
             is_stale(seen, self._now),
             (status["damage"] - was_dark * status["own_dark"] < RESOLVE_BELOW) & (seen["depth"] <= WEAK),
-            (seen["depth"] == DARK) & (seen["began"] > 0) & (seen["began"] < self._now - 60 * _SETTLED_MINUTES),
+            (seen["depth"] == DARK) & (seen["began"] > 0) & (seen["began"] < settled),
             fleet.watch.mains.memory["lost_since"][sites] > 0,
+            seen["moved"] & (seen["depth"] == WELL),
             seen["offline"] * (seen["watched_for"] > _SETTLED_MINUTES),
             status["damage"],
         )
@@ -73,6 +78,8 @@ class Follower:
             self._follow_battery(subject, job, site)
         elif job.members:
             self._follow_members(subject, job)
+        elif condition.have_moved:
+            self._change(subject, Change.SUBSCRIBERS_MOVED)
         elif condition.is_stale != (job.stage == Stage.STALE) and job.stage != Stage.FADED:
             self._tell_of_results(subject, condition.is_stale, self._fleet.seen["heard_at"][site])
         elif condition.is_well:
@@ -121,7 +128,7 @@ class Follower:
         sites = np.array([index[name] for name in job.members if name in index], np.intp)
         seen = self._fleet.seen[sites]
         # One cut explains outages only, but an operator may merge jobs for any symptom.
-        is_ill = seen["depth"] >= (WEAK if job.merged else PART)
+        is_ill = (seen["depth"] >= (WEAK if job.merged else PART)) | (seen["drop_outs"] >= FLAPPING)
         is_recovering = (seen["depth"] == WELL) & (seen["watched_for"] < _recovery_minutes(job))
         is_unseen = np.array([network.site_names[site] in job.unseen for site in sites.tolist()], bool)
         is_left = is_ill | is_recovering | is_unseen
@@ -140,13 +147,14 @@ class Follower:
         elif len(back):
             job.members = [network.site_names[site] for site in left.tolist()]
             fields = shrunk(network, self._told(subject), job.members)
-            self._ledger.update(subject, **fields, latest=f"{len(back):,} of its nodes came back")
+            self._ledger.update(subject, **fields, latest=f"{len(back):,} of its nodes no longer need it")
 
     def _follow_battery(self, subject: str, job: Job, site: int) -> None:
         """The queue goes by the battery's latest estimate. Receivers hear of it only when it has moved much."""
         mains = self._fleet.watch.mains.memory[site]
         if not mains["lost_since"]:
-            self._change(subject, Change.MAINS_IS_BACK)
+            is_reported = self._fleet.watch.mains.is_said_to_be_back(site)
+            self._change(subject, Change.MAINS_IS_BACK if is_reported else Change.RUNS_WITHOUT_A_REPORT)
         elif (empty_at := float(mains["empty_at"])) > self._now:
             job.deadline, told = empty_at, self._told(subject).deadline
             if told is None or abs(told.timestamp() - empty_at) > _DEADLINE_MOVED_SECONDS:

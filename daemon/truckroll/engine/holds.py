@@ -11,6 +11,7 @@ from truckroll_models.fleet.detectors.symptoms import FLAPPING
 CONFIRM_MINUTES = 5  # before this, no symptom is worth a truck
 _CONFIRM_LOSS_MINUTES = 7
 _FOLLOW_SECONDS = 600  # that the nodes of one job get to come back after its repair
+_RINGING_SHARE = 0.005  # of subscribers in an hour: ten times an ordinary hour's, and a tenth of an outage's
 CALLERS_COUNT_SECONDS = 12 * 3600
 _NEW_TROUBLE_SECONDS = 600  # what begins so long after a report is not what the crew saw
 LONGEST_WINDOW_SECONDS = 72 * 3600  # a longer one only says that work will happen at some time
@@ -46,33 +47,51 @@ def operators_hold(network: LiveNetwork, site: int, now: float) -> Hold | None:
     return max((hold for hold in holds if hold.until > now), key=lambda hold: hold.until, default=None)
 
 
-def hold_on(network: LiveNetwork, site: int, now: float, report: Report | None) -> Hold | None:
-    name, seen, step = network.site_names[site], network.fleet.seen[site], network.policy.step_seconds
+def hold_on(network: LiveNetwork, site: int, now: float, report: Report | None, confirmed: bool = False) -> Hold | None:
     if hold := operators_hold(network, site, now):
         return hold
-    same_trouble = report is not None and seen["since"] < report.time + _NEW_TROUBLE_SECONDS
-    if report and same_trouble and (until := _held_until(network, site, report, now)) > now:
+    name = network.site_names[site]
+    is_same_trouble = report is not None and network.fleet.seen["since"][site] < report.time + _NEW_TROUBLE_SECONDS
+    if report and is_same_trouble and (until := _held_until(network, site, report, now)) > now:
         return Hold("crew", name, until)
-    heard_at, interval, began = (
-        float(seen["heard_at"]),
-        float(seen["interval"]),
-        float(seen["out_since"] or seen["began"] or seen["since"]),
-    )
-    silent = heard_at > 0 and now - heard_at > 2 * max(60 * interval, step, 60)
-    if not seen["depth"] or silent or network.fleet.graph.is_cpe[site]:
-        return (
-            None if _callers_show_it(network, site, now, silent * heard_at) else Hold("confirmation", name, now + step)
-        )
-    # Two rounds of results must show it, since a node needs some minutes to start once mains or its parent is back.
+    if confirmed or (confirmed_at := _unconfirmed_until(network, site, now)) is None:
+        return None
+    return Hold("confirmation", name, max(confirmed_at, now + network.policy.step_seconds))
+
+
+def _unconfirmed_until(network: LiveNetwork, site: int, now: float) -> float | None:
+    """None once its trouble has lasted for two rounds of results or, where those show nothing, people have rung."""
+    fleet, seen = network.fleet, network.fleet.seen[site]
+    heard_at, interval = float(seen["heard_at"]), float(seen["interval"])
+    is_silent = heard_at > 0 and now - heard_at > 2 * max(60 * interval, network.policy.step_seconds, 60)
+    # While all regions are dark, or are just coming back, its own darkness says no more than theirs.
+    root = fleet.seen[fleet.graph.root]
+    are_all_out = root["children_alike"] > 1 or now < root["last_drop_out"] + _FOLLOW_SECONDS
+    is_one_of_all = seen["owner"] >= fleet.graph.sites and are_all_out
+    if not seen["depth"] or is_silent or fleet.graph.is_cpe[site] or (is_one_of_all and not seen["began"]):
+        return None if _callers_show_it(network, site, now, is_silent * heard_at) else now
+    if awaits_mains(network, site, now):
+        return now
+    began = float(seen["out_since"] or seen["began"] or seen["since"] or now)
     least = max(_CONFIRM_LOSS_MINUTES if seen["depth"] == LOSSY else CONFIRM_MINUTES, 1.5 * interval)
     if seen["depth"] == DARK:
         least = max(least, network.policy.dispatch.min_dark_minutes)
     if seen["drop_outs"] >= 2 * FLAPPING:  # it may never stay down for so long
         began, least = float(seen["first_drop_out"]), CONFIRM_MINUTES
-    until = max(began or now, float(network.fleet.watch.mains.memory["back_at"][site])) + 60 * least
+    # A node needs some minutes to start, once mains is back or the cut that it shared is mended.
+    until = max(began, float(fleet.watch.mains.memory["back_at"][site])) + 60 * least
     until = max(until, float(network.marks["visited_at"][site]) + _FOLLOW_SECONDS)
-    is_confirmed = until <= now and seen["watched_for"] >= least - 1
-    return None if is_confirmed else Hold("confirmation", name, max(until, now + step))
+    return None if until <= now and seen["watched_for"] >= least - 1 else until
+
+
+def awaits_mains(network: LiveNetwork, site: int, now: float) -> bool:
+    """Whether it has died without mains, which explains its darkness until many ring or `hold_hours` have passed.
+
+    Its neighbours' mains says little, since power lines are restored one by one."""
+    mains = network.fleet.watch.mains.memory[site]
+    if not mains["died"] or now > mains["lost_since"] + 3600 * network.policy.dispatch.hold_hours:
+        return False
+    return len(network.callers_since(now - 3600, site)) < max(2, _RINGING_SHARE * network.fleet.graph.behind[site])
 
 
 def _held_until(network: LiveNetwork, site: int, report: Report, now: float) -> float:

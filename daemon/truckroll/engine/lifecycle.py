@@ -31,6 +31,8 @@ class Change(StrEnum):
     TIME_IS_UP = auto()
     NEW_FAULT = auto()
     MAINS_IS_BACK = auto()
+    RUNS_WITHOUT_A_REPORT = auto()
+    SUBSCRIBERS_MOVED = auto()
     CREW_REPORTS = auto()
     NODE_IS_GONE = auto()
     RETIRED = auto()
@@ -57,6 +59,8 @@ LIFE: dict[tuple[Stage, Change], tuple[Stage, str]] = {
         for stage in (Stage.OPEN, Stage.STALE, Stage.FADED)
         for change, words in (
             (Change.MAINS_IS_BACK, "{name} has mains power again"),
+            (Change.RUNS_WITHOUT_A_REPORT, "{name} is running, though it has not said that mains is back"),
+            (Change.SUBSCRIBERS_MOVED, "the subscribers who were missing at {name} have turned up at its siblings"),
             (Change.CREW_REPORTS, "a crew at {name} {detail}"),
             (Change.NODE_IS_GONE, "{name} is no longer in the node table"),
             (Change.RETIRED, "{name} has been retired"),

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from datetime import datetime
 from hashlib import blake2b
 from itertools import repeat
+from typing import Any
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -16,6 +17,7 @@ from truckroll.engine.windows import Cover
 from truckroll.settings.policy import Policy
 from truckroll.topology import Topology
 from truckroll_models.arrays import Flags, Floats, Indices, Records
+from truckroll_models.compiling import inlined
 from truckroll_models.fleet import Model
 from truckroll_models.fleet.detectors.base import DARK, PART, Step
 from truckroll_models.fleet.filtering import Fleet
@@ -63,10 +65,15 @@ def layout_of(t: Topology) -> Layout:
     return Layout(t.names, t.parent, backup, t.is_region, t.is_cpe, t.subscribers, plants, shares)
 
 
+@inlined
+def have_stopped(heard_at: Any, interval: Any, now: float) -> Any:
+    """Whether results used to come, and have stopped. It takes numbers in a kernel, and arrays outside."""
+    return (heard_at > 0) & (now - heard_at >= 60 * STALE_MINUTES) & (now - heard_at >= 60 * (3 * interval))
+
+
 def is_stale(memory: np.ndarray, now: float) -> Flags:
-    """For records with `heard_at` and `interval`: whether results used to come, and have stopped."""
-    heard_at = memory["heard_at"]
-    return np.asarray((heard_at > 0) & (now - heard_at >= 60 * np.maximum(STALE_MINUTES, 3 * memory["interval"])))
+    """For records with `heard_at` and `interval`."""
+    return np.asarray(have_stopped(memory["heard_at"], memory["interval"], now))
 
 
 class LiveNetwork:
@@ -79,6 +86,7 @@ class LiveNetwork:
         self.fleet = Fleet(layout_of(topology), parameters or Parameters(model, max(1, policy.step_seconds / 60)))
         self.audience, self.sessions, graph = Audience(self.fleet), Sessions(len(topology)), self.fleet.graph
         self.marks: Records = np.zeros(graph.vertices, MARKS)
+        self.is_in_a_ring = np.isin(np.arange(graph.vertices), graph.ring_members)
         self.retired: dict[str, np.ndarray] = {}  # the fleet's rows for `facts.retired`
 
         spans = ["\n".join(topology.names[end] for end in self.ends(site)) for site in range(graph.nodes, graph.sites)]
@@ -97,6 +105,7 @@ class LiveNetwork:
         self._cut_off: tuple[float | None, Floats] = (None, np.zeros(0))
         waits = [np.inf if node.max_wait_minutes is None else node.max_wait_minutes for node in topology.nodes]
         self.longest_wait = np.array([*waits, *[np.inf] * len(spans)], np.float32)
+        self.has_ceilings = bool(policy.dispatch.max_wait_minutes or np.isfinite(self.longest_wait).any())
         facts.windows.next_change = 0
 
     def assume_reachable(self) -> None:
@@ -109,14 +118,9 @@ class LiveNetwork:
 
     def vertex_name(self, vertex: int) -> str:
         """For people."""
-        node = self.node_of(vertex)
-        return (
-            self.site_names[vertex]
-            if vertex < self.fleet.graph.sites
-            else "the top"
-            if node is None
-            else self.site_names[node]
-        )
+        if vertex < self.fleet.graph.sites:
+            return self.site_names[vertex]
+        return "the top" if (node := self.node_of(vertex)) is None else self.site_names[node]
 
     def locate(self, names: Iterable[str | None]) -> Indices:
         """Node numbers, with `NOWHERE` for an unknown name."""
@@ -224,12 +228,8 @@ class LiveNetwork:
 
     def is_upset(self, node: int) -> bool:
         """Whether its subscribers have a reason to ring, or have just had one."""
-        fleet = self.fleet
-        return bool(
-            fleet.seen["depth"][fleet.seen["owner"][node]]
-            or fleet.signs["aftermath"][node]
-            or fleet.status["onset"][node]
-        )
+        seen, signs, status = self.fleet.seen, self.fleet.signs, self.fleet.status
+        return bool(seen["depth"][seen["owner"][node]] or signs["aftermath"][node] or status["onset"][node])
 
     def retire(self, nodes: slice | np.ndarray) -> None:
         """Forgets all that these nodes have shown."""

@@ -11,42 +11,29 @@ import numpy as np
 from msgspec import Struct
 
 from truckroll.decisions import Severity
-from truckroll.engine import causes, reasons
+from truckroll.engine import causes, reasons, regional
 from truckroll.engine.dispatch import Dispatcher
 from truckroll.engine.holds import Hold, operators_hold
 from truckroll.engine.incidents import in_company, name_of
-from truckroll.engine.ledger import MOST_NAMED, Ledger, short_id
+from truckroll.engine.ledger import Ledger, short_id
 from truckroll.engine.network import LiveNetwork, is_stale
-from truckroll.engine.reasons import Wording, sentences
+from truckroll.engine.reasons import Wording, naming, sentences
+from truckroll.engine.regional import LASTING, LASTING_FOR_ALL, LASTING_TOGETHER
 from truckroll_models.arrays import Flags, Indices, Records, Singles
 from truckroll_models.compiling import kernel
-from truckroll_models.fleet.detectors.base import DARK, LEVELS, LOSSY, PART, UNANSWERED, WEAK, WELL
+from truckroll_models.fleet.detectors.base import COUNTS, DARK, LEVELS, LOSSY, PART, UNANSWERED, WEAK, WELL
 from truckroll_models.fleet.detectors.symptoms import FOLLOWING
-from truckroll_models.fleet.states import BLIND, CLEAR, UNCOUNTED
 from truckroll_models.fleet.tree import Tree
 
-# Minutes before a notice. What clears by itself mostly has by then, and all of them are well inside half an hour.
-LASTING, LASTING_TOGETHER, LASTING_WITHOUT_MAINS, LASTING_FOR_ALL = 20, 10, 5, 2
+LASTING_WITHOUT_MAINS = 5  # minutes
 CRITICAL_MINUTES = 30  # of a large outage that has no truck
 MOST_APART = 50  # notices of one topic; the rest share one
 _RETOLD_SECONDS, _GATHERED_SECONDS = 600, 300  # before it tells of those that have left, and that a storm has added
 _A_CROWD = 3  # the value of the symbol `company` for two or more others
+_WORTH_A_NOTICE = 0.2  # P(Damage), for a count that only flutters
 _MAINS_FORGOTTEN = 0.02  # below this chance of a power cut, the report that it has ended must have gone astray
 
 _HOW = {"common_cause": "failed together", "mains": "without mains", "never_answered": "dark"}
-_ABOUT_ALL = {
-    "prober": "{lost} since {since}. Check the prober's link; no truck goes unless people ring.",
-    "internet": "the Internet ping{where} has had no answer since {since}. Check the upstream link.",
-    "congestion": "packets have been lost{where} since {since}, as in congestion. No truck goes unless many ring.",
-    "counts": "the counts of subscribers{where} fell all at once at {since}. Check their source; no truck goes unless "
-    "pings or callers agree.",
-}
-_OVER = {
-    "prober": "the prober is no longer the likely cause",
-    "internet": "the Internet ping is answered again",
-    "congestion": "the congestion is over, or has been put down to a node",
-    "counts": "the counts of subscribers are no longer in doubt",
-}
 
 
 class Told(Struct):
@@ -56,6 +43,7 @@ class Told(Struct):
     time: float = 0
     site: str | None = None  # if there is only one
     retell_at: float = 0  # when the wait that it told of should be over
+    has_slipped: bool = False  # such a wait has passed with no truck, so it names no further time
 
 
 def key_of(subject: str) -> int:
@@ -108,9 +96,7 @@ class Notices(Struct):
         fleet, now, topic, told = network.fleet, ledger.now, _topic_of(subject), self.told.get(subject)
         first, words = int(sites[network.worth[sites].argmax()]), Wording(network, now)
         if first >= fleet.graph.sites:
-            if told is None:
-                self.told[subject] = Told(time=now)
-                ledger.tell(subject, **_fields_about_all(words, topic, first))
+            self._tell_of_region(words, ledger, subject, first)
             return
         severity, members = _severity(network, sites, now), int(np.bitwise_xor.reduce(network.name_hash[sites])) >> 1
         gist = _gist(network, first, dispatcher.hold(network, first, now), severity, now)
@@ -118,15 +104,16 @@ class Notices(Struct):
             patience = _RETOLD_SECONDS if len(sites) < told.size else _GATHERED_SECONDS * (topic == "storm")
             if told.members == members or now < told.time + patience:
                 return
-        wait = causes.why_no_truck(words, dispatcher, first, fleet.beliefs.state[first])
+        has_slipped = told is not None and (told.has_slipped or 0 < told.retell_at <= now)
+        wait = causes.why_no_truck(words, dispatcher, first, fleet.beliefs.state[first], not has_slipped)
         only, subscribers = network.site_names[first] if len(sites) == 1 else None, network.subscribers_affected(sites)
-        self.told[subject] = Told(
-            members, len(sites), gist, now, only, wait.about + _RETOLD_SECONDS if wait.about else 0
-        )
+        retell_at = wait.about + _RETOLD_SECONDS if wait.about and not has_slipped else 0
+        self.told[subject] = Told(members, len(sites), gist, now, only, retell_at, has_slipped)
+        truck = "repair truck" if f"generator/{network.site_names[first]}" in dispatcher.jobs else "truck"
         lead = words.one(first) if only else _lead_for_several(words, topic, sites, subscribers)
         ledger.tell(
             subject,
-            reason=sentences(lead, f"no truck yet: {wait.why}"),
+            reason=sentences(lead, f"no {truck} yet: {wait.why}"),
             severity=severity,
             subscribers=subscribers,
             probability=round(wait.probability, 3),
@@ -135,6 +122,21 @@ class Notices(Struct):
             until=wait.until,
             **naming(network, [network.ends(site)[0] for site in sites.tolist()]),
         )
+
+    def _tell_of_region(self, words: Wording, ledger: Ledger, subject: str, vertex: int) -> None:
+        """The monitoring is the likely cause, but the outage may be real, so a large one pages once it has lasted."""
+        network, told = words.network, self.told.get(subject)
+        if told is None:
+            fields, seen = regional.fields(words, _topic_of(subject), vertex), network.fleet.seen[vertex]
+            may_page = (
+                fields["severity"] != "info" and fields["subscribers"] >= network.policy.dispatch.notice_subscribers
+            )
+            pages_at = float(seen["since"] or words.now) + 60 * CRITICAL_MINUTES
+            self.told[subject] = Told(time=words.now, retell_at=pages_at * may_page)
+            ledger.tell(subject, **fields)
+        elif 0 < told.retell_at <= words.now:
+            told.retell_at = 0
+            ledger.update(subject, severity="critical")
 
 
 class _Trouble(NamedTuple):
@@ -152,7 +154,7 @@ class _Trouble(NamedTuple):
         fleet, pings, seen = network.fleet, network.fleet.watch.pings, network.fleet.seen[vertices]
         is_large = fleet.graph.behind[vertices] >= network.policy.dispatch.notice_subscribers
         without_mains = fleet.watch.mains.memory["lost_since"][vertices] > 0
-        shows_nothing_else = (seen["depth"] == WELL) & (seen["witnesses"] == 0) & ~without_mains
+        shows_nothing_else = (seen["depth"] == WELL) & (seen["children_alike"] == 0) & ~without_mains
         never_answered = ~pings.memory["answered"][vertices] & (pings.dark_since(vertices) > 0) & shows_nothing_else
         is_large &= seen["depth"] == DARK
         return cls(vertices, minutes, is_large, without_mains, in_company(network, vertices), never_answered)
@@ -163,7 +165,7 @@ def _minutes_before_a_notice(network: LiveNetwork, trouble: _Trouble) -> np.ndar
     is_crowd = trouble.in_company & (fleet.watch.company["company"][vertices] >= _A_CROWD)
     a_round = np.maximum(LASTING_FOR_ALL, seen["interval"] + 1)  # the rest of it may show a wider cause
     rules = (
-        (vertices >= fleet.graph.sites, 0),  # `_about_all` has the waits of regions
+        (vertices >= fleet.graph.sites, 0),  # regions have their own waits
         ((vertices >= fleet.graph.nodes) & (seen["depth"] == DARK), 0),  # a span
         (trouble.is_large, is_crowd * a_round),
         (trouble.without_mains, LASTING_WITHOUT_MAINS),
@@ -176,7 +178,7 @@ def _subject_for(network: LiveNetwork, ledger: Ledger, known: set[str], trouble:
     """Empty if it is to have no notice yet."""
     vertex, minutes = trouble.vertex, trouble.minutes
     if vertex >= network.fleet.graph.sites:
-        return _about_all(network, vertex, minutes)
+        return regional.subject_for(network, vertex, minutes)
     if hold := operators_hold(network, vertex, ledger.now):
         return f"{'muted' if hold.kind == 'mute' else 'maintenance'}/{hold.node}" if minutes >= LASTING else ""
     if trouble.without_mains or trouble.in_company:
@@ -208,7 +210,7 @@ def _lead_for_several(words: Wording, topic: str, sites: np.ndarray, subscribers
         mains_lost, mains_lost, np.maximum(fleet.seen["since"][sites], fleet.watch.pings.dark_since(sites))
     )
     how = _HOW.get("common_cause" if topic == "mains" and not mains_lost.all() else topic, "in trouble")
-    return words.several(sites[:].tolist(), how, began[began > 0].min(initial=words.now), subscribers)
+    return words.several(sites.tolist(), how, began[began > 0].min(initial=words.now), subscribers)
 
 
 def _severity(network: LiveNetwork, sites: np.ndarray, now: float) -> Severity:
@@ -223,7 +225,7 @@ def _severity(network: LiveNetwork, sites: np.ndarray, now: float) -> Severity:
 def _why_over(network: LiveNetwork, served: Flags, subject: str, name: str | None) -> str:
     topic, site = _topic_of(subject), network.site_index.get(name or "")
     if name is None:
-        return _OVER.get(topic, "each of them has a truck, or shows no trouble of its own any more")
+        return regional.OVER.get(topic, "each of them has a truck, or shows no trouble of its own any more")
     fleet, title = network.fleet, reasons.title(name)
     if site is None:
         return f"{title} is no longer in the node table"
@@ -237,19 +239,9 @@ def _why_over(network: LiveNetwork, served: Flags, subject: str, name: str | Non
         return f"{title} has been retired"
     if fleet.seen["moved"][site]:
         return f"the subscribers who were missing at {title} have turned up at its siblings"
+    if topic == "mains" and not fleet.watch.mains.is_said_to_be_back(site):
+        return f"{title} is running, though it has not said that mains is back"
     return f"{title}: mains power is back" if topic == "mains" else f"{title} is back"
-
-
-def naming(network: LiveNetwork, nodes: list[int]) -> dict[str, Any]:
-    """The fields that say which nodes a notice is about. Where they are too many to list, `node` is above them all."""
-    topology = network.topology
-    if len(nodes) == 1:
-        return {"node": topology.names[nodes[0]], "nodes": (), "regions": topology.regions_touched(nodes[0])}
-    heads = [head for head in np.unique(topology.region[nodes]).tolist() if head >= 0]
-    regions = sorted({name for head in heads for name in topology.regions_touched(head)})
-    above = [top for top in topology.lineage(min(nodes)) if topology.end[top] > max(nodes)] * (len(nodes) > MOST_NAMED)
-    names = tuple(topology.names[node] for node in nodes[:MOST_NAMED])
-    return {"node": topology.names[above[-1]] if above else None, "nodes": names, "regions": tuple(regions)}
 
 
 def _about_one(network: LiveNetwork, ledger: Ledger, site: int, minutes: float, is_large: bool) -> str:
@@ -272,41 +264,6 @@ def _about_one(network: LiveNetwork, ledger: Ledger, site: int, minutes: float, 
     return f"common_cause/{region}" if seen["depth"] == LOSSY and fleet.signs["murk"][site] else f"outage/{name}"
 
 
-def _about_all(network: LiveNetwork, vertex: int, minutes: float) -> str:
-    """The subject for the trouble of a region or of the root."""
-    fleet, head = network.fleet, network.node_of(vertex)
-    key, line = "" if head is None else network.site_names[head], fleet.beliefs.line[vertex]
-    if line[UNCOUNTED] > 0.5:
-        return f"counts/{key}" if minutes >= LASTING_TOGETHER else ""
-    if vertex == fleet.graph.root or line[BLIND] > 0.5:
-        everywhere = fleet.seen["depth"][fleet.graph.root] == DARK
-        is_due = line[BLIND] > 0.5 and (everywhere or minutes > 2 * max(1, fleet.seen["interval"][vertex]))
-        return f"prober/{'' if everywhere else key}" if is_due or minutes >= LASTING else ""
-    if fleet.watch.pings.dark_since(vertex):
-        # A result from before the nodes came back says nothing of the Internet now.
-        is_own = fleet.watch.pings.memory["newest"][vertex] > fleet.seen["back_at"][vertex] + 60
-        return f"internet/{key}" if is_own and minutes > max(LASTING_FOR_ALL, fleet.seen["interval"][vertex]) else ""
-    return f"congestion/{key}" if minutes >= LASTING and line[BLIND] + line[CLEAR] < 0.5 else ""
-
-
-def _fields_about_all(words: Wording, topic: str, vertex: int) -> dict[str, Any]:
-    network, fleet = words.network, words.network.fleet
-    head, below = network.node_of(vertex), fleet.seen["since"][fleet.status["blame"] == vertex]
-    since = words.time(fleet.seen["since"][vertex] or below[below > 0].min(initial=words.now))
-    where = "" if head is None else f" in {network.site_names[head]}"
-    lost = (
-        f"every target{where} has been dark"
-        if fleet.seen["depth"][vertex] == DARK
-        else "targets everywhere have lost packets"
-    )
-    return {
-        "reason": _ABOUT_ALL[topic].format(lost=lost, where=where, since=since),
-        "severity": "info" if topic == "congestion" else "warning",
-        "subscribers": round(float(fleet.graph.behind[vertex])),
-        **naming(network, [head] if head is not None else list(network.topology.children(-1))),
-    }
-
-
 @kernel
 def _troubled(
     seen: Records,
@@ -327,7 +284,9 @@ def _troubled(
         if tree.detached[v]:
             continue
         is_covered = me.owner != v and signs[me.owner].cover != FOLLOWING
-        if me.depth and (me.began or is_covered) and not (v >= tree.sites and me.depth == DARK):
+        # Routers come and go at healthy nodes too, and that leaves nobody out.
+        is_noise = me.depth == WEAK and me.sources == COUNTS and status[v].damage < _WORTH_A_NOTICE
+        if me.depth and not is_noise and (me.began or is_covered) and not (v >= tree.sites and me.depth == DARK):
             culprit = status[me.owner].blame if me.depth != WEAK or me.owner != v else v
             if culprit < tree.sites and not seen[culprit].depth:  # a notice names only what is seen to be wrong
                 culprit = v

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,8 @@ _CAUSES: tuple[Any, ...] = ("unknown", "damage", "power", "maintenance", "passin
 _STATES_OF = np.array([np.zeros(STATES, bool), DAMAGED, NO_MAINS, among(Cause.WORK), PASSING | RAIN])
 _SURE = 0.7  # of a cause, before a record names it
 _CORRECTED_SECONDS = 86_400  # for so long after its end, a crew's word still reaches a record
+_SOONEST_REPAIR_SECONDS = 1800  # an outage that was over sooner has cleared by itself
+_PRUNED_EVERY_SECONDS = 3600
 _CHANGE, _MOST_CHANGES = 0.1, 200  # the share by which the number out must move to join the course, and how often
 
 
@@ -42,28 +45,30 @@ class Outages(Struct):
         sites, since, out = _changes(marks, fleet.seen, fleet.status, *known, fleet.parameters.minutes)
         if not len(sites):
             return
-        was = marks["out_since"][sites]
-        beginning, ending = sites[(since > 0) & (was != since)], sites[(was > 0) & (was != since)]
-        earliest = dict[int, float]()
+        is_new = marks["out_since"][sites] != since
+        ending, taken_over = sites[is_new & (marks["out_since"][sites] > 0)], dict[int, float]()
         incidents.numbers(network, ending, now)
         for site in ending.tolist():
             if (start := self._end(network, site, now)) is not None:
                 owner = int(fleet.seen["owner"][site])
-                earliest[owner] = min(start, earliest.get(owner, start))
+                taken_over[owner] = min(start, taken_over.get(owner, start))
         marks["out_since"][sites], marks["out"][sites], marks["recorded"][sites] = since, out, out
-        marks["subscriber_minutes"][beginning] = 0
-        for site, start, count, is_new in zip(
-            sites.tolist(), since.tolist(), out.tolist(), (was != since).tolist(), strict=True
-        ):
+        for site, start, size, begins in zip(*(each.tolist() for each in (sites, since, out, is_new)), strict=True):
             if start:
-                self._update(
-                    network, site, min(start, earliest.get(site, start)) if is_new else None, round(count), now
-                )
-        if now > self.pruned_at + 3600:
-            oldest, self.pruned_at = utc(now - _CORRECTED_SECONDS), now
-            for name in [name for name, it in self.latest.items() if it.end is None and name not in network.site_index]:
-                self.changed[self.latest[name].id] = self.latest[name] = replace(self.latest[name], end=utc(now))
-            self.latest = {name: it for name, it in self.latest.items() if it.end is None or it.end > oldest}
+                if begins or network.site_names[site] not in self.latest:
+                    self._begin(network, site, min(start, taken_over.get(site, start)), now)
+                self._update(network, site, round(size), now)
+        for site, start in taken_over.items():
+            self._backdate(network, site, start)
+        if now > self.pruned_at + _PRUNED_EVERY_SECONDS:
+            self._prune(network, now)
+
+    def _prune(self, network: LiveNetwork, now: float) -> None:
+        """Ends the records of nodes that have left the table, and forgets those that no crew will report on."""
+        oldest, self.pruned_at = utc(now - _CORRECTED_SECONDS), now
+        for name in [name for name, it in self.latest.items() if it.end is None and name not in network.site_index]:
+            self.changed[self.latest[name].id] = self.latest[name] = replace(self.latest[name], end=utc(now))
+        self.latest = {name: it for name, it in self.latest.items() if it.end is None or it.end > oldest}
 
     def note(self, network: LiveNetwork, told: Iterable[Decision | Forecast]) -> None:
         """Adds these decisions to the records of the nodes that they name."""
@@ -89,12 +94,11 @@ class Outages(Struct):
                 node, _, to = name.partition("\n")
                 self.latest[name] = self.changed[record.id] = replace(record, node=node, to=to or None)
 
-    def take(self, network: LiveNetwork, and_open: bool) -> list[Outage]:
+    def take(self, network: LiveNetwork, and_open: bool, most: int | None) -> list[Outage]:
         for name, record in self.latest.items() if and_open else ():
             if record.end is None:
                 self._refresh(network, name, record)
-        taken, self.changed = list(self.changed.values()), {}
-        return taken
+        return [self.changed.pop(each) for each in list(islice(self.changed, most))]
 
     def _add_missed(self, network: LiveNetwork) -> None:
         """The outages that a backlog has shown the end of. Those of higher nodes go first, as they cover the others."""
@@ -118,19 +122,31 @@ class Outages(Struct):
                 record.subscriber_minutes = round(record.subscribers * (end - record.start.timestamp()) / 60)
                 record.end, self.changed[record.id] = utc(end), record
 
-    def _update(self, network: LiveNetwork, site: int, start: float | None, out: int, now: float) -> None:
+    def _begin(self, network: LiveNetwork, site: int, start: float, now: float) -> None:
+        name, marks = network.site_names[site], network.marks[site]
+        self.latest[name] = _record(name, start, round(float(marks["out"])))
+        marks["subscriber_minutes"] = float(marks["out"]) * (now - start) / 60
+
+    def _update(self, network: LiveNetwork, site: int, out: int, now: float) -> None:
         name = network.site_names[site]
-        if start is not None or name not in self.latest:
-            self.latest[name] = _record(name, start or now, out)
         record, graph, seen = self.latest[name], network.fleet.graph, network.fleet.seen
         record.partial = bool(seen["depth"][site] < DARK and (record.partial or not record.course))
-        if site in (members := graph.ring_members):
+        if network.is_in_a_ring[site]:
+            members = graph.ring_members
             hanging = members[(members < graph.nodes) & (members != site) & (seen["owner"][members] == site)]
             record.cut_off = sorted({*record.cut_off, *(network.site_names[each] for each in hanging.tolist())})
         record.subscribers = max(record.subscribers, out)
         if len(record.course) < _MOST_CHANGES and (not record.course or record.course[-1][1] != out):
             record.course.append((utc(now) if record.course else record.start, out))
         self._refresh(network, name, record)
+
+    def _backdate(self, network: LiveNetwork, site: int, start: float) -> None:
+        """If the vertex has an open record, that has taken over one which began at `start`."""
+        record = self.latest.get(network.site_names[site]) if site < network.fleet.graph.sites else None
+        if record and record.end is None and (sooner := record.start.timestamp() - start) > 0:
+            network.marks["subscriber_minutes"][site] += record.course[0][1] * sooner / 60
+            record.start, record.course[0] = utc(start), (utc(start), record.course[0][1])
+            self._refresh(network, network.site_names[site], record)
 
     def _end(self, network: LiveNetwork, site: int, now: float) -> float | None:
         """Returns its start, if it has turned out to be part of an outage above it."""
@@ -140,13 +156,15 @@ class Outages(Struct):
         start, back_at = record.start.timestamp(), float(seen["back_at"])
         end = back_at if back_at > max(start, now - 60 * network.fleet.parameters.minutes - 900) else now
         self._refresh(network, name, record)
-        # The steps have counted from the end of the first to the end of the last.
-        counted = now - (marks["out_since"] // 60 + 1) * 60
-        record.subscriber_minutes = max(
-            0, round(marks["subscriber_minutes"] + marks["out"] * (end - start - counted) / 60)
-        )
+        # The steps have counted up to now, and it was back before that.
+        record.subscriber_minutes = max(0, round(marks["subscriber_minutes"] - float(marks["out"]) * (now - end) / 60))
+        has_healed = end < start + _SOONEST_REPAIR_SECONDS and network.fleet.status["damage"][site] < 0.5
+        if record.cause == "damage" and has_healed and not record.found:
+            record.cause = "passing"
         had_served = seen["depth"] == UNANSWERED and back_at <= start  # all along, though it answered no ping
-        is_absorbed = seen["owner"] != site and seen["depth"] >= PART
+        # In a ring the new owner may itself have been covered until now, and then its outage is a later one.
+        is_late = network.is_in_a_ring[site] and network.fleet.seen["covered_at"][seen["owner"]] > start + 600
+        is_absorbed = seen["owner"] != site and seen["depth"] >= PART and not is_late
         record.end, record.withdrawn = utc(end), bool(is_absorbed or had_served or seen["moved"])
         if record.withdrawn:
             del self.latest[name]

@@ -2,9 +2,13 @@
 
 from collections.abc import Sequence
 from datetime import datetime
+from typing import Any
 from zoneinfo import ZoneInfo
 
+import numpy as np
+
 from truckroll.engine.holds import Hold, Report
+from truckroll.engine.ledger import MOST_NAMED
 from truckroll.engine.network import LiveNetwork
 from truckroll_models.fleet.detectors.base import DARK, DROP_OUTS, PART
 
@@ -51,6 +55,18 @@ def sentences(*parts: str) -> str:
     return ". ".join([first, *(part[0].upper() + part[1:] for part in rest)]) + "."
 
 
+def naming(network: LiveNetwork, nodes: list[int]) -> dict[str, Any]:
+    """The fields that say which nodes a notice is about. Where they are too many to list, `node` is above them all."""
+    topology = network.topology
+    if len(nodes) == 1:
+        return {"node": topology.names[nodes[0]], "nodes": (), "regions": topology.regions_touched(nodes[0])}
+    heads = [head for head in np.unique(topology.region[nodes]).tolist() if head >= 0]
+    regions = sorted({name for head in heads for name in topology.regions_touched(head)})
+    above = [top for top in topology.lineage(min(nodes)) if topology.end[top] > max(nodes)] * (len(nodes) > MOST_NAMED)
+    names = tuple(topology.names[node] for node in nodes[:MOST_NAMED])
+    return {"node": topology.names[above[-1]] if above else None, "nodes": names, "regions": tuple(regions)}
+
+
 class Wording:
     """A reason says what is out, since when and for how many, and then why a truck goes or does not."""
 
@@ -68,11 +84,10 @@ class Wording:
         seen, shown = fleet.seen[site], [words for each in fleet.watch.awake if (words := each.symptom(site, self))]
         if seen["sources"] & DROP_OUTS:
             shown.insert(0, f"has dropped out {seen['drop_outs']:.0f} times since {self.time(seen['first_drop_out'])}")
-        if seen["witnesses"] and not seen["unanswered_since"] and not fleet.watch.pings.symptom(site, self):
+        if seen["children_alike"] and not seen["unanswered_since"] and not fleet.watch.pings.symptom(site, self):
             how = "dark" if seen["depth"] == DARK else "losing packets"
-            shown.insert(
-                0, f"has had {count(seen['witnesses'], 'node')} below it {how} since {self.time(seen['since'])}"
-            )
+            below = count(seen["children_alike"], "node")
+            shown.insert(0, f"has had {below} below it {how} since {self.time(seen['since'])}")
         if not shown and calls_since is not None and self.network.callers_since(calls_since, site):
             shown = [f"has had callers since {self.time(calls_since)}"]
         if not shown:
@@ -117,11 +132,9 @@ class Wording:
             return f"a crew has reported on it, at {self.time(report.time)}, so no other goes before {until}"
         if hold.kind == "maintenance":
             return f"{hold.node} is in maintenance, so no truck goes before {until}"
-        return (
-            f"{hold.node} is muted until {until}"
-            if hold.kind == "mute"
-            else "its trouble has not yet lasted long enough"
-        )
+        if hold.kind == "mute":
+            return f"{hold.node} is muted until {until}"
+        return "its trouble has not yet lasted long enough"
 
     def _windows(self, site: int, since: float) -> list[str]:
         covers = self.network.windows_over(site, since, self.now + 1)
@@ -132,8 +145,7 @@ class Wording:
             work = f"in maintenance until {self.time(work_ends)}"
         else:
             work = f"maintenance ended {duration(self.now - work_ends)} ago"
-        if alert := max(
-            (cover for cover in covers if cover.kind == "alert"), key=lambda cover: cover.end, default=None
-        ):
+        alerts = (cover for cover in covers if cover.kind == "alert")
+        if alert := max(alerts, key=lambda cover: cover.end, default=None):
             return [work, f"{alert.title or 'storm warning'} {'in force' if alert.end > self.now else 'when it began'}"]
         return [work]

@@ -188,9 +188,8 @@ def _causes(engine: Engine, asked: _Question) -> tuple[list[Cause], str | None]:
     found += [Cause(kind, words, float(belief @ states)) for kind, states, words, *_ in (*_DAMAGES, *causes.HARMLESS)]
     inherited, culprit = float(belief[State.NONE]) - clear, None
     found.append(Cause("prober", "the prober's link", blind := min(inherited, float(state[-1, State.BLIND]))))
-    for site in (
-        vertex for vertex in above if vertex < network.fleet.graph.sites
-    ):  # trouble at the top hides any below
+    # Trouble at the top hides any below.
+    for site in (vertex for vertex in above if vertex < network.fleet.graph.sites):
         name, handed = network.site_names[site], float(state[site] @ (CONDITION_OF != CLEAR))
         share = min(inherited - blind, handed)
         found.append(Cause("upstream", f"trouble at {reasons.title(name)}", share, *name.split("\n")))
@@ -202,10 +201,8 @@ def _causes(engine: Engine, asked: _Question) -> tuple[list[Cause], str | None]:
 def _expected_calls(network: LiveNetwork, asked: _Question) -> float:
     fleet, audience = network.fleet, network.audience
     step, path = 60 * fleet.parameters.minutes, np.array(fleet.graph.tree.path_to(asked.site))
-    starts, beliefs = (
-        np.arange(asked.now, asked.now + HALF_HOUR, step),
-        np.vstack([asked.belief, fleet.beliefs.state[path[1:]]]),
-    )
+    starts = np.arange(asked.now, asked.now + HALF_HOUR, step)
+    beliefs = np.vstack([asked.belief, fleet.beliefs.state[path[1:]]])
     ahead = network.windows_ahead(starts, step, network.windows_over(asked.site, asked.now, asked.now + HALF_HOUR))
     faults = audience.rates_ahead(path, beliefs, fleet.storm_at(path), *ahead, step / 60)[0].sum(axis=1)
     hours = np.array([network.rhythm(start) for start in starts.tolist()]) * step / 3600

@@ -108,16 +108,15 @@ class Deciders(Struct):
             case Override() if node is not None:
                 shared = {subject: job for subject, job in dispatcher.jobs.items() if event.node in job.members}
                 dispatcher.hear_override(network, ledger, node, event)
-                record(
-                    event, moment, leaves=[subject for subject, job in shared.items() if event.node not in job.members]
-                )
+                left = [subject for subject, job in shared.items() if event.node not in job.members]
+                record(event, moment, leaves=left)
             case Power() if node is not None:
                 watch.mains.hear(node, moment, event.mains, event.battery_minutes)
             case Link() if node is not None:
                 other = network.topology.index.get(event.to)
                 if other is None or (link := network.link_site(node, other)) is None:
                     return "unknown_node" if other is None else "unknown_link"
-                watch.links.hear(link, moment, event.up)
+                watch.links.hear(link, moment, event.up, int(node > other))
             case Mute() if node is not None:
                 network.facts.muted_until[event.node] = seconds(event.until)
                 network.facts.muted_by[event.node] = record(event, moment)
@@ -139,37 +138,45 @@ class Deciders(Struct):
         return None
 
     def _hear_outcome(self, network: LiveNetwork, node: int, outcome: Outcome, moment: float) -> None:
-        ledger, audit, reports, records = self.ledger, self.audit, self.dispatcher.reports, self.outages.latest
-        told, known = len(ledger.unsent), dict[str, Any]()
-        if outcome.corrects:
-            findings = {name: it for name, it in audit.findings.items() if it.action == outcome.corrects}
-            for name, it in findings.items():
-                if name in network.site_index and name in reports and reports[name].time == it.time:
-                    # It counts at the time of the report that it replaces, and must find no job to close.
-                    Dispatcher(reports=reports).hear_outcome(
-                        network, ledger, network.site_index[name], outcome, it.time
-                    )
-        else:
-            sites = self.dispatcher.hear_outcome(network, ledger, node, outcome, moment)
-            closed = next((each for each in ledger.unsent[told:] if isinstance(each, Dispatch)), None)
-            names = (network.site_names[site] for site in sites)
-            findings = {name: Finding("", moment, _outage_meant(records.get(name), closed, moment)) for name in names}
-            own = (records[name] for name, it in findings.items() if it.outage)
-            # A crew's word is about all the outages that its job was for, also those that ended before it spoke.
-            if job := closed.id if closed else self._ended_job(next(own, None)):
-                others = {name: it for name, it in records.items() if job in it.decisions and not it.found}
-                findings |= {n: Finding("", moment, it.id) for n, it in others.items() if _jobs_of(it)[-1] == job}
+        audit, records, told = self.audit, self.outages.latest, len(self.ledger.unsent)
+        findings = self._correct(network, outcome) if outcome.corrects else self._close(network, node, outcome, moment)
         found = {
-            name: records[name] for name, it in findings.items() if name in records and records[name].id == it.outage
+            name: records[name] for name in findings if name in records and records[name].id == findings[name].outage
         }
         for name in found:
             self.outages.hear_finding(name, outcome.result, findings[name].time)
+        known = dict[str, Any]()
         if first := next(iter(found.values()), None):
-            known = {"outages": tuple(it.id for it in found.values()), "incident": first.incident}
-            known["decision"] = self._ended_job(first)
-        action = audit.record(network, ledger, told, outcome, moment, **known)
+            outages = tuple(record.id for record in found.values())
+            known = {"outages": outages, "incident": first.incident, "decision": self._ended_job(first)}
+        action, reports = audit.record(network, self.ledger, told, outcome, moment, **known), self.dispatcher.reports
         audit.findings = {name: it for name, it in audit.findings.items() if name in reports or name in records}
         audit.findings |= {name: replace(it, action=action.id) for name, it in findings.items()}
+
+    def _close(self, network: LiveNetwork, node: int, outcome: Outcome, moment: float) -> dict[str, Finding]:
+        """Closes the node's job, if it has one. Returns a finding for each site that the crew's word is about."""
+        ledger, records, told = self.ledger, self.outages.latest, len(self.ledger.unsent)
+        sites = self.dispatcher.hear_outcome(network, ledger, node, outcome, moment)
+        closed = next((each for each in ledger.unsent[told:] if isinstance(each, Dispatch)), None)
+        names = (network.site_names[site] for site in sites)
+        findings = {name: Finding("", moment, _outage_meant(records.get(name), closed, moment)) for name in names}
+        own = (records[name] for name, it in findings.items() if it.outage)
+        # It is about all the outages that its job was for, also those that ended before the crew spoke.
+        if job := closed.id if closed else self._ended_job(next(own, None)):
+            others = {name: it for name, it in records.items() if job in it.decisions and not it.found}
+            findings |= {name: Finding("", moment, it.id) for name, it in others.items() if _jobs_of(it)[-1] == job}
+        return findings
+
+    def _correct(self, network: LiveNetwork, outcome: Outcome) -> dict[str, Finding]:
+        """The new word counts at the time of the report that it replaces, and closes no job. Returns those findings."""
+        reports = self.dispatcher.reports
+        findings = {name: it for name, it in self.audit.findings.items() if it.action == outcome.corrects}
+        for name, it in findings.items():
+            if name in network.site_index and name in reports and reports[name].time == it.time:
+                Dispatcher(reports=reports).hear_outcome(
+                    network, self.ledger, network.site_index[name], outcome, it.time
+                )
+        return findings
 
     def _join_incidents(self, network: LiveNetwork, merged: str | None) -> None:
         """Outages that one truck will mend share a log and an export of accounts."""

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from truckroll.engine.network import LiveNetwork, is_stale
-from truckroll_models.arrays import Floats, Indices, Records, Singles
+from truckroll.engine.network import LiveNetwork, have_stopped
+from truckroll_models.arrays import Flags, Floats, Indices, Records, Singles
 from truckroll_models.compiling import kernel
 from truckroll_models.fleet.detectors.counts import Counts
 from truckroll_models.fleet.detectors.levels import Levels
@@ -30,6 +30,7 @@ ROW = np.dtype(
     ]
 )
 _STEPS_A_NAT = 900
+_NOTABLE_TROUBLE = 0.05
 _FADED_CALLER = 0.05  # of a fading count
 
 
@@ -73,12 +74,7 @@ class Trace:
         """Records the step. Returns the sites that have something going on."""
         fleet, least = network.fleet, min(0.01, network.policy.dispatch.threshold or 1)
         state, line, _, message = fleet.beliefs
-        sites = _notable(fleet.status, fleet.seen, line, fleet.graph.is_cpe, fleet.graph.sites, least)
-        seen = fleet.seen[sites]
-        # The belief in a site that says nothing drifts up, and thousands of those would crowd out the real faults.
-        is_heard = (seen["heard_at"] > 0) & ~is_stale(seen, now)
-        shows = (fleet.seen["depth"][seen["owner"]] > 0) | (seen["no_mains_since"] > 0)
-        self._kept = is_heard | shows | (seen["rang"] + seen["callers"] > _FADED_CALLER)
+        sites, self._kept = _notable(fleet.status, fleet.seen, line, fleet.graph.is_cpe, fleet.graph.sites, least, now)
         kept = sites[self._kept]
         self._places = (self._written + np.arange(len(kept))) % len(self._ring)
         if len(kept):
@@ -101,13 +97,21 @@ def _plotted(network: LiveNetwork, sites: Indices, now: float) -> Singles:
 
 
 @kernel
-def _notable(status: Records, seen: Records, line: Singles, is_cpe: np.ndarray, sites: int, least: float) -> Indices:
-    found, count = np.empty(sites, np.int32), 0
+def _notable(
+    status: Records, seen: Records, line: Singles, is_cpe: Flags, sites: int, least: float, now: float
+) -> tuple[Indices, Flags]:
+    """The sites that have something going on, and which of them are worth a row.
+
+    The belief in a site that says nothing drifts up, and thousands of those would crowd out the real faults."""
+    found, is_kept, count = np.empty(sites, np.int32), np.zeros(sites, np.bool_), 0
     for v in range(sites):
-        troubled = (status[v].trouble > 0.05 or line[v, CLEAR] < 0.5 or seen[v].depth) and not is_cpe[v]
-        if status[v].damage > least or troubled or seen[v].callers:
-            found[count], count = v, count + 1
-    return found[:count]
+        me = seen[v]
+        troubled = (status[v].trouble > _NOTABLE_TROUBLE or line[v, CLEAR] < 0.5 or me.depth) and not is_cpe[v]
+        if status[v].damage > least or troubled or me.callers:
+            is_heard = me.heard_at > 0 and not have_stopped(me.heard_at, me.interval, now)
+            shows = seen[me.owner].depth > 0 or me.no_mains_since > 0 or me.rang + me.callers > _FADED_CALLER
+            found[count], is_kept[count], count = v, is_heard or shows, count + 1
+    return found[:count], is_kept[:count]
 
 
 @kernel

@@ -258,7 +258,7 @@ class View:
         rows = trace.rows_of(network.name_hash[node])
         status, first_row = network.fleet.status, float(rows["time"].min(initial=np.inf))
         watched_since = min(first_row, (self.last_step or 0) - 60 * float(network.fleet.seen["watched_for"].max()))
-        # The spell's first steps may be missing although the ring never filled, as after an upgrade.
+        # The episode's first steps may be missing although the ring never filled, as after an upgrade.
         cut_short = 0 < status["onset"][node] < first_row - 600
         known_since = max(first_row if cut_short else watched_since, trace.complete_since() or 0)
         columns = {name: rows[name].astype(float) for name in ("damage", "outage", "threshold")}

@@ -189,6 +189,7 @@ def train(
         better = new <= _BILL_TOLERANCE * present + _TRUCKS_TOLERANCE * policy.dispatch.truck_cost
         costs = f"its trucks and waits there would have cost {new:,.0f}, against {present:,.0f}"
         why = f"better, {'and' if better else 'but'} {costs}"
+        why += ", a difference that a few days can show by chance" * (better and new > present)
     verdict = f"The new fault model is {'used' if better else 'not used'}: it predicts the held-out last days {why}."
     model = recorded.with_latest_calls(model if better else current)  # the call forecast sends no truck, so it is kept
     progress()

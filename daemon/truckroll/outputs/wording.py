@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from datetime import datetime, tzinfo
 from typing import get_args
 
-from truckroll.decisions import ACTION_TOPIC, Action, Decision, Dispatch, Notice, Severity, Staffing
+from truckroll.decisions import ACTION_TOPIC, Action, Decision, Dispatch, Notice, Outage, Severity, Staffing
 
 SEVERITIES = get_args(Severity)  # from the mildest
 MAX_LINE_LENGTH = 1000
@@ -79,10 +79,10 @@ def headline(heading: str, decisions: Sequence[Decision]) -> str:
     return one_line(f"{text} and {len(others):,} more" if others else text)
 
 
-def place(decision: Dispatch | Notice) -> str:
-    if isinstance(decision, Dispatch) and decision.to:
-        return f"the span from {decision.node} to {decision.to}"
-    return decision.node or ""
+def place(item: Dispatch | Notice | Outage) -> str:
+    if not isinstance(item, Notice) and item.to:
+        return f"the span from {item.node} to {item.to}"
+    return item.node or ""
 
 
 def line(decision: Decision, zone: tzinfo) -> str:

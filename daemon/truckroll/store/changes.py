@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Struct
 
 from truckroll.decisions import Decision, Forecast
-from truckroll.engine import Engine, adopting, resetting
+from truckroll.engine import Engine, recovery, resetting
 from truckroll.settings.policy import Policy
 from truckroll.store.snapshot import live_policy, stored_policy
 from truckroll.topology import Node, Topology
@@ -44,12 +44,12 @@ class Agree(_Change):
 
     still_open: list[Decision]
     ended: list[str] = []  # ids of resolved decisions that the engine still has open
-    finished: list[adopting.Finished] = []  # jobs that ended in a time that the engine has missed
+    finished: list[recovery.Finished] = []  # jobs that ended in a time that the engine has missed
     is_behind: bool = False  # the engine has yet to reach the time at which they were told
 
     def apply(self, engine: Engine) -> list[Decision | Forecast]:
-        adopting.agree(engine.network, engine.deciders, self.still_open, self.ended, self.finished)
-        return [] if self.is_behind else [*adopting.corrections(engine.deciders, self.still_open, engine.now or 0)]
+        recovery.agree(engine.network, engine.deciders, self.still_open, self.ended, self.finished)
+        return [] if self.is_behind else [*recovery.corrections(engine.deciders, self.still_open, engine.now or 0)]
 
 
 Change = Reconfigure | SetClock | Agree

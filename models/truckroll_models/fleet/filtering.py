@@ -151,7 +151,7 @@ def _sum_up(status: Records, seen: Records, tree: Tree, beliefs: Posterior, step
             is_unseen = me.hidden and not seen[v].bypassed and (line[above, DARK] > 0.5 or damage < 0.5)
             if is_unseen or (trouble < 0.5 and line[above, CLEAR] < 0.5):
                 me.blame = status[above].blame
-            elif is_covered and (trouble < 0.5 if owner.depth == SEEN_DARK else owner.witnesses > 0):
+            elif is_covered and (trouble < 0.5 if owner.depth == SEEN_DARK else owner.children_alike > 0):
                 me.blame = status[seen[v].owner].blame  # loss that most of its siblings have too hides its own
         if trouble < 0.1:
             me.onset = 0

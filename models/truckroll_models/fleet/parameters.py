@@ -38,9 +38,8 @@ class Parameters:
 
     def __init__(self, model: Model, minutes: float) -> None:
         weights, self.model, self.minutes = dict(default_weights()), model, minutes
-        self.plants = tuple(dict.fromkeys((*PLANTS, *(key.partition("plant=")[2] for key in model.onsets))))[
-            :MOST_PLANTS
-        ]
+        labels = (key.partition("plant=")[2] for key in model.onsets)
+        self.plants = tuple(dict.fromkeys((*PLANTS, *labels)))[:MOST_PLANTS]
         for name, factors in model.symbols.items():
             weights[name] = np.concatenate([weights[name][:1] + np.log([factors]), weights[name][1:]], dtype=np.float32)
         weights[MOVES.name] = np.concatenate([weights[MOVES.name], self._onsets(), self._endings()])

@@ -7,6 +7,10 @@ itself. That only falls while the odds only rise, so looking one step ahead is t
 
 Further readings can reveal it too. Their part of `k` is the squared Hellinger distance between the next symbol's
 distributions with damage and without.
+
+Small probabilities are the model's least reliable, and no NOC would trust a truck that rests on one, so the threshold
+has a floor. Where the model is wrong, that floor or odds that have stopped rising could make a wait endless. So the
+truck also goes once the wait so far is expected to have cost as much as the truck, which is the rule of ski rental.
 """
 
 from typing import NamedTuple
@@ -23,8 +27,8 @@ from truckroll_models.fleet.likelihoods import LOOKS, NUMBER
 from truckroll_models.fleet.signs import COLUMN, MOMENTARY, as_bytes
 from truckroll_models.fleet.states import BRANCH, CLEAR, CUTS, DAMAGED, STATES, TROUBLED, Cause, among
 
-# No NOC would trust a truck that is less likely to be needed than the first, and the second keeps tiny nodes served.
-LOWEST, HIGHEST = 0.2, 0.995
+_FLOOR, _LAST_FLOOR = 0.2, 0.05
+_CEILING = 0.995  # which keeps tiny nodes served
 # The share of subscribers who suffer from each damage, where they are not counted.
 _AFFECTED = np.select([CUTS, among(Cause.FAINT)], [1, 0.2], 0.5)
 _LOOK_AHEAD_MINUTES, _LONGEST_WAIT_MINUTES = 5, 720
@@ -43,14 +47,17 @@ class Stakes(NamedTuple):
 
     saving: Floats  # what an hour's wait saves in trucks, if there is no damage
     cost_per_hour: Floats  # what it costs, if there is
+    truck_per_hour: Floats  # the cost of a truck, spread over the time that its outage has lasted
 
-    def of(self, places: np.ndarray) -> "Stakes":
-        return Stakes(self.saving[places], self.cost_per_hour[places])
+    def of(self, places: np.ndarray | slice) -> "Stakes":
+        return Stakes(self.saving[places], self.cost_per_hour[places], self.truck_per_hour[places])
 
     @property
     def threshold(self) -> Floats:
         """On P(Damage)."""
-        return np.clip(self.saving / (self.saving + self.cost_per_hour + 1e-30), LOWEST, HIGHEST)
+        cost = self.cost_per_hour + 1e-30
+        looking_ahead = np.minimum(_CEILING, np.maximum(_FLOOR, self.saving / (self.saving + cost)))
+        return np.minimum(looking_ahead, np.maximum(_LAST_FLOOR, self.truck_per_hour / cost))
 
 
 def stakes(fleet: Fleet, sites: Indices, belief: Singles, worth: Floats, truck: float) -> Stakes:
@@ -61,7 +68,12 @@ def stakes(fleet: Fleet, sites: Indices, belief: Singles, worth: Floats, truck: 
     slots, said = parameters.moves.slots(signs)[:, 0], parameters.symbols.slots(signs)
     tables = (parameters.moves.chances, slots, parameters.symbols.chances, said, LOOKS, paces)
     revealed, affected = _stakes(sites, belief, *tables, fleet.seen, fleet.graph.behind, parameters.minutes)
-    return Stakes(60 * truck * revealed, worth[sites] * affected)
+    # Those in company wait for what a first truck finds, and those without mains for its return.
+    has_power = (fleet.seen["no_mains_since"][sites] == 0) | (watch.mains.memory["empty_at"][sites] > fleet.now)
+    is_unexplained = (fleet.seen["circle"][sites] < 0) & has_power
+    since = fleet.seen["out_since"][sites] * is_unexplained
+    hours_out = (1 + (fleet.now - since) * (since > 0)) / 3600
+    return Stakes(60 * truck * revealed, worth[sites] * affected, truck / hours_out)
 
 
 def minutes_to_wait(fleet: Fleet, site: int, stake: Stakes) -> float | None:
@@ -73,13 +85,12 @@ def minutes_to_wait(fleet: Fleet, site: int, stake: Stakes) -> float | None:
     moves, slots = over(parameters.moves.chances, slots, max(1, round(_LOOK_AHEAD_MINUTES / parameters.minutes)))
     age, hazard = (fleet.now - fleet.seen["began"][site]) / 60, None
     for waited in range(0, _LONGEST_WAIT_MINUTES if fleet.seen["began"][site] else 0, _LOOK_AHEAD_MINUTES):
-        step, harmless = (
-            moves[slots[np.searchsorted(AGES, age + waited, "right") - 1], ::2],
-            belief * possible * ~DAMAGED,
-        )
+        step = moves[slots[np.searchsorted(AGES, age + waited, "right") - 1], ::2]
+        harmless = belief * possible * ~DAMAGED
         ending = harmless @ step[:, Cause.NONE] / (harmless.sum() + 1e-30) + 1e-9
         hazard = hazard or ending
-        if belief @ DAMAGED >= stake._replace(saving=stake.saving * ending / hazard).threshold.item():
+        truck_per_hour = stake.truck_per_hour * (age + 1) / (age + 1 + waited)
+        if belief @ DAMAGED >= Stakes(stake.saving * ending / hazard, stake.cost_per_hour, truck_per_hour).threshold:
             return waited
         belief = belief @ step * possible
         belief /= belief.sum() + 1e-30
@@ -122,6 +133,32 @@ def _ask_all(
     return paces
 
 
+@inlined
+def _split_by_damage(belief: Singles, given: Floats) -> None:
+    harmless = damaged = 0.0
+    for s in range(STATES):
+        given[0, s], given[1, s] = (belief[s] + 1e-30) * (not DAMAGED[s]), (belief[s] + 1e-30) * DAMAGED[s]
+        harmless, damaged = harmless + given[0, s], damaged + given[1, s]
+    for s in range(STATES):
+        given[0, s], given[1, s] = given[0, s] / harmless, given[1, s] / damaged
+
+
+@inlined
+def _hellinger(given: Floats, looks: Indices, chances: Singles, by_look: Floats) -> float:
+    """The squared Hellinger distance between a symbol's distributions with damage and without."""
+    by_look[:] = distance = 0.0
+    for s in range(STATES):
+        by_look[0, np.uint32(looks[s])] += given[0, s]
+        by_look[1, np.uint32(looks[s])] += given[1, s]
+    for symbol in range(chances.shape[1]):
+        without = damaged = 0.0
+        for look in range(len(chances)):
+            without += by_look[0, look] * chances[look, symbol]
+            damaged += by_look[1, look] * chances[look, symbol]
+        distance += (np.sqrt(damaged) - np.sqrt(without)) ** 2
+    return distance
+
+
 @kernel
 def _stakes(
     sites: Indices,
@@ -139,11 +176,9 @@ def _stakes(
     """For each site: the chance a minute that it shows to be undamaged, and the share that damage would affect."""
     revealed, affected = np.zeros(len(sites)), np.zeros(len(sites))
     given = np.empty((2, STATES))  # the belief, given no damage and given damage
+    by_look = np.empty((2, chances.shape[1]))
     for i, v in enumerate(sites):
-        for s in range(STATES):
-            given[0, s], given[1, s] = (belief[i, s] + 1e-30) * (not DAMAGED[s]), (belief[i, s] + 1e-30) * DAMAGED[s]
-        given[0] /= given[0].sum()
-        given[1] /= given[1].sum()
+        _split_by_damage(belief[i], given)
         counted = seen[v].offline / max(1.0, behind[v])  # over 1 where the table lists too few
         for s in range(1, STATES):
             revealed[i] += given[0, s] * moves[slots[i], 2 * s, 0] / minutes
@@ -152,10 +187,6 @@ def _stakes(
         # A line that stays up shows that it has no intermittent damage.
         revealed[i] += given[1, _INTERMITTENT] * moves[slots[i], 2 * _INTERMITTENT, _DROPPED] / minutes
         for t in range(len(looks)):
-            for y in range(chances.shape[2] if said[i, t] else 0):
-                without = damaged = 0.0
-                for s in range(STATES):
-                    chance = chances[said[i, t], looks[t, CLEAR, s], y]
-                    without, damaged = without + given[0, s] * chance, damaged + given[1, s] * chance
-                revealed[i] += (np.sqrt(damaged) - np.sqrt(without)) ** 2 / paces[i, t]
+            if said[i, t]:
+                revealed[i] += _hellinger(given, looks[t, CLEAR], chances[said[i, t]], by_look) / paces[i, t]
     return revealed, affected

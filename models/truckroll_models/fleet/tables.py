@@ -115,9 +115,8 @@ class Lookup:
         logs = np.zeros((sum(factor.size for factor in factors), *self._shape), np.float32)
         firsts, start = np.cumsum([0, *(len(table.factors) for table in tables)]), 0
         for table in tables:
-            logs[start : (start := start + len(weights[table.name])), : table.rows, : table.symbols] = weights[
-                table.name
-            ]
+            own = weights[table.name]
+            logs[start : start + len(own), : table.rows, : table.symbols], start = own, start + len(own)
         self._factors = (
             logs.reshape(len(logs), -1),
             firsts,

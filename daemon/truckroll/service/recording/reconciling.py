@@ -12,7 +12,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from truckroll.decisions import Decision, Dispatch
-from truckroll.engine import adopting
+from truckroll.engine import recovery
 from truckroll.events import Feed, utc
 from truckroll.outputs.outbox import Outbox
 from truckroll.service.recording.recorder import Recorder
@@ -98,7 +98,7 @@ class Reconciler:
             return True
         engine = self._recorder.engine
         since = self._pending.since + 2 * engine.step_seconds  # the backup's last readings were weighed by then
-        return self._outbox.is_live() and adopting.is_borne_out(engine.network, decision, since)
+        return self._outbox.is_live() and recovery.is_borne_out(engine.network, decision, since)
 
     def follow_up(self) -> None:
         """Ends the hold and the doubts when their time is up, and reports a loss. Raises Unavailable."""
@@ -140,13 +140,13 @@ class Reconciler:
                 latest[each.id] = [each]
                 yield each
 
-    def _finished(self) -> Iterator[adopting.Finished]:
+    def _finished(self) -> Iterator[recovery.Finished]:
         """The jobs that ended in the time that the restored engine has missed."""
         if self._pending.until is not None:
             for job in self._store.jobs.ended_between(self._pending.since, self._pending.until):
                 for last in self._store.decisions.timeline(job.id)[-1:]:
                     assert isinstance(last, Dispatch)
-                    yield adopting.Finished(last, job.found)
+                    yield recovery.Finished(last, job.found)
 
     def _losses(self, restored: Restored | None) -> Iterator[str]:
         engine, reached = self._recorder.engine, restored.reached if restored else self._store.db.watermark

@@ -8,6 +8,7 @@ fails, the engine is rebuilt from the store.
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
+from math import inf
 
 import structlog
 
@@ -27,7 +28,10 @@ from truckroll.store.sql import Watermark
 log = structlog.get_logger()
 
 _SNAPSHOT_SECONDS = 900
+_SLOW_SECONDS = 0.2
 _CRASHES_A_MINUTE = 100
+# A storm may open tens of thousands in one step. The rest stay in the engine, which the journal can rebuild.
+_OUTAGES_A_COMMIT = 3000
 
 
 class Recorder:
@@ -39,7 +43,7 @@ class Recorder:
         announce: Callable[[list[Decision]], None] = lambda _: None,
     ) -> None:
         self._store, self._outbox, self._live, self._announce = store, outbox, live, announce
-        self._snapshot_at, self._snapshot_cost = time.monotonic(), 0.0
+        self._snapshot_at, self._snapshot_cost, self._slow_at = time.monotonic(), 0.0, -inf
         self._held = self._has_begun_outages = False
         self._crashes: list[float] = []
         # Once the engine has moved, these say whether its new decisions wait, and which of them may be sent at all.
@@ -57,7 +61,7 @@ class Recorder:
         """Raises Unavailable, with nothing changed."""
         self._require_writable()
         self._store.db.limit_size()
-        was = self.engine.now or 0
+        was, began = self.engine.now or 0, time.monotonic()
         set_back_to = entry.change.now if isinstance(entry.change, SetClock) and entry.change.now < was else None
         if set_back_to or len(self._live.history) > self._store.db.largest_commit:
             self.snapshot()  # which stores the history
@@ -77,6 +81,8 @@ class Recorder:
                 self._store.outages.begin(min(now, seconds(entry.events[0].time or now)))
         self._has_begun_outages |= bool(entry.events and self.engine.now)
         self.positions |= positions or {}
+        if time.monotonic() > began + _SLOW_SECONDS:
+            self._slow_at = time.monotonic()
         if decisions:
             self._announce(decisions)
         return rejected
@@ -103,11 +109,12 @@ class Recorder:
 
     @property
     def snapshot_due(self) -> bool:
-        """Soon enough for a quick restart, and seldom enough to cost little."""
-        live = self._live
-        return live.entries > 0 and (
-            live.seconds > max(1, 5 * self._snapshot_cost) or time.monotonic() - self._snapshot_at > _SNAPSHOT_SECONDS
-        )
+        """Soon enough for a quick restart, and seldom enough to cost little.
+
+        Right after a slow entry it waits a little, so that requests are answered between the two."""
+        live, now = self._live, time.monotonic()
+        longest_replay = max(1, 3 * self._snapshot_cost) * (2 if now < self._slow_at + _SLOW_SECONDS else 1)
+        return live.entries > 0 and (live.seconds > longest_replay or now - self._snapshot_at > _SNAPSHOT_SECONDS)
 
     @contextmanager
     def writing(self) -> Iterator[None]:
@@ -159,7 +166,7 @@ class Recorder:
             with store.transaction():
                 yield
                 store.decisions.add(decisions)
-                store.outages.put(engine.take_outages())
+                store.outages.put(engine.take_outages(most=_OUTAGES_A_COMMIT))
                 store.audit.add(actions := engine.take_actions())
                 if (held := self.hold()) != self._held or decisions:
                     ordered = {each.decision for each in actions if each.action == "send"}

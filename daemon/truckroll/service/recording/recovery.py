@@ -4,7 +4,7 @@ import time
 from typing import NamedTuple, get_args
 
 from truckroll.decisions import Decision, Forecast
-from truckroll.engine import Engine, adopting
+from truckroll.engine import Engine, recovery
 from truckroll.events import Acknowledge, Event, Reading
 from truckroll.learning import watched_nodes
 from truckroll.store import DamagedState, Store, snapshot
@@ -88,4 +88,4 @@ def _adopt_acknowledged(engine: Engine, entry: Entry, store: Store) -> None:
         wanted = {event.decision for event in entry.events if isinstance(event, Acknowledge)}
         for decision_id in sorted(wanted - {decision.id for decision in engine.open_decisions()}):
             if (timeline := store.decisions.timeline(decision_id)) and timeline[-1].status != "resolved":
-                adopting.adopt(engine.network, engine.deciders, timeline[:1])
+                recovery.adopt(engine.network, engine.deciders, timeline[:1])

@@ -133,6 +133,8 @@ def _counts(old: Arrays) -> NDArray[np.void]:
         *("heard_at", "newest", "interval", "missing_since", "online", "unpowered", "usual_unpowered"),
         usual=usual,
         before=usual,
+        lowest=usual,
+        others=np.ones_like(usual),
         fall=counts["missing"],
         zero_since=counts["missing_since"] * is_gone,
         readings=3.0 * (counts["heard_at"] > 0),

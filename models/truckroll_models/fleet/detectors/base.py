@@ -77,7 +77,7 @@ SEEN = np.dtype(
         ("due", "f4"),  # how many of them an outage would have brought
         ("owner", "i4"),  # the highest vertex whose symptom accounts for its own
         ("circle", "i4"),  # that of its company; see `company`
-        ("witnesses", "i4"),  # its children that show its symptom
+        ("children_alike", "i4"),  # its children that show its symptom
         ("depth", "u1"),
         ("last_depth", "u1"),
         ("ailed", "u1"),  # see the sign

@@ -44,6 +44,7 @@ _HOUSEHOLDS, _HOUSEHOLD_SLOWER = 3, 12  # so few ring once in hours, and their c
 _FORGOTTEN = 0.05  # of a fading count
 _FIRST_CALLERS, _CALLERS_TO_TELL = 5, 15  # that the default rate counts as; that show how readily people ring
 _EAGER_FROM, _EAGER_UNTIL = 300, 3600  # the seconds of an outage in which that is measured
+_ASKED_AGAIN_SECONDS = 3 * 3600
 _MOST_HEEDED = 500  # subscribers of one outage, so that a large one does not decide
 
 
@@ -131,6 +132,11 @@ def _look(
         past.queued = min(past.queued - me.callers, _MOST_STEPS_AHEAD * me.callers)
         # When it goes out, or mains, its company or some of its homes come back, earlier callers had other reasons.
         if (me.out_since and me.depth > me.last_depth) or sign.mains == 2 or sign.relief == 2 or sign.ailed == EASED:
+            me.rang = me.due = 0
+        # A site that died without mains cannot report its return, so its subscribers are asked again every few hours.
+        # Those behind a trunk mostly have power, and ring either way.
+        is_dead_area = me.no_mains_since > 0 and me.depth == DARK and audience[v] == subscribers[v]
+        if is_dead_area and (now - me.out_since) % _ASKED_AGAIN_SECONDS < 60 * minutes:
             me.rang = me.due = 0
         # Only callers tell an outage of most of the network from a blind prober, so there they never have.
         has_said_all = me.due >= ENOUGH and me.out_since > 0 and audience[v] <= half

@@ -10,9 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from truckroll_models.arrays import Floats, Indices, Records
+from truckroll_models.arrays import Floats, Indices, Records, Singles
 from truckroll_models.compiling import inlined, kernel
 from truckroll_models.fleet.detectors.calls import DUE, ENOUGH, RANG, exposure
+from truckroll_models.fleet.detectors.symptoms import FLAPPING
 from truckroll_models.fleet.graph import Graph
 from truckroll_models.fleet.signs import SYMBOLS, rank
 from truckroll_models.fleet.tables import place_of
@@ -56,10 +57,8 @@ class Circles(NamedTuple):
         ]
         vertex, circle = np.concatenate([*parts, (sites, np.full(len(sites), graph.root))], axis=1)
         counts = (graph.sites, graph.root - graph.sites, 1, len(graph.sharing))
-        kin, first = (
-            np.repeat([SIBLINGS, REGION, NETWORK, SHARES], counts),
-            np.bincount(vertex + 1, None, graph.vertices + 1),
-        )
+        kin = np.repeat([SIBLINGS, REGION, NETWORK, SHARES], counts)
+        first = np.bincount(vertex + 1, None, graph.vertices + 1)
         found = first.cumsum(), circle[np.argsort(vertex, kind="stable")], kin, np.bincount(circle, None, len(kin))
         return cls(*(array.astype(np.int32) for array in found))
 
@@ -70,6 +69,14 @@ class Circles(NamedTuple):
         circles = self.circle[np.arange(len(places)) + (self.first[vertices] - counts.cumsum() + counts)[places]]
         order = np.argsort(circles, kind="stable")
         return circles[order], places[order]
+
+
+class _Onsets(NamedTuple):
+    """A hash table from a minute and a circle to a row of sums. Row 0 has only zeros."""
+
+    keys: np.ndarray
+    rows: Indices
+    sums: Singles
 
 
 @kernel
@@ -103,24 +110,14 @@ def look(
     size = 16
     while size < 2 * entries:
         size *= 2
-    keys, rows, sums = np.zeros(size, np.int64), np.empty(size, np.int32), np.zeros((entries + 1, _SUMS), np.float32)
-    used, mine = 0, np.empty(_SUMS, np.float32)
+    onsets = _Onsets(np.zeros(size, np.int64), np.empty(size, np.int32), np.zeros((entries + 1, _SUMS), np.float32))
+    used, scratch, best = 0, np.empty(_SUMS, np.float32), np.empty(_SUMS, np.float32)
     for v in range(sites):
-        me = seen[v]
-        for time in (me.last_out, me.no_mains_since):
+        for time in (seen[v].last_out, seen[v].no_mains_since * (seen[v].no_mains_since != seen[v].last_out)):
             if time > now - _REMEMBERED_SECONDS:
-                _entry(me, time, audience[v], v >= nodes, mine)
-                for member in range(circles.first[v], circles.first[v + 1]):
-                    key = int(time // 60) * len(circles.kin) + circles.circle[member]
-                    place = place_of(keys, key)
-                    if not keys[place]:
-                        keys[place], rows[place], used = key, used, used + 1
-                    for i in range(_SUMS):
-                        sums[rows[place], i] += mine[i]
-            if me.no_mains_since == me.last_out:
-                break
+                _entry(seen[v], time, audience[v], v >= nodes, scratch)
+                used = _add_onset(onsets, used, circles, v, int(time // 60), scratch)
 
-    theirs, best = np.empty(_SUMS, np.float32), np.empty(_SUMS, np.float32)
     for v in range(sites):
         past, me, sign = memory[v], seen[v], signs[v]
         sign.company = sign.kin = sign.fate = sign.stragglers = sign.their_callers = sign.churn = 0
@@ -130,33 +127,70 @@ def look(
         if me.out_since > now - _ASKED_SECONDS and circles.first[v + 1] > circles.first[v]:
             others = ended[region[v] - sites] - _has_just_ended(me, now)
             sign.churn = _beyond_chance(others, expected * _CHURN_MINUTES / _BLIP_MINUTES)
-            minute, me.circle, best[:] = int(me.out_since // 60), -1, 0
-            for member in range(circles.first[v], circles.first[v + 1]):
-                circle = circles.circle[member]
-                minutes = reach(me.interval, not me.pinged and circles.kin[circle] != SIBLINGS)
-                _entry(me, me.out_since, audience[v], v >= nodes, theirs)
-                for i in range(_SUMS):
-                    theirs[i] = -theirs[i]
-                if me.no_mains_since != me.out_since and abs(me.no_mains_since // 60 - minute) <= minutes:
-                    theirs[_NO_MAINS] -= 1
-                for each in range(minute - minutes, minute + minutes + 1):
-                    place = place_of(keys, each * len(circles.kin) + circle)
-                    for i in range(_SUMS if keys[place] else 0):
-                        theirs[i] += sums[rows[place], i]
-                chance = circles.size[circle] * outages_a_minute * (2 * minutes + 1)
-                count = max(theirs[_ALL], theirs[_NO_MAINS])
-                if count > chance + 3 * math.sqrt(chance) and count >= _WIDER_BY * max(best[_ALL], best[_NO_MAINS]):
+            me.circle, best[:] = -1, 0
+            for circle in circles.circle[circles.first[v] : circles.first[v + 1]]:
+                _entry(me, me.out_since, audience[v], v >= nodes, scratch)
+                if _is_better_company(onsets, circles, circle, me, outages_a_minute, scratch, best):
                     me.circle = circle
-                    for i in range(_SUMS):
-                        best[i] = theirs[i]
             kin = 0 if me.circle < 0 else WITH_SPAN if best[_SPANS] or v >= nodes else circles.kin[me.circle]
-            near = best[_BACK] - best[_ALL] - 1
-            for each in range(minute - _STRAGGLING_MINUTES, minute + _STRAGGLING_MINUTES + 1):
-                place = place_of(keys, each * len(circles.kin) + region[v])
-                near += sums[rows[place], _ALL] - sums[rows[place], _BACK] if keys[place] else 0
-            _speak(past, sign, me.out_since, best, kin, _beyond_chance(near, expected), ringing_minutes, now)
-        elif not me.out_since:
+            stragglers = _still_out(onsets, circles, region[v], me.out_since) - (best[_ALL] - best[_BACK]) - 1
+            _speak(past, sign, me.out_since, best, kin, _beyond_chance(stragglers, expected), ringing_minutes, now)
+        elif not me.out_since and me.drop_outs < FLAPPING:  # those that keep dropping out together stay company
             me.circle = -1
+
+
+@inlined
+def _add_onset(onsets: _Onsets, used: int, circles: Circles, v: int, minute: int, entry: Singles) -> int:
+    """Adds the entry to that minute of each of the vertex's circles. Returns how many rows are then in use."""
+    for circle in circles.circle[circles.first[v] : circles.first[v + 1]]:
+        key = minute * len(circles.kin) + circle
+        place = place_of(onsets.keys, key)
+        if not onsets.keys[place]:
+            used += 1
+            onsets.keys[place], onsets.rows[place] = key, used
+        for i in range(_SUMS):
+            onsets.sums[onsets.rows[place], i] += entry[i]
+    return used
+
+
+@inlined
+def _row(onsets: _Onsets, circles: Circles, circle: int, minute: int) -> int:
+    place = place_of(onsets.keys, minute * len(circles.kin) + circle)
+    return int(onsets.rows[place]) if onsets.keys[place] else 0
+
+
+@inlined
+def _is_better_company(
+    onsets: _Onsets, circles: Circles, circle: int, me: np.record, rate: float, sums: Singles, best: Singles
+) -> bool:
+    """Whether more went out with it in this circle than by chance, and than in the `best` so far, which it then is.
+
+    `sums` comes with the vertex's own entry, which is left out."""
+    minute, minutes = int(me.out_since // 60), reach(me.interval, not me.pinged and circles.kin[circle] != SIBLINGS)
+    for i in range(_SUMS):
+        sums[i] = -sums[i]
+    if me.no_mains_since != me.out_since and abs(me.no_mains_since // 60 - minute) <= minutes:
+        sums[_NO_MAINS] -= 1
+    for each in range(minute - minutes, minute + minutes + 1):
+        row = _row(onsets, circles, circle, each)
+        for i in range(_SUMS):
+            sums[i] += onsets.sums[row, i]
+    count, chance = max(sums[_ALL], sums[_NO_MAINS]), circles.size[circle] * rate * (2 * minutes + 1)
+    if count <= chance + 3 * math.sqrt(chance) or count < _WIDER_BY * max(best[_ALL], best[_NO_MAINS]):
+        return False
+    for i in range(_SUMS):
+        best[i] = sums[i]
+    return True
+
+
+@inlined
+def _still_out(onsets: _Onsets, circles: Circles, region: int, since: float) -> float:
+    """Of those in the region that went out at about that time."""
+    found = 0.0
+    for minute in range(int(since // 60) - _STRAGGLING_MINUTES, int(since // 60) + _STRAGGLING_MINUTES + 1):
+        row = _row(onsets, circles, region, minute)
+        found += onsets.sums[row, _ALL] - onsets.sums[row, _BACK]
+    return found
 
 
 @inlined

@@ -1,8 +1,8 @@
 """How many of a node's subscribers are online, and how many went with a dying gasp.
 
 The counts come from polls, from sessions, or from the pings of the subscribers' own devices. The usual count follows
-them slowly, through the nightly dip and as customers come and go. During trouble it still follows the
-dip, but never closes the gap: only subscribers who return do that.
+them slowly, through the nightly dip and as customers come and go. During trouble it falls only as far as the dip
+at the other nodes can explain, so only subscribers who return close the gap.
 """
 
 import math
@@ -41,13 +41,15 @@ _FIRST_JUMP, _FIRST_JUMPS, _MOST_JUMPS = 0.3, 5, 200
 _LEFT_OF_A_FALL = 0.4  # the most that may still be missing when the trouble is over
 _NONE_LEFT, _SERVING = 0.02, 0.2  # shares of the usual: up to one it is dark, and from the other it is seen to serve
 _RECENT_READINGS, _RECENT_MINUTES, _USUAL_MINUTES = 12.0, 30, 2880  # that the means of the flutter are taken over
-_MOST_DIP = 0.15  # the share by which the night lowers the usual
+_MOST_DIP, _DIP_SECONDS = 0.15, 3 * 3600  # the share by which the night lowers the usual, and how soon
+_CREPT_TO, _SETTLE_MINUTES = 0.65, 3 * 1440  # a usual that has sunk to this share of the last days' is a slow fault
 _RESTLESS_TURNS = 2.2  # lately, beyond twice the usual, before they are a symptom
 _FIRST_FLUTTER = 100  # readings that the usual number of turns is taken from, whatever they show
 _TURN_MINUTES = 12  # within which a change the other way is flutter
 _RISING_MINUTES = 120
 _RISE_MINUTES = 12  # before a count that has leapt up is the usual
-_MOVE_SECONDS, _MOVED_SHARE = 3 * 3600, 0.7  # within which so many of the missing must turn up at siblings
+_MOVE_SECONDS, _MOVED_SHARE = 5400, 0.7  # within which so many of the missing must turn up at siblings
+_GAINS_SECONDS = 1800  # within which the gains of several siblings add up
 _FALSE_ZEROS, _ZEROS_MINUTES = 3, 1440  # so many that came alone in about so long show a poller that times out
 _SHARES_GONE, _GASPED_SHARE = (0.12, 0.45, 0.8), 0.2
 
@@ -56,18 +58,9 @@ class Counts(Detector):
     NAME, RESULTS, PLOTTED = "counts", "subscriber counts", ("online", "unpowered")
     MEMORY = np.dtype(
         [
-            *(
-                (name, "f8")
-                for name in (
-                    "heard_at",
-                    "newest",
-                    "missing_since",
-                    "zero_since",
-                    "back_at",
-                    "gained_at",
-                    "restless_since",
-                )
-            ),
+            *((name, "f8") for name in ("heard_at", "newest", "missing_since", "zero_since", "back_at")),
+            ("restless_since", "f8"),
+            ("gained_at", "f8"),
             ("fresh", "f4"),  # these two are the step's reading
             ("fresh_unpowered", "f4"),  # negative where gasps are not reported
             ("online", "f4"),
@@ -76,13 +69,17 @@ class Counts(Detector):
             ("usual_unpowered", "f4"),
             ("fall", "f4"),  # how many went missing, when this trouble last changed at a stroke
             ("before", "f4"),  # the usual when it began
+            ("others", "f4"),  # the factor by which the usual of the other nodes has changed since then
+            ("lowest", "f4"),  # to which the nightly dip may have lowered its own
+            ("settled", "f4"),  # the highest usual of the last days, times the change at the other nodes since
             ("turn", "f4"),  # the last change, fading
             ("jump", "f4"),  # the usual size of a change
             ("jumps", "f4"),  # how many that rests on
             ("usual_flutter", "f4"),  # the share of readings that turn round
             ("recent_flutter", "f4"),
             ("high_for", "f4"),
-            ("gained", "f4"),
+            ("leap", "f4"),  # by which its usual has just risen at a stroke
+            ("gained", "f4"),  # the sum of its children's recent leaps
             ("zeros", "f4"),  # in a row
             ("false_zeros", "f4"),
             ("readings", "f4"),
@@ -109,7 +106,7 @@ class Counts(Detector):
             self.memory[field][nodes[new]] = values
 
     def look(self, step: Step, signs: Records, seen: Records) -> None:
-        _look(self.memory, signs, seen, self.graph.listed_parent, step.end)
+        _look(self.memory, signs, seen, self.graph.listed_parent, step.end, step.minutes)
 
     def plotted(self, vertices: Indices, now: float) -> tuple[np.ndarray, ...]:
         memory = self.memory[vertices]
@@ -146,7 +143,7 @@ def _hear(
             in_backlog = past.is_fresh and past.newest < min(now - BACKLOG_SECONDS, times[i])
             any_ended |= in_backlog and _catch_up(past, unheard[0], ended[i])
             if past.counter and past.counter != counter and not past.missing_since:
-                past.readings = 0
+                past.readings = past.settled = 0
             past.newest, past.counter, past.is_fresh = times[i], counter, True
             past.fresh, past.fresh_unpowered = online[i], unpowered[i]
             if in_backlog and past.missing_since and past.fresh > past.online:
@@ -165,40 +162,81 @@ def _catch_up(past: np.record, sign: np.record, ended: Floats) -> bool:
 
 
 @kernel
-def _look(memory: Records, signs: Records, seen: Records, parent: Indices, now: float) -> None:
-    gained = np.zeros(len(memory), np.float32)  # lately, by the children of each vertex
+def _look(memory: Records, signs: Records, seen: Records, parent: Indices, now: float, minutes: float) -> None:
+    lost = np.zeros(len(memory))  # lately, by the children of each vertex
+    usual_before = usual_now = 1.0  # summed over the nodes that are well
     for v in range(len(memory)):
         past, sign = memory[v], signs[v]
         sign.count = sign.flutter = sign.gasps = 0
         if past.counter:
-            sign.last_count, sign.last_gasps, sign.counter = past.symbol, past.gasps, past.counter
-            sign.count_size = rank(past.usual, (12.0, 40.0, 150.0))
-            sign.usual_flutter = rank(past.usual_flutter, (0.015, 0.06, 0.2))
-            sign.recent_flutter = rank(past.recent_flutter - past.usual_flutter, (0.02, 0.055, 0.11))
+            usual, was_well = past.usual, past.readings > _FIRST_READINGS and not past.missing_since
+            _give_contexts(past, sign)
             if past.is_fresh:
                 _take(past, sign, note_result(past, now))
-            if past.gained_at > now - _MOVE_SECONDS:
-                gained[parent[v]] += past.gained
+            if past.leap:
+                above = memory[parent[v]]
+                above.gained = past.leap + above.gained * (now < above.gained_at + _GAINS_SECONDS)
+                above.gained_at, past.leap = now, 0
+            elif was_well and not past.missing_since:
+                usual_before, usual_now = usual_before + usual, usual_now + past.usual
+            lost[parent[v]] += (past.usual - past.online) * (past.missing_since > now - _MOVE_SECONDS)
     for v in range(len(memory)):
-        past, me = memory[v], seen[v]
-        if past.readings < _FIRST_READINGS:
-            continue
-        missing = past.usual - past.online
-        if past.missing_since > now - _MOVE_SECONDS and gained[parent[v]] >= _MOVED_SHARE * missing:
-            gained[parent[v]] -= missing
-            past.usual, past.missing_since, past.zero_since, past.symbol, me.moved = past.online, 0, 0, 1, True
-        vouch(me, past.heard_at, past.interval)
-        me.offline, me.back_at = missing if past.missing_since else 0, max(me.back_at, past.back_at)
-        if past.zero_since:
-            show(me, DARK, past.zero_since, COUNTS)
-        elif past.missing_since:
-            show(me, PART, past.missing_since, COUNTS)
-        elif past.restless_since:
-            show(me, WEAK, past.restless_since, COUNTS)
-        if past.online > _SERVING * past.usual and past.counter != SESSIONS:  # a session outlives its line
-            me.served_at = past.newest
-        if past.gasps == _MANY_GASPS:
-            me.no_mains_since = min(me.no_mains_since or now, past.missing_since)
+        if memory[v].readings >= _FIRST_READINGS:
+            _follow_the_others(memory[v], usual_now / usual_before, usual_now, now, minutes)
+            seen[v].moved = _have_moved(memory[v], memory[parent[v]], lost[parent[v]], now)
+            _add_symptoms(memory[v], seen[v], now)
+
+
+@inlined
+def _give_contexts(past: np.record, sign: np.record) -> None:
+    sign.last_count, sign.last_gasps, sign.counter = past.symbol, past.gasps, past.counter
+    sign.count_size = rank(past.usual, (12.0, 40.0, 150.0))
+    sign.usual_flutter = rank(past.usual_flutter, (0.015, 0.06, 0.2))
+    sign.recent_flutter = rank(past.recent_flutter - past.usual_flutter, (0.02, 0.055, 0.11))
+
+
+@inlined
+def _follow_the_others(past: np.record, change: float, others_online: float, now: float, minutes: float) -> None:
+    """The nodes that are well show the nightly dip. Their usual has just changed by the factor `change`."""
+    past.settled *= change
+    if past.missing_since:
+        past.others *= change
+        # Its own dip may be twice theirs, and the fewer they are the less they show.
+        unseen_dip = min(1.0, (now - past.missing_since) / _DIP_SECONDS) * past.before / (past.before + others_online)
+        past.lowest = min(past.lowest, past.before * min(past.others**2, 1 - _MOST_DIP * unseen_dip))
+    elif past.usual < min(_CREPT_TO * past.settled, past.settled - 2 * _FEWEST_GONE):
+        past.usual = past.settled  # so the next count shows all who have gone one by one
+    else:
+        past.settled = max(past.usual, past.settled + (past.usual - past.settled) * minutes / _SETTLE_MINUTES)
+
+
+@inlined
+def _have_moved(past: np.record, parent: np.record, lost_by_siblings: float, now: float) -> bool:
+    """Ends the trouble if its siblings have since gained about as many as have gone."""
+    missing = past.usual - past.online
+    is_in_time = now - _MOVE_SECONDS < past.missing_since < parent.gained_at
+    if not (is_in_time and _MOVED_SHARE * missing <= parent.gained <= lost_by_siblings / _MOVED_SHARE):
+        return False
+    parent.gained -= missing
+    past.usual = past.settled = past.online
+    past.missing_since, past.zero_since, past.symbol = 0, 0, 1
+    return True
+
+
+@inlined
+def _add_symptoms(past: np.record, me: np.record, now: float) -> None:
+    vouch(me, past.heard_at, past.interval)
+    me.offline, me.back_at = past.usual - past.online if past.missing_since else 0, max(me.back_at, past.back_at)
+    if past.zero_since:
+        show(me, DARK, past.zero_since, COUNTS)
+    elif past.missing_since:
+        show(me, PART, past.missing_since, COUNTS)
+    elif past.restless_since:
+        show(me, WEAK, past.restless_since, COUNTS)
+    if past.online > _SERVING * past.usual and past.counter != SESSIONS:  # a session outlives its line
+        me.served_at = past.newest
+    if past.gasps == _MANY_GASPS:
+        me.no_mains_since = min(me.no_mains_since or now, past.missing_since)
 
 
 @kernel
@@ -220,11 +258,12 @@ def _take(past: np.record, sign: np.record, minutes: float) -> None:
     sign.gasps = past.gasps = _gasps_symbol(past, missing)
     if not past.missing_since:
         _follow(past, change, minutes, limit)
+    turned = change * past.turn < 0
     if past.symbol <= CLEARLY_GONE and not (was_missing and not past.missing_since):
-        turned = change * past.turn < 0
         sign.flutter = 1 + turned + (turned and abs(change) > jump)
         _follow_the_flutter(past, change, turned, minutes)
-    if abs(change) > 1 and not was_missing and not past.missing_since:  # changes by one are mostly the slow dip
+    # A change by one is mostly the slow dip, unless it undoes the last.
+    if (abs(change) > 1 or turned) and not was_missing and not past.missing_since:
         past.jumps = min(past.jumps + 1, _MOST_JUMPS)
         past.jump += (min(abs(change), 3 * jump) - past.jump) / past.jumps
 
@@ -243,16 +282,18 @@ def _follow_the_missing(past: np.record, change: float, limit: float, minutes: f
     """Begins or ends the trouble, and returns how many are missing. A fall by `limit` is beyond the node's noise."""
     online, missing = past.online, past.usual - past.online
     if past.missing_since:
-        dip = _MOST_DIP * past.usual * (past.fall > past.usual / 2)  # which cannot be followed while most are gone
-        if online > 0 and missing <= min(max(limit / 2, dip), _LEFT_OF_A_FALL * past.fall):
+        # While most are gone, the count shows neither the dip nor those who have switched off meanwhile.
+        excused = past.usual - past.lowest + limit if past.fall > past.usual / 2 else limit / 2
+        if online > 0 and missing <= min(excused, _LEFT_OF_A_FALL * past.fall):
             past.usual, past.missing_since, past.back_at, missing = min(past.usual, online), 0, past.newest, 0
         elif abs(change) >= limit:
             past.fall = max(limit, missing)
         elif not past.zero_since:
             _move_usual(past, online + past.fall, minutes)
-            past.usual = min(past.before, max((1 - _MOST_DIP) * past.before, past.usual))
+            past.usual = min(past.before, max(past.lowest, past.usual))
     elif missing >= limit or (online == 0 and past.usual >= 2):
-        past.missing_since, past.fall, past.before = past.newest, missing, past.usual
+        past.missing_since, past.fall, past.others = past.newest, missing, 1
+        past.before = past.lowest = past.usual
     are_all_gone = past.missing_since > 0 and online <= _NONE_LEFT * past.usual
     past.zero_since = (past.zero_since or past.newest) if are_all_gone else 0
     return float(missing)
@@ -305,7 +346,7 @@ def _follow(past: np.record, change: float, minutes: float, limit: float) -> Non
     is_high = surplus >= max(2 * limit, _MOST_DIP * past.usual) and (past.high_for > 0 or change >= surplus / 2)
     was_high, past.high_for = past.high_for > 0, past.high_for + minutes if is_high else 0
     if was_high and past.high_for >= _RISE_MINUTES:
-        past.usual, past.gained, past.gained_at, past.high_for = past.online, surplus, past.newest, 0
+        past.usual, past.leap, past.high_for = past.online, surplus, 0
     elif not past.high_for:
         _move_usual(past, past.online - max(0.0, surplus) * math.exp(-minutes / _RISING_MINUTES), minutes)
     past.usual_unpowered += 0.2 * (max(0, past.unpowered) - past.usual_unpowered)

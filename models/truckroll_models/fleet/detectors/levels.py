@@ -57,9 +57,8 @@ class Levels(Detector):
 
     def sinking(self) -> dict[int, float]:
         """The nodes whose usual level has sunk over days, and by how many dB."""
-        sunk = (self.memory["settled"] - np.maximum(self.memory["usual"], self.memory["dbm"])) * (
-            self.memory["looks"] > 0
-        )
+        memory = self.memory
+        sunk = (memory["settled"] - np.maximum(memory["usual"], memory["dbm"])) * (memory["looks"] > 0)
         return {v: float(sunk[v]) for v in np.flatnonzero(sunk >= SINKING_DB).tolist()}
 
 
@@ -104,10 +103,8 @@ def _take(past: np.record, sign: np.record, now: float) -> None:
         past.usual = past.settled = past.looked_dbm = past.dbm
         past.noise, past.recent, past.symbol, past.wobble = _FIRST_NOISE, 0, 1, 0
     sign.last_wobble, sign.level_pace = past.wobble, rank(minutes, (8.0, 20.0))
-    sign.recent_level, sign.recent_wobble = (
-        rank(past.recent, (0.6, 1.5, 4.0)),
-        rank(past.recent_wobble, (0.6, 1.2, 2.5)),
-    )
+    sign.recent_level = rank(past.recent, (0.6, 1.5, 4.0))
+    sign.recent_wobble = rank(past.recent_wobble, (0.6, 1.2, 2.5))
     sign.fallen_for = rank((now - past.fallen_since) / 60, (0.0, 18.0, 45.0, 100.0, 220.0)) if past.fallen_since else 0
 
     unit, change = max(_LEAST_UNIT, 1.5 * past.noise), abs(past.dbm - past.looked_dbm)

@@ -8,6 +8,7 @@ from truckroll_models.arrays import Flags, Floats, Indices, Records
 from truckroll_models.compiling import inlined, kernel
 from truckroll_models.fleet.detectors.base import (
     BACKLOG_SECONDS,
+    DARK,
     LOSSY,
     PINGS,
     Detector,
@@ -19,9 +20,10 @@ from truckroll_models.fleet.detectors.base import (
     show,
     vouch,
 )
-from truckroll_models.fleet.signs import rank
+from truckroll_models.fleet.signs import SYMBOLS, rank
 
 NEARLY_ALL = 0.85
+_ALL_LOST = SYMBOLS["loss"]
 _DARK_PACKETS = 3  # lost in a row; fewer are ordinary loss
 _MOST_PACKETS = 20  # more in one step add nothing, as loss comes in bursts
 _RECENT_MINUTES, _RECENT_PACKETS = 8, 40  # whichever takes longer
@@ -150,11 +152,13 @@ def _look(memory: Records, signs: Records, seen: Records, now: float) -> None:
         if past.sent > 0:
             packets, past.share = min(past.sent, _MOST_PACKETS), past.lost / past.sent
             past.answered |= past.share < 1
+            # That it answers although its subscribers are out tells causes apart once, and must not with each ping.
+            is_known = sign.trouble == DARK and past.symbol < _ALL_LOST and past.heard_at > me.began + 60
             _take(past, packets, note_result(past, now))
             # A target that has never answered says nothing: its address is probably wrong.
             if past.answered:
-                sign.loss = past.symbol = 1 + rank(past.share, (0.025, 0.125, 0.25, 0.45, NEARLY_ALL))
-                sign.packets = rank(packets, (3.0, 8.0, 15.0))
+                past.symbol = 1 + rank(past.share, (0.025, 0.125, 0.25, 0.45, NEARLY_ALL))
+                sign.loss, sign.packets = 0 if is_known else past.symbol, rank(packets, (3.0, 8.0, 15.0))
             if not past.lossy_since:
                 past.lossy_packets = past.lossy_lost = 0
             elif past.lossy_packets < _SEVERITY_PACKETS and past.share < NEARLY_ALL:

@@ -3,8 +3,9 @@
 import numpy as np
 
 from truckroll_models.arrays import Indices, Records
-from truckroll_models.compiling import kernel
+from truckroll_models.compiling import inlined, kernel
 from truckroll_models.fleet.detectors.base import DARK, LINKS, Detector, Step, Words, vouch
+from truckroll_models.fleet.detectors.habits import QUIET
 from truckroll_models.fleet.signs import rank
 
 FINDINGS = ("repaired", "no_fault", "power", "upstream")
@@ -16,6 +17,7 @@ _LOST_MINUTES = (4.0, 15.0, 120.0, 720.0)
 _RESTART_SECONDS = 300  # that equipment takes once mains is back
 _BATTERY_MARGIN_SECONDS, _BATTERY_MARGIN = 1800, 0.3  # by which a battery may give out early, if that is more
 _POLLED_SECONDS = 1800  # a site that says that it has mains after so long a silence has just got it back
+_OUTLASTED_SECONDS = 3600
 _JUST_BACK_SECONDS, _MENDED_SECONDS = 1200, 180
 
 
@@ -23,11 +25,15 @@ class Links(Detector):
     """A ring's span or a node's uplink, as the equipment at one end sees it."""
 
     NAME = "links"
-    MEMORY = np.dtype([("newest", "f8"), ("down_since", "f8"), ("back_at", "f8"), ("symbol", "u1")], align=True)
+    MEMORY = np.dtype(
+        [("newest", "f8"), ("down_since", "f8"), ("back_at", "f8"), ("symbol", "u1"), ("said_up", "u1", 2)], align=True
+    )
 
-    def hear(self, site: int, time: float, up: bool) -> None:
+    def hear(self, site: int, time: float, up: bool, end: int = 0) -> None:
+        """`end` is 0 or 1. Where one fibre of a pair is cut, one end goes on saying that the link is up."""
         memory, self.awake = self.memory[site], True
-        if time >= memory["newest"]:
+        if time >= memory["newest"] and not (up and memory["down_since"] and memory["said_up"][end]):
+            memory["said_up"][end] = up
             memory["back_at"] = time if up and memory["down_since"] else memory["back_at"]
             memory["newest"], memory["down_since"] = time, 0 if up else memory["down_since"] or time
 
@@ -66,6 +72,7 @@ class Mains(Detector):
             ("back_at", "f8"),
             ("empty_at", "f8"),  # when the battery will be, by its own report or else by how long it lasted before
             ("lasted", "f4"),  # minutes on battery, the last time that it ran out
+            ("interval", "f4"),  # minutes between its last two reports; 0 if it is not polled
             ("died", "?"),  # in this power cut
             ("power", "u1"),  # the sign, for the next step
         ],
@@ -76,9 +83,10 @@ class Mains(Detector):
         memory, self.awake = self.memory[node], True
         if time < memory["newest"]:
             return
-        is_news, memory["newest"] = memory["lost_since"] or time > memory["newest"] + _POLLED_SECONDS, time
+        silence, memory["newest"] = time - memory["newest"], time
+        memory["interval"] = silence / 60 * (silence <= _POLLED_SECONDS)
         if mains:
-            memory["back_at"] = time if is_news else memory["back_at"]
+            memory["back_at"] = time if memory["lost_since"] or silence > _POLLED_SECONDS else memory["back_at"]
             memory["lost_since"] = memory["empty_at"] = memory["died"] = 0
             return
         memory["lost_since"] = memory["lost_since"] or time
@@ -86,6 +94,10 @@ class Mains(Detector):
             memory["empty_at"] = time + 60 * battery_minutes
         elif memory["lasted"] and not memory["empty_at"]:
             memory["empty_at"] = memory["lost_since"] + 60 * float(memory["lasted"])
+
+    def is_said_to_be_back(self, node: int) -> bool:
+        """By its own report, and not only because it runs."""
+        return bool(not self.memory["lost_since"][node] and self.memory["back_at"][node] <= self.memory["newest"][node])
 
     def look(self, step: Step, signs: Records, seen: Records) -> None:
         _look_at_mains(self.memory, signs, seen, self.graph.nodes, step.end)
@@ -109,9 +121,9 @@ def _look_at_mains(memory: Records, signs: Records, seen: Records, nodes: int, n
             _BATTERY_MARGIN_SECONDS, _BATTERY_MARGIN * (past.empty_at - past.lost_since)
         )
         if past.lost_since:  # `out_since` is from the step before, so the detectors' order does not matter
-            dark = me.out_since > 0 and signs[v].trouble == DARK
-            if past.died and not me.out_since and signs[v].stage == 0:  # it runs again, whatever became of its report
-                past.back_at, past.lost_since, past.empty_at, past.died = now, 0, 0, False
+            dark = me.out_since > 0 and sign.trouble == DARK
+            if not me.out_since and sign.stage == QUIET and me.heard_at:
+                _follow_a_running_site(past, me.back_at, now)
             elif dark and not past.died and now > me.began + _RESTART_SECONDS and not has_battery:
                 on_battery = (me.began - past.lost_since) / 60
                 past.died, past.lasted = True, on_battery if on_battery > 5 else past.lasted
@@ -125,6 +137,16 @@ def _look_at_mains(memory: Records, signs: Records, seen: Records, nodes: int, n
             past.power = _JUST_BACK if now < past.back_at + _JUST_BACK_SECONDS else _ON
         if is_lost:
             me.no_mains_since = min(me.no_mains_since or now, past.lost_since)
+
+
+@inlined
+def _follow_a_running_site(past: np.record, up_since: float, now: float) -> None:
+    """One that runs again, or long after its battery was due to end, has power, whatever became of its report."""
+    past.died &= past.newest < up_since  # unless it has said since then that mains is still off
+    is_back = past.died and now >= up_since + 90 * past.interval
+    outlasted = past.empty_at + max(_OUTLASTED_SECONDS, past.empty_at - past.lost_since)
+    if is_back or (past.empty_at and now > max(outlasted, max(past.newest, up_since) + _OUTLASTED_SECONDS)):
+        past.back_at, past.lost_since, past.empty_at, past.died = now, 0, 0, False
 
 
 class Findings(Detector):

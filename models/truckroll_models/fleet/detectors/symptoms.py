@@ -136,14 +136,14 @@ def _deepen(me: np.record, below: np.record, is_region: bool, is_span: bool) -> 
         show(me, LOSSY, me.first_drop_out, DROP_OUTS)
     if me.depth == LOSSY or (me.depth == DARK and (me.unanswered_since or not below.watched)):
         covers = me.depth
-    me.witnesses = 0
+    me.children_alike = 0
     if (below.watched > 1 or relays) and not is_span and me.served_at < below.since[1] + _LAG_SECONDS:
         if below.dark >= _DARK_CHILDREN * below.watched and below.unheard_since < below.since[1] + _LAG_SECONDS:
             show(me, DARK, me.since if me.depth == DARK else below.since[1], CHILDREN)
-            me.witnesses, covers = below.dark, WELL if relays and not me.unanswered_since else DARK
+            me.children_alike, covers = below.dark, WELL if relays and not me.unanswered_since else DARK
         elif below.lossy >= _LOSSY_CHILDREN * below.watched and not (me.pinged and not me.sources & PINGS):
             show(me, LOSSY, below.since[0], CHILDREN)
-            me.witnesses, covers = below.lossy, max(covers, WELL if relays else LOSSY)
+            me.children_alike, covers = below.lossy, max(covers, WELL if relays else LOSSY)
     return covers
 
 
