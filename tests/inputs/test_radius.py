@@ -546,7 +546,7 @@ def test_a_nas_that_is_cut_off_does_not_vouch_for_its_dark_node(translator_with)
     accounting = day_of_accounting(lambda sent, tower, *_: sent if tower else before(7200, sent))
     pings = [
         Ping(time=NOW + at, node=f"tower-{tower}", sent=5, lost=5 * (tower == 0 and at >= 7200))
-        for at, tower in product(range(0, 6 * 3600, 60), range(3))
+        for at, tower in product(range(0, 12 * 3600, 60), range(3))
     ]
     events = [*translator_with(TOWERS).translate(accounting).events, *pings]
     assert trucks_for(sorted(events, key=lambda event: seconds(event.time))) == ["tower-0"]

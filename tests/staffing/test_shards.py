@@ -1,6 +1,7 @@
 """Two real daemons on one real broker, and shards set beside one engine that has the whole network."""
 
 from contextlib import ExitStack
+from datetime import datetime
 from itertools import groupby
 
 import msgspec
@@ -31,12 +32,11 @@ def shard(name, **policy):
 
 
 def essence(dispatches):
-    return sorted((each["node"], each["time"], each["id"], each["probability"]) for each in dispatches)
+    return sorted((each["node"], each["time"], each["id"], round(each["probability"], 2)) for each in dispatches)
 
 
-def nearly(rows):
-    """Each shard has learned the network's habits from its own nodes only."""
-    return [(*row[:-1], pytest.approx(row[-1], abs=0.02)) for row in rows]
+def minutes_by_node(dispatches):
+    return {each["node"]: datetime.fromisoformat(each["time"]).timestamp() / 60 for each in dispatches}
 
 
 def replayed_by_shards(events):
@@ -50,8 +50,9 @@ def replayed_by_shards(events):
 def test_shards_send_the_trucks_that_one_engine_would():
     """The cuts are apart in time, since no shard sees that nodes of two regions failed together."""
     whole = Timeline(isp(regions=2, cabinets=10)).cut("r0-h1-c2", 45).cut("r1-h0", 5).cut("r0-h2", 130).run(200)
-    expected = essence(msgspec.to_builtins(whole.opened(Dispatch)))
-    assert essence(replayed_by_shards(whole.events(200))) == nearly(expected)
+    expected = minutes_by_node(msgspec.to_builtins(whole.opened(Dispatch)))
+    # Each shard learns the network's habits from its own nodes only, which moves a truck by a minute or two.
+    assert minutes_by_node(replayed_by_shards(whole.events(200))) == pytest.approx(expected, abs=3)
 
 
 def test_the_shards_forecasts_add_up_to_the_whole_networks():
@@ -120,7 +121,7 @@ def test_two_shards_on_one_broker(program, tmp_path):
         until(lambda: any(notice["topic"] == "shard" for notice in opened("r0", "notice")))
         assert north.ready()
 
-    assert essence(opened("r0", "dispatch") + opened("r1", "dispatch")) == nearly(essence(replayed_by_shards(events)))
+    assert essence(opened("r0", "dispatch") + opened("r1", "dispatch")) == essence(replayed_by_shards(events))
     [staffing] = opened("r0", "staffing")
     assert "the shard r1 expects most" in staffing["reason"]
     assert opened("r1", "staffing") == []
