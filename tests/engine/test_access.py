@@ -1,5 +1,7 @@
 """Subscribers' sessions, counts and levels."""
 
+import random
+
 import pytest
 
 from tests.engine.timeline import Day, isp
@@ -210,3 +212,10 @@ def test_a_half_written_table_loses_no_session():
     day.table(150, [node for node in day.topology.nodes if node.name != "pon"]).table(152, day.topology.nodes)
     day.sessions("pon", [500], 160, cause="user").play(300)
     assert day.open_at(300) == day.jobs(by=150) != []
+
+
+def test_a_job_ends_when_the_homes_are_back_whatever_the_model_still_suspects():
+    noise = random.Random(1)
+    counts = [round(50 + noise.gauss(0, 0.5)) - 8 * (600 <= minute < 2400) for minute in range(2500)]
+    day = counted(counts.__getitem__, 53, 5, lambda minute: 2, nodes=isp(hubs=1, cabinets=1), call_feed=False)
+    assert (day.play(2500).trucks, day.open_at(2470)) == (["pon"], [])

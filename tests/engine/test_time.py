@@ -166,7 +166,7 @@ def test_live_events_that_overtake_a_backlog_do_not_make_it_late():
 
 def test_late_events_count_within_the_bound():
     subject = engine()
-    subject.feed(Timeline(start=T0 - 3600).events(60))
+    subject.feed([event for event in Timeline(start=T0 - 3600).events(60) if event.node != HUB])
     pings = subject.accepted["ping"] + 2
     subject.feed([ping(T0), ping(T0 - 86_399, HUB), ping(T0 - 86_401, HUB), Call(time=T0 - 899), Call(time=T0 - 901)])
     assert (subject.accepted, subject.rejected) == ({"ping": pings, "call": 1}, {"late": 2})
@@ -271,3 +271,10 @@ def test_a_damaged_snapshot_is_refused():
     for damaged in (bytes(blob), b"", snapshot.encode(engine())[:-1]):
         with pytest.raises(ValueError, match="damaged"):
             snapshot.decode(damaged)
+
+
+def test_hours_of_readings_that_are_delivered_again_count_once():
+    events, subject = Timeline().events(180), engine()
+    subject.feed(events)
+    subject.feed(events)
+    assert subject.accepted["ping"] == len(events)

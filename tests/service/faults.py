@@ -10,6 +10,7 @@ import sys
 import time
 from collections import Counter
 from contextlib import closing
+from datetime import datetime
 
 import msgspec
 
@@ -114,6 +115,7 @@ def run_with_faults(folder, mosquitto, number, seed):
     rng = random.Random(seed)
     events, plan = stormy_history(_MINUTES_A_FAULT * number, rng), list(Faults.ALL * number)[:number]
     rng.shuffle(plan)
+    turns = [(fault, len(events) * i // number, len(events) * (i + 1) // number) for i, fault in enumerate(plan)]
     with (
         Hook() as first,
         Hook() as second,
@@ -124,8 +126,7 @@ def run_with_faults(folder, mosquitto, number, seed):
             return sum(daemon.metric("truckroll_events_total", type=kind) for kind in ("ping", "call"))
 
         faults = Faults(daemon, mosquitto, (first, second), rng)
-        for turn, fault in enumerate(plan):
-            begin, end = (len(events) * share // number for share in (turn, turn + 1))
+        for fault, begin, end in turns:
             getattr(faults, fault)(lambda: publish(mosquitto.port, events[begin:end]))  # noqa: B023
             until(lambda: counted() >= end)  # noqa: B023
         until(lambda: daemon.metric("truckroll_outbox_waiting") == 0, 600)
@@ -134,5 +135,13 @@ def run_with_faults(folder, mosquitto, number, seed):
     engine = Engine(read_nodes(folder / "nodes.csv"), Policy(), Model())
     unbroken = outcome(json.loads(msgspec.json.encode(engine.feed(msgspec.convert(events, list[Event])))))
     assert outcome(map(json.loads, command(daemon, "export", "decisions").splitlines())) == unbroken
-    assert outcome(first.received) == outcome(second.received) == unbroken
+    # A restored daemon holds its decisions while it catches up, and sends none that have ended by then.
+    restores = [(events[begin]["time"], events[end - 1]["time"]) for fault, begin, end in turns if fault == "backup"]
+    held = {
+        name
+        for name, each in unbroken.items()
+        if each["status"] and any(a <= datetime.fromisoformat(each["time"]).timestamp() <= b for a, b in restores)
+    }
+    for told in (outcome(first.received), outcome(second.received)):
+        assert told == {name: each for name, each in unbroken.items() if name in told or name not in held}
     return Counter(plan), len(events), len(unbroken)

@@ -214,7 +214,7 @@ class Engine:
         stop, clock.now = self._gate.admit(run.columns, nodes, self.network.name_hash, places, times, self._has_room())
         if stop > places.start:
             clock.last_event = clock.last_ping = clock.now
-            run.deliver(self.network, nodes, places.start, stop, self.accepted)
+            run.deliver(self.network, nodes, range(places.start, stop), clock.now, self.accepted)
         return stop
 
     def _apply(self, event: Event, moment: float) -> str | None:

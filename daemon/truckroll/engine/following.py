@@ -18,7 +18,7 @@ RESOLVE_BELOW = 0.05
 FADED_SECONDS = 12 * 3600
 GONE_SECONDS = 900  # a node table may be read while it is half written
 # Healthy minutes that close a job. Loss comes and goes, so it needs more of them than darkness.
-_RECOVERY_FROM_DARK, _RECOVERY_FROM_LOSS = 10, 30
+_RECOVERY_FROM_DARK, _RECOVERY_FROM_LOSS, _RECOVERY_IN_DOUBT = 10, 30, 60
 _SETTLED_MINUTES = 5  # that a new symptom must last before it changes a job
 _DEADLINE_MOVED_SECONDS = 900
 _GROWN_BY = 1.5  # times as many subscribers or as dear, before a dispatch tells of it
@@ -57,10 +57,14 @@ class JobFollower:
         seen, status, was_dark = fleet.seen[sites], fleet.status[sites], np.array([job.dark for job in jobs])
         # One that keeps dropping out is not told as dark each time.
         settled = self._now - 60 * np.where(seen["drop_outs"] >= FLAPPING, _RECOVERY_FROM_LOSS, _SETTLED_MINUTES)
+        is_doubted = (status["damage"] - was_dark * status["own_dark"] < RESOLVE_BELOW) & (seen["depth"] <= WEAK)
+        # The model may go on suspecting damage that shows nothing, but what the job was sent for is over.
+        has_returned = seen["back_at"] > np.array([job.sent if job.seen else np.inf for job in jobs])
+        has_stayed_back = has_returned & (seen["depth"] == WELL) & (seen["watched_for"] >= _RECOVERY_IN_DOUBT)
         columns = (
             sites,
             is_stale(seen, self._now),
-            (status["damage"] - was_dark * status["own_dark"] < RESOLVE_BELOW) & (seen["depth"] <= WEAK),
+            is_doubted | has_stayed_back,
             (seen["depth"] == DARK) & (seen["began"] > 0) & (seen["began"] < settled),
             fleet.watch.mains.memory["lost_since"][sites] > 0,
             seen["moved"] & (seen["depth"] == WELL),

@@ -9,7 +9,7 @@ from zlib import crc32
 import numpy as np
 
 from truckroll.engine import sessions
-from truckroll.engine.gate import COUNTED, Columns, Keys
+from truckroll.engine.gate import COUNTED, LATE, LATE_SECONDS, Columns, Keys
 from truckroll.engine.network import LiveNetwork
 from truckroll.events import Level, Ping, Presence, Reading, Session
 from truckroll_models.arrays import Floats, Indices
@@ -17,6 +17,7 @@ from truckroll_models.fleet.detectors.base import Missed
 from truckroll_models.fleet.detectors.counts import POLLED
 
 _INTERNET, _NOT_YET = 1, 255
+_SAME_ROUND_SECONDS = 60
 _CAUSES = {None: sessions.OFF, "signal": sessions.NO_SIGNAL, "power": sessions.GASPED, "user": sessions.LEFT}
 
 
@@ -32,6 +33,8 @@ class Kind(NamedTuple):
     # Two lists of numbers, and a third that tells the series apart, which may be empty.
     figures: Callable[[Any], tuple[list[Any], list[Any], list[int]]]
     deliver: Callable[[LiveNetwork, Admitted], None]
+    # The time of the newest reading that each one's detector has of the same thing.
+    newest: Callable[[LiveNetwork, Admitted], Floats]
 
 
 def _ping_figures(run: list[Ping]) -> tuple[list[int], list[float], list[int]]:
@@ -43,8 +46,12 @@ def _ping_figures(run: list[Ping]) -> tuple[list[int], list[float], list[int]]:
     return [ping.sent for ping in run], [ping.lost for ping in run], series
 
 
+def _pinged(network: LiveNetwork, run: Admitted) -> Indices:
+    return np.where(run.series & np.uint64(_INTERNET), network.fleet.graph.region[run.nodes], run.nodes)
+
+
 def _deliver_pings(network: LiveNetwork, run: Admitted) -> None:
-    vertices = np.where(run.series & np.uint64(_INTERNET), network.fleet.graph.region[run.nodes], run.nodes)
+    vertices = _pinged(network, run)
     (sent, lost), series, fleet = run.values, run.series >> np.uint64(8), network.fleet
     aside, missed = fleet.watch.pings.hear(vertices, run.time, sent, lost, series, float(fleet.now))
     _keep(network, vertices, missed)
@@ -70,18 +77,25 @@ def _session_figures(run: list[Session]) -> tuple[list[int], list[int], list[int
 
 
 KINDS: dict[type, Kind] = {
-    Ping: Kind(_ping_figures, _deliver_pings),
+    Ping: Kind(
+        _ping_figures,
+        _deliver_pings,
+        lambda network, run: network.fleet.watch.pings.memory["newest"][_pinged(network, run)],
+    ),
     Presence: Kind(
         lambda run: ([one.online for one in run], [-1 if one.unpowered is None else one.unpowered for one in run], []),
         _deliver_counts,
+        lambda network, run: network.fleet.watch.counts.memory["newest"][run.nodes],
     ),
     Level: Kind(
         lambda run: ([one.dbm for one in run], [0] * len(run), []),
         lambda network, run: network.fleet.watch.levels.hear(run.nodes, run.time, run.values[0]),
+        lambda network, run: network.fleet.watch.levels.memory["newest"][run.nodes],
     ),
     Session: Kind(
         _session_figures,
         lambda network, run: network.sessions.hear(run.series, run.nodes, run.time, run.values[0]),
+        lambda network, run: network.sessions.newest(run.series),
     ),
 }
 _NUMBERS = {kind: number for number, kind in enumerate(KINDS)}
@@ -115,20 +129,33 @@ class Run:
             values[0, places], values[1, places], names = KINDS[kind].figures(events)
             series[places] = np.array(names or 0, np.uint64) + np.uint64(2 * _NUMBERS[kind])
 
-    def deliver(self, network: LiveNetwork, nodes: Indices, start: int, stop: int, accepted: dict[str, int]) -> None:
-        """Hands those of these that the gate has admitted to their detectors."""
-        columns = self.columns
-        counted = columns.verdict[start:stop] == COUNTED
+    def deliver(
+        self, network: LiveNetwork, nodes: Indices, places: range, now: float, accepted: dict[str, int]
+    ) -> None:
+        """Hands those at these places that the gate has admitted to their detectors."""
+        span = slice(places.start, places.stop)
+        counted = self.columns.verdict[span] == COUNTED
         for kind in self._kinds:
-            mine = counted if len(self._kinds) == 1 else counted & (self._numbers[start:stop] == _NUMBERS[kind])
-            if len(at := start + mine.nonzero()[0]):
-                accepted[kind.__name__.lower()] += len(at)
-
-                def events(chosen: np.ndarray, at: np.ndarray = at) -> list[Reading]:
-                    return [self.events[i] for i in at[chosen].tolist()]
-
-                admitted = Admitted(nodes[at], columns.time[at], columns.values.take(at, 1), columns.series[at], events)
+            mine = counted if len(self._kinds) == 1 else counted & (self._numbers[span] == _NUMBERS[kind])
+            if not len(at := places.start + mine.nonzero()[0]):
+                continue
+            admitted = self._at(at, nodes)
+            # The gate has forgotten readings so old. One that a newer reading has overtaken may be a repeat, and
+            # would change nothing.
+            if admitted.time.min() < now - LATE_SECONDS:
+                oldest = np.minimum(now - LATE_SECONDS, KINDS[kind].newest(network, admitted) - _SAME_ROUND_SECONDS)
+                self.columns.verdict[at[admitted.time < oldest]] = LATE
+                admitted = self._at(at[admitted.time >= oldest], nodes)
+            if len(admitted.time):
+                accepted[kind.__name__.lower()] += len(admitted.time)
                 KINDS[kind].deliver(network, admitted)
+
+    def _at(self, at: np.ndarray, nodes: Indices) -> Admitted:
+        def events(chosen: np.ndarray) -> list[Reading]:
+            return [self.events[i] for i in at[chosen].tolist()]
+
+        columns = self.columns
+        return Admitted(nodes[at], columns.time[at], columns.values.take(at, 1), columns.series[at], events)
 
     def refused(self) -> list[tuple[Reading, int]]:
         verdict = self.columns.verdict

@@ -29,6 +29,10 @@ class Sessions:
     def subscribers(self) -> Records:
         return self._table.compress(self._keys != 0)
 
+    def newest(self, keys: Keys) -> Floats:
+        """When each of these subscribers last came or went; 0 for a new one."""
+        return np.array([self._table["time"][slot_of(self._keys, key)] for key in keys], float)
+
     def last(self) -> float:
         """The time of the latest session."""
         return float(self._changed_at.max(initial=0))
