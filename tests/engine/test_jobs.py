@@ -5,7 +5,7 @@ from itertools import pairwise
 import pytest
 
 from tests.engine.timeline import Day, isp
-from truckroll.decisions import Dispatch, Staffing
+from truckroll.decisions import Dispatch, Notice, Staffing
 from truckroll.events import Acknowledge, Override, Power
 from truckroll.topology import Node
 
@@ -407,3 +407,24 @@ def test_a_large_outage_gets_its_truck_once_waiting_has_cost_as_much():
     """In a storm, and with a power cut far likelier than damage."""
     day = Day(nodes=isp(subscribers=2000), call_feed=False).alert("r0", 0, 300).cut(HUB, 30).play(90)
     assert day.sent_to(by=50) == [HUB]
+
+
+def test_a_notice_below_a_later_outage_says_so_and_nobody_is_counted_twice():
+    day = Day(nodes=isp(subscribers=20), call_feed=False).cut("r0-h0-c0", 60).cut("r0-h0", 90).play(300)
+    [notice] = [each for each in day.open_at(300, Notice) if each.node == "r0-h0-c0"]
+    assert "r0-h0 above it is out too" in notice.reason.lower()
+    minutes = sum(each.subscriber_minutes for each in day.engine.take_outages(and_open=True))
+    assert minutes == pytest.approx(20 * 30 + 100 * 210, rel=0.01)
+
+
+def test_a_job_for_several_grows_when_their_parent_goes_dark():
+    day = Day(nodes=isp(cabinets=6, subscribers=600))
+    for name in day.below("r0-h0")[1:4]:
+        day.cut(name, 60).callers(name, 60, 200)
+    [job] = day.cut("r0-h0", 120).play(200).jobs()
+    assert (job.node, job.subscribers, day.history(job)[-1].subscribers) == ("r0-h0", 1800, 3600)
+    assert day.open_at(200, Notice) == []
+
+
+def test_loss_that_has_ended_leaves_no_notice_below():
+    assert Day(call_feed=False).cut("r0-h0", 60, 120, 0.3).play(200).open_at(141, Notice) == []

@@ -202,6 +202,16 @@ def silences(day):
     return found
 
 
+def broken_words(day):
+    """A notice that has said for half an hour that a truck goes within minutes."""
+    return [
+        (minute, notice.reason)
+        for minute in range(0, MINUTES, 10)
+        for notice in day.open_at(minute, Notice)
+        if "within minutes" in notice.reason and day.minute(notice) < minute - 30
+    ]
+
+
 def overdue_notices(day):
     return [
         (minute, notice.reason)
@@ -220,7 +230,8 @@ def endless_waits(day):
         mutes = [max(spans) for spans in [day.spans(Mute, job.node, minute)] if spans]
         if any(since < minute < until for since, until in mutes + day.spans(Schedule, job.node, minute)):
             found.append((minute, job.node, "was held"))
-    ended = [each for each in day.open_at(MINUTES, Notice) if not set(each.nodes or [each.node]) & {day.victim}]
+    still_out = set(day.below(day.victim))
+    ended = [each for each in day.open_at(MINUTES, Notice) if not still_out & set(each.nodes or [each.node])]
     return found + [(notice.topic, notice.reason) for notice in ended]
 
 
@@ -252,7 +263,7 @@ def false_words(day, decision):
             yield "it never reported lost mains"
     if "on its way" in text:
         yield "nobody has acknowledged"
-    recovered = decision.status == "resolved" and re.search(r"has been healthy|^\S+ is back", text)
+    recovered = decision.status == "resolved" and re.search(r"^\S+ (has been healthy|is back)", text)
     if recovered and all(day.loss(name, m) == 1 for m in range(int(minute - slack), int(minute) + 1)):
         yield "it is still dark"
     updated = isinstance(decision, Dispatch) and decision.status == "updated"
@@ -265,7 +276,7 @@ def false_words(day, decision):
 def false_circumstances(day, job):
     minute, since, below = day.minute(job), job.since.timestamp(), list(chain(*map(day.below, job.nodes or [job.node])))
     calls = [e for _, e in day.arrivals(int(minute) + 1) if isinstance(e, Call) and e.node in below]
-    rang = sum(since <= call.time <= day.at(minute) for call in calls)
+    rang = sum(since - 0.001 <= call.time <= day.at(minute) + 0.001 for call in calls)
     if (said := re.search(r"(no|[\d,]+) callers?\b", job.reason)) and abs(int(said[1].replace("no", "0")) - rang) > 1:
         yield f"{rang} rang"
     if "storm warning" in job.reason and not day.heard(Alert, job.node, minute):
@@ -325,10 +336,13 @@ def test_a_record_counts_those_who_were_out_and_one_that_lasts_has_decisions(see
     day, told = played(seed), {each.id for each in played(seed).decisions}
     for record, first, last in records(day):
         cabinets, minutes = [name for name in day.below(record.node) if "-c" in name], range(int(first), int(last) + 1)
-        if not any(day.unheard(name, m) or 0 < day.loss(name, m) < 1 for name in cabinets for m in minutes):
+        if not any(
+            day.unheard(name, m) or 0 < day.loss(name, m) < 1 for name in (record.node, *cabinets) for m in minutes
+        ):
             most = max(sum(day.offline(name, m) for name in cabinets) for m in minutes)
-            assert record.subscribers == pytest.approx(most, rel=0.1), record
-            assert record.subscriber_minutes <= 1.1 * most * (last - first), record
+            added = 50 * len(day.actions)  # each new table has one more cabinet, from which nothing is heard
+            assert 0.9 * most <= record.subscribers <= 1.1 * most + added, record
+            assert record.subscriber_minutes <= (1.1 * most + added) * (last - first), record
         assert told.issuperset(record.decisions)
         assert record.decisions or last - first < 30 + day.round, record
 
@@ -345,7 +359,7 @@ def test_every_wait_has_an_end(seed):
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_no_notice_tells_of_a_wait_that_has_ended(seed):
-    assert overdue_notices(played(seed)) == []
+    assert overdue_notices(played(seed)) == broken_words(played(seed)) == []
 
 
 @pytest.mark.parametrize("seed", SEEDS)

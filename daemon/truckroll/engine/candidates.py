@@ -81,7 +81,7 @@ def due(
     out, found = network.subscribers_out(sites), list[Candidate]()
     is_unvisited = network.marks["visited_at"][sites] < fleet.seen["last_out"][sites]
     together, overdue = own & (fleet.seen["circle"][sites] >= 0) & is_unvisited, _overdue(network, sites, out, now)
-    judged = _Judged(sites, belief, chance, at_stake)
+    judged, network.marks["awaits_company"][sites] = _Judged(sites, belief, chance, at_stake), False
     leads = (chance > _WORTH_GROUPING) | _overdue(network, sites, out.sum(), now)
     for group in _groups(network, sites, together, leads, at_stake.cost_per_hour):
         found += _judge_group(network, judged, group, served, may_go, now)
@@ -130,6 +130,7 @@ def _judge_group(
         served[list(first.members or [first.site])] = True
     if first or has_job.any():
         chance[group] -= shared
+        network.marks["awaits_company"][sites[group]] = True
         answered = (belief[group] @ _COMMON + shared) / (1 - chance[group] + 1e-9)
         at_stake.saving[group] += (
             answered * network.policy.dispatch.truck_cost / max(_HOURS_TO_A_FINDING, hours_overdue)

@@ -8,7 +8,7 @@ from truckroll.engine import candidates
 from truckroll.engine.dispatch import Dispatcher
 from truckroll.engine.holds import awaits_mains
 from truckroll.engine.network import LiveNetwork, is_stale
-from truckroll.engine.reasons import Wording
+from truckroll.engine.reasons import Wording, title
 from truckroll_models.arrays import Singles
 from truckroll_models.fleet import stopping
 from truckroll_models.fleet.detectors.base import DARK, UNANSWERED
@@ -49,6 +49,13 @@ def distrust(network: LiveNetwork, site: int) -> str:
     return "it answers no ping, but seems to carry traffic" if fleet.seen["depth"][site] == UNANSWERED else ""
 
 
+def dark_above(network: LiveNetwork, site: int) -> int | None:
+    """The site above it that has gone dark since, and hides its own trouble."""
+    fleet, owner = network.fleet, int(network.fleet.seen["owner"][site])
+    is_hidden = site != owner < fleet.graph.sites and fleet.status["blame"][site] != site
+    return owner if is_hidden and fleet.seen["depth"][owner] == DARK else None
+
+
 def why_no_truck(words: Wording, dispatcher: Dispatcher, site: int, belief: Singles, may_promise: bool = True) -> Wait:
     """Without `may_promise` it names no time, unless a ceiling sets one."""
     network, fleet, now = words.network, words.network.fleet, words.now
@@ -63,6 +70,10 @@ def why_no_truck(words: Wording, dispatcher: Dispatcher, site: int, belief: Sing
         return Wait(f"{doubt}; one goes if other sources agree, or people ring", *odds)
     if awaits_mains(network, site, now):
         return Wait("one goes if it is out once mains is back, or people ring", *odds)
+    if (above := dark_above(network, site)) is not None:
+        return Wait(f"{title(network.site_names[above])} above it is out too; one goes if it outlasts that", *odds)
+    if network.marks["awaits_company"][site]:
+        return Wait("a node that went out with it has one; another goes if that does not explain it", *odds)
     if odds[0] >= odds[1]:
         return Wait("one goes within minutes if it lasts", *odds)
     kind, states, cause, unless = max(HARMLESS, key=lambda each: belief @ each[1])

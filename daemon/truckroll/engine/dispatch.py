@@ -37,7 +37,8 @@ class Dispatcher(Struct):
     def served(self, network: LiveNetwork) -> Flags:
         """By vertex: whether a repair job is for it."""
         served, repairs = np.zeros(network.fleet.graph.vertices, bool), self._repairs().values()
-        served[[network.site_index[name] for job in repairs for name in job.sites if name in network.site_index]] = True
+        names = (name for job in repairs for name in (job.site, *job.members))
+        served[[network.site_index[name] for name in names if name in network.site_index]] = True
         served[self._dead_ends(network)] = True
         return served
 
@@ -191,11 +192,9 @@ class Dispatcher(Struct):
         return [owner for span, owner in owners if owner in network.ends(span)]
 
     def _attended(self, network: LiveNetwork) -> set[str]:
-        """The sites that need no job of their own: dead ends, and those that an operator has put on one job."""
-        merged = (job for job in self.jobs.values() if job.merged and job.stage != Stage.FADED)
-        return {name for job in merged for name in job.members} | {
-            network.site_names[n] for n in self._dead_ends(network)
-        }
+        """The sites that need no job of their own: dead ends, and those that are on a job for several."""
+        members = {name for job in self.jobs.values() if job.stage != Stage.FADED for name in job.members}
+        return members | {network.site_names[node] for node in self._dead_ends(network)}
 
     def _may_go(self, network: LiveNetwork, now: float, attended: set[str], site: int, confirmed: bool = False) -> bool:
         job = self.jobs.get(f"dispatch/{(name := network.site_names[site])}")

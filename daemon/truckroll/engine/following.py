@@ -11,7 +11,7 @@ from truckroll.engine.lifecycle import Change, Job, Stage, apply_change
 from truckroll.engine.network import LiveNetwork, is_stale
 from truckroll.engine.reasons import Wording
 from truckroll.events import utc
-from truckroll_models.fleet.detectors.base import DARK, PART, WEAK, WELL
+from truckroll_models.fleet.detectors.base import DARK, LOSSY, PART, WEAK, WELL
 from truckroll_models.fleet.detectors.symptoms import FLAPPING
 
 RESOLVE_BELOW = 0.05
@@ -81,6 +81,7 @@ class JobFollower:
         elif subject.startswith("generator/"):
             self._follow_battery(subject, job, site)
         elif job.members:
+            self._follow_clue(subject, job, condition)
             self._follow_members(subject, job)
         elif condition.have_moved:
             self._change(subject, Change.SUBSCRIBERS_MOVED)
@@ -93,8 +94,9 @@ class JobFollower:
 
     def _follow_trouble(self, subject: str, job: Job, condition: _Condition) -> None:
         site, fields = condition.site, self._repriced(subject, job, condition)
-        has_relapsed = job.back and self._fleet.seen["depth"][site]
-        if fields or has_relapsed or (condition.without_mains and not job.without_mains):
+        depth = self._fleet.seen["depth"][site]
+        is_news = depth > WELL if job.back else depth == LOSSY and not job.seen
+        if fields or is_news or (condition.without_mains and not job.without_mains):
             job.seen, job.back = True, False
             job.dark, job.without_mains = job.dark or condition.is_dark, condition.without_mains
             self._change(subject, Change.WORSENS, self._words.symptoms(site), **fields)
@@ -125,6 +127,14 @@ class JobFollower:
         elif job.dark and not job.back and seen["back_at"] > job.sent:
             job.back = True
             self._change(subject, Change.RETURNS, self._words.time(seen["back_at"]))
+
+    def _follow_clue(self, subject: str, job: Job, condition: _Condition) -> None:
+        """The parent that a job for several was sent to may go dark itself, and then the job is for all behind it."""
+        told, site = self._told(subject), condition.site
+        behind = round(float(self._fleet.graph.behind[site]))
+        if condition.is_dark and job.site not in job.members and behind > told.subscribers:
+            cost = round(max(told.cost_per_hour, told.probability * float(self._network.worth[site])), 2)
+            self._ledger.update(subject, subscribers=behind, cost_per_hour=cost, latest=self._words.symptoms(site))
 
     def _follow_members(self, subject: str, job: Job) -> None:
         """A job for several lasts until they are seen back, or so many are that it was not one cut."""

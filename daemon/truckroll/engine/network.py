@@ -39,6 +39,7 @@ MARKS = np.dtype(
         ("out", "f4"),
         ("recorded", "f4"),
         ("cause", "u1"),
+        ("awaits_company", "?"),  # one that went out with it has a job, whose crew may find the cause of both
     ],
     align=True,
 )

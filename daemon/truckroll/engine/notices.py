@@ -21,7 +21,7 @@ from truckroll.engine.reasons import Wording, naming, sentences
 from truckroll.engine.regional import LASTING, LASTING_FOR_ALL, LASTING_TOGETHER
 from truckroll_models.arrays import Flags, Indices, Records, Singles
 from truckroll_models.compiling import kernel
-from truckroll_models.fleet.detectors.base import COUNTS, DARK, LEVELS, LOSSY, PART, UNANSWERED, WEAK, WELL
+from truckroll_models.fleet.detectors.base import COUNTS, DARK, LEVELS, LOSSY, PART, PINGS, UNANSWERED, WEAK, WELL
 from truckroll_models.fleet.detectors.symptoms import FOLLOWING
 from truckroll_models.fleet.tree import Tree
 
@@ -98,6 +98,8 @@ class Notices(Struct):
         if first >= fleet.graph.sites:
             self._tell_of_region(words, ledger, subject, first)
             return
+        if told and not (fleet.seen["depth"][sites].any() or topic in _HOW):
+            return  # it is back, and keeps its notice only until those below it have followed
         severity, members = _severity(network, sites, now), int(np.bitwise_xor.reduce(network.name_hash[sites])) >> 1
         gist = _gist(network, first, dispatcher.hold(network, first, now), severity, now)
         if told and told.gist == gist and not 0 < told.retell_at <= now:
@@ -198,6 +200,7 @@ def _gist(network: LiveNetwork, site: int, hold: Hold | None, severity: Severity
     """A hash of what a notice says that its reader would want to hear of again."""
     seen = network.fleet.seen[site]
     state: tuple[object, ...] = (bool(is_stale(seen, now)), bool(seen["depth"] >= PART), severity)
+    state += (causes.dark_above(network, site) is None, bool(network.marks["awaits_company"][site]))
     if site >= network.fleet.graph.nodes:
         state += (bool(network.cut_off_by_other_spans[site]),)
     return crc32(repr((hold if hold and hold.kind != "confirmation" else None, state)).encode())
@@ -286,10 +289,12 @@ def _troubled(
         is_covered = me.owner != v and signs[me.owner].cover != FOLLOWING
         # Routers come and go at healthy nodes too, and that leaves nobody out.
         is_noise = me.depth == WEAK and me.sources == COUNTS and status[v].damage < _WORTH_A_NOTICE
+        # The mean of its loss takes some minutes to fall, and may take longer than that of the node that caused it.
+        is_noise |= me.depth == LOSSY and me.sources == PINGS and not pings[v].rising_since
         if me.depth and not is_noise and (me.began or is_covered) and not (v >= tree.sites and me.depth == DARK):
             culprit = status[me.owner].blame if me.depth != WEAK or me.owner != v else v
             if culprit < tree.sites and not seen[culprit].depth:  # a notice names only what is seen to be wrong
-                culprit = v
+                culprit = me.owner if me.owner < tree.sites else v
             lasted = max(me.watched_for, (now - me.since) / 60)
             if me.depth == UNANSWERED and me.began:  # its next ping may yet follow its children back
                 lasted = (now - me.began) / 60

@@ -34,17 +34,19 @@ class Outages(Struct):
     changed: dict[str, Outage] = {}  # by id
     pruned_at: float = 0
 
-    def review(self, network: LiveNetwork, incidents: Incidents, now: float) -> None:
-        self._follow(network, incidents, now)
+    def review(self, network: LiveNetwork, incidents: Incidents, now: float) -> bool:
+        """Returns whether a record has begun."""
+        has_begun = self._follow(network, incidents, now)
         if network.facts.missed:
             self._add_missed(network)
+        return has_begun
 
-    def _follow(self, network: LiveNetwork, incidents: Incidents, now: float) -> None:
+    def _follow(self, network: LiveNetwork, incidents: Incidents, now: float) -> bool:
         fleet, marks = network.fleet, network.marks
         known = (fleet.graph.tree, fleet.beliefs.state)
         sites, since, out = _changes(marks, fleet.seen, fleet.status, *known, fleet.parameters.minutes)
         if not len(sites):
-            return
+            return False
         is_new = marks["out_since"][sites] != since
         ending, taken_over = sites[is_new & (marks["out_since"][sites] > 0)], dict[int, float]()
         incidents.numbers(network, ending, now)
@@ -62,6 +64,7 @@ class Outages(Struct):
             self._backdate(network, site, start)
         if now > self.pruned_at + _PRUNED_EVERY_SECONDS:
             self._prune(network, now)
+        return bool(since[is_new].any())
 
     def _prune(self, network: LiveNetwork, now: float) -> None:
         """Ends the records of nodes that have left the table, and forgets those that no crew will report on."""
@@ -215,7 +218,9 @@ def _changes(
         is_top = me.depth >= PART and me.owner >= tree.sites and tree.parent[v] >= tree.sites  # all are out
         start = 0.0 if tree.detached[v] or size <= 0 else me.out_since or is_top * me.since
         start = mark.out_since if start and mark.out_since and me.depth >= PART else start
-        mark.subscriber_minutes += mark.out * minutes
+        # While a later outage above it is on record, that one counts its subscribers.
+        is_counted_above = me.owner != v and marks[me.owner].out_since > 0 and seen[me.owner].depth == DARK
+        mark.subscriber_minutes += 0 if is_counted_above else mark.out * minutes
         if not (start or mark.out_since):
             if not (me.depth or me.no_mains_since or status[v].onset or mark.notice):
                 mark.incident = 0

@@ -63,7 +63,8 @@ class Deciders(Struct):
             self.last_step, told = step.end, len(ledger.unsent)
             if observer:
                 observer(whole)
-            self.outages.review(network, self.dispatcher.incidents, step.end)
+            if self.outages.review(network, self.dispatcher.incidents, step.end):
+                self.outages.note(network, ledger.open.values())  # its node may have a job or a notice already
             trace.complete(self.dispatcher.review(network, ledger, trace.begin(network, step.end)))
             self.notices.review(network, ledger, self.dispatcher)
             self.outages.note(network, ledger.unsent[told:])

@@ -94,7 +94,8 @@ class Pings(Detector):
     def symptom(self, vertex: int, words: Words) -> str:
         memory = self.memory[vertex]
         if self.dark_since(vertex):
-            return f"dark since {words.time(memory['lost_since'])}"
+            how = "dark" if memory["share"] == 1 else "losing nearly all packets"
+            return f"{how} since {words.time(memory['lost_since'])}"
         return f"losing packets since {words.time(memory['lossy_since'])}" if memory["lossy_since"] else ""
 
 
