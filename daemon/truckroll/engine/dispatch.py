@@ -19,6 +19,7 @@ from truckroll.engine.reasons import Wording, sentences
 from truckroll.events import Outcome, Override, utc
 from truckroll_models.arrays import Flags, Floats, Indices
 from truckroll_models.fleet.detectors.base import DARK, PART
+from truckroll_models.fleet.detectors.company import NETWORK, REGION
 from truckroll_models.fleet.outlook import CLEAR, SILENT
 from truckroll_models.fleet.states import DAMAGED
 
@@ -192,8 +193,17 @@ class Dispatcher(Struct):
         return [owner for span, owner in owners if owner in network.ends(span)]
 
     def _attended(self, network: LiveNetwork) -> set[str]:
-        """The sites that need no job of their own: dead ends, and those that are on a job for several."""
-        members = {name for job in self.jobs.values() if job.stage != Stage.FADED for name in job.members}
+        """The sites that need no job of their own: dead ends, and those that are on a job for several.
+
+        Where the table shows nothing that they share, that job is a guess, and each may yet prove to have its own cut.
+        """
+        kin, index = network.fleet.watch.company["kin"], network.site_index
+        members = {
+            name
+            for job in self.jobs.values()
+            for name in job.members
+            if job.stage != Stage.FADED and name in index and (job.merged or kin[index[name]] not in (REGION, NETWORK))
+        }
         return members | {network.site_names[node] for node in self._dead_ends(network)}
 
     def _may_go(self, network: LiveNetwork, now: float, attended: set[str], site: int, confirmed: bool = False) -> bool:
