@@ -86,7 +86,7 @@ EVERYTHING = """
 import gc
 import numba
 from truckroll.engine.view import View
-from truckroll.service.warmup import warm_up
+from truckroll.service.warmup import compile_the_second_half, warm_up
 from tests.engine.test_promises import Chaos
 from tests.engine.timeline import Day
 
@@ -96,6 +96,7 @@ def compiled():
 
 warm_up()
 before = compiled()
+compile_the_second_half()  # with other types than a step's, its work would be of no use
 access = Day(crews={"on_duty": 1}).counts("r0-h0-c0", lambda m: 140 * (m < 60))
 access.levels("r0-h0-c1", lambda m: 6 * (m > 60))
 access.sessions("r0-h1-c0", range(150), 60, cause="signal").battery("r0-h2", 30, 90).silence(150, 170)

@@ -66,12 +66,13 @@ class EventFile:
 
     def __iter__(self) -> Iterator[list["Event"]]:
         from truckroll.inputs.native.payload import read_events
+        from truckroll.service.warmup import compiling_on_two_cores
 
         try:
             opened = nullcontext(sys.stdin.buffer) if str(self._path) == "-" else self._path.open("rb")
         except OSError as error:
             raise BadSetup(f"{self.name}: {error.strerror}") from None
-        with opened as file:
+        with opened as file, compiling_on_two_cores():
             for parsed in read_events(file):
                 self._setup.translator.resolve(parsed)
                 for problem in parsed.problems:

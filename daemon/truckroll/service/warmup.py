@@ -1,14 +1,17 @@
 """Compiles every kernel before the daemon is ready, so that the event loop never waits for the compiler."""
 
 import asyncio
+import sys
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from functools import cache
+from subprocess import DEVNULL, Popen
 from typing import TypeVar
 
 import numpy as np
 
-from truckroll.engine import Engine
+from truckroll.engine import Engine, candidates
 from truckroll.engine.view import View
 from truckroll.events import Call, Event, Level, Link, Outcome, Ping, Power, Presence, Schedule, Session
 from truckroll.settings.policy import Policy
@@ -16,6 +19,7 @@ from truckroll.store import snapshot
 from truckroll.topology import Node, Topology
 from truckroll_models.compiling import on_compile
 from truckroll_models.fleet import Model
+from truckroll_models.fleet.filtering import Beliefs
 from truckroll_models.fleet.signs import SIZES
 
 T = TypeVar("T")
@@ -66,6 +70,30 @@ def warm_up() -> None:
     engine.network.fleet.parameters.moves.slots(signs)
 
 
+def compile_the_second_half() -> None:
+    """A step's kernels from the filter on. They take about as long to compile as the detectors' that come before."""
+    engine = Engine(Topology(_NODES), Policy(), Model())
+    network, fleet = engine.network, engine.network.fleet
+    Beliefs(fleet.graph, fleet.parameters).step(fleet.signs, fleet.graph.tree)
+    engine.deciders.desk.calls.end_step(network, _START, 60.0)
+    engine.deciders.desk.forecast(network, _START)
+    candidates.for_site(network, 0, fleet.beliefs.state[0])
+
+
+@contextmanager
+def compiling_on_two_cores() -> Iterator[None]:
+    """Numba compiles one kernel at a time. Once this thread misses one on disk, a second process works ahead of it."""
+
+    @cache
+    def start_helper() -> None:
+        program = f"from {__name__} import compile_the_second_half as work; work()"
+        helper = Popen([sys.executable, "-P", "-c", program], stdout=DEVNULL, stderr=DEVNULL)
+        stack.callback(stack.enter_context(helper).kill)
+
+    with ExitStack() as stack, on_compile(start_helper):
+        yield
+
+
 async def run_compiling(work: Callable[[], T], progress: Callable[[int], None]) -> T:
     """Runs `work` in a thread, and tells how many kernels it has begun to compile.
 
@@ -80,7 +108,7 @@ async def run_compiling(work: Callable[[], T], progress: Callable[[int], None]) 
         loop.call_soon_threadsafe(progress, count := count + 1)
 
     def run() -> T:
-        with on_compile(next_kernel):
+        with on_compile(next_kernel), compiling_on_two_cores():
             return work()
 
     try:
