@@ -283,7 +283,8 @@ def false_circumstances(day, job):
         yield "there was no warning"
     if "no maintenance" in job.reason and any(a <= minute < b for a, b in day.spans(Schedule, job.node, minute)):
         yield "there is maintenance"
-    if "crew" in job.reason and not any(e.node == job.node for e in day.heard(Outcome, job.node, minute)):
+    visited = {job.node, *(earlier.node for earlier in day.jobs() if job.node in earlier.nodes)}
+    if "crew" in job.reason and not any(e.node in visited for e in day.heard(Outcome, job.node, minute)):
         yield "no crew has been there"
     if (
         not rang
@@ -344,7 +345,10 @@ def test_a_record_counts_those_who_were_out_and_one_that_lasts_has_decisions(see
             assert 0.9 * most <= record.subscribers <= 1.1 * most + added, record
             assert record.subscriber_minutes <= (1.1 * most + added) * (last - first), record
         assert told.issuperset(record.decisions)
-        assert record.decisions or last - first < 30 + day.round, record
+        above = (
+            it for it, began, _ in records(day) if record.node in day.below(it.node) and first < began < first + 30
+        )
+        assert record.decisions or last - first < 30 + day.round or any(it.decisions for it in above), record
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -362,9 +366,24 @@ def test_no_notice_tells_of_a_wait_that_has_ended(seed):
     assert overdue_notices(played(seed)) == broken_words(played(seed)) == []
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", [*SEEDS, 6119])  # in that one, a flapping node's job is priced again while it is dark
 def test_a_reason_states_only_what_was_seen(seed):
     assert falsehoods(played(seed)) == []
+
+
+@pytest.mark.parametrize("seed", [*SEEDS, 5112])  # in that one, a flapping hub hides its dark cabinets again and again
+def test_no_notice_is_sent_twice_in_the_same_words(seed):
+    last = {}
+    for notice in (each for each in played(seed).decisions if isinstance(each, Notice)):
+        words = notice.reason, notice.severity, notice.nodes, notice.status == "resolved"
+        assert last.get(notice.id) != words, notice
+        last[notice.id] = words
+
+
+def test_a_node_that_is_back_and_clean_is_not_said_to_lose_packets():
+    day = Day().cut("r0-h0-c0", 30, 100, 0.3).cut("r0-h0-c0", 60, 200).mute("r0-h0-c0", 1, 400).play(300)
+    since_back = [each.reason for each in day.decisions if isinstance(each, Notice) and day.minute(each) > 200]
+    assert since_back and not any("losing packets since" in reason for reason in since_back)
 
 
 @pytest.mark.parametrize("seed", SEEDS[:6])

@@ -99,7 +99,11 @@ class JobFollower:
         if fields or is_news or (condition.without_mains and not job.without_mains):
             job.seen, job.back = True, False
             job.dark, job.without_mains = job.dark or condition.is_dark, condition.without_mains
-            self._change(subject, Change.WORSENS, self._words.symptoms(site), **fields)
+            news = self._words.symptoms(site)
+            # Reminders repeat the news, and would call it dark long after this drop-out has ended.
+            if self._fleet.seen["drop_outs"][site] >= FLAPPING and not (condition.is_dark or condition.without_mains):
+                news = f"{reasons.title(job.site)} {self._words.drop_outs(site)}"
+            self._change(subject, Change.WORSENS, news, **fields)
 
     def _repriced(self, subject: str, job: Job, condition: _Condition) -> dict[str, Any]:
         """The fields that change because more subscribers are out than the dispatch said."""

@@ -10,7 +10,7 @@ from zlib import crc32
 import numpy as np
 from msgspec import Struct
 
-from truckroll.decisions import Severity
+from truckroll.decisions import Notice, Severity
 from truckroll.engine import causes, reasons, regional
 from truckroll.engine.dispatch import Dispatcher
 from truckroll.engine.holds import Hold, operators_hold
@@ -113,9 +113,16 @@ class Notices(Struct):
         self.told[subject] = Told(members, len(sites), gist, now, only, retell_at, has_slipped)
         truck = "repair truck" if f"generator/{network.site_names[first]}" in dispatcher.jobs else "truck"
         lead = words.one(first) if only else _lead_for_several(words, topic, sites, subscribers)
+        reason, last = sentences(lead, f"no {truck} yet: {wait.why}"), ledger.open.get(subject)
+        if (
+            isinstance(last, Notice)
+            and told
+            and (last.reason, last.severity, told.members) == (reason, severity, members)
+        ):
+            return
         ledger.tell(
             subject,
-            reason=sentences(lead, f"no {truck} yet: {wait.why}"),
+            reason=reason,
             severity=severity,
             subscribers=subscribers,
             probability=round(wait.probability, 3),

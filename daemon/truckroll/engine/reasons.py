@@ -83,7 +83,7 @@ class Wording:
         fleet, name = self.network.fleet, title(self.network.site_names[site])
         seen, shown = fleet.seen[site], [words for each in fleet.watch.awake if (words := each.symptom(site, self))]
         if seen["sources"] & DROP_OUTS:
-            shown.insert(0, f"has dropped out {seen['drop_outs']:.0f} times since {self.time(seen['first_drop_out'])}")
+            shown.insert(0, self.drop_outs(site))
         if seen["children_alike"] and not seen["unanswered_since"] and not fleet.watch.pings.symptom(site, self):
             how = "dark" if seen["depth"] == DARK else "losing packets"
             below = count(seen["children_alike"], "node")
@@ -93,6 +93,10 @@ class Wording:
         if not shown:
             return name
         return f"{name}{':' if shown[0].startswith('its') or shown[0][0].isdigit() else ''} {', '.join(shown)}"
+
+    def drop_outs(self, site: int) -> str:
+        seen = self.network.fleet.seen[site]
+        return f"has dropped out {seen['drop_outs']:.0f} times since {self.time(seen['first_drop_out'])}"
 
     def size(self, site: int) -> str:
         topology, graph, seen = self.network.topology, self.network.fleet.graph, self.network.fleet.seen[site]

@@ -96,7 +96,11 @@ class Pings(Detector):
         if self.dark_since(vertex):
             how = "dark" if memory["share"] == 1 else "losing nearly all packets"
             return f"{how} since {words.time(memory['lost_since'])}"
-        return f"losing packets since {words.time(memory['lossy_since'])}" if memory["lossy_since"] else ""
+        if not memory["lossy_since"]:
+            return ""
+        if memory["back_at"] == memory["newest"] and not memory["share"]:  # its mean is from before the outage
+            return f"answering again since {words.time(memory['back_at'])} but lossy before that"
+        return f"losing packets since {words.time(memory['lossy_since'])}"
 
 
 @kernel
