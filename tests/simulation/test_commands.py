@@ -121,6 +121,9 @@ def test_compare_reads_standard_input_without_a_node_table(truckroll):
     assert re.search(r"08:25 +elm +for: 15m +needed +15\n", done.stdout)
     assert re.search(r"\n  needed +1 +1\n", done.stdout)
     assert "line 1" in done.stderr
+    (settings := tmp_path / "truckroll.toml").write_text('timezone = "America/Chicago"')
+    local = truckroll("compare", "-", "--list", "-c", settings, input="\n".join(lines)).stdout
+    assert "time (America/Chicago)" in local and re.search(r"02:25 +elm +for: 15m", local)
 
 
 async def test_simulate_publishes_a_day(tmp_path):

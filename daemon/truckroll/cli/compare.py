@@ -43,4 +43,6 @@ def command(
     if as_json:
         print(msgspec.json.encode(comparison).decode())
     else:
-        print(*([report.listing(comparison)] if each else []), report.summary(comparison), sep="\n\n")
+        if each:
+            print(report.listing(comparison, history.engine.network.zone), end="\n\n")
+        print(report.summary(comparison))

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from datetime import datetime
 from textwrap import fill
+from zoneinfo import ZoneInfo
 
 from msgspec import Struct
 
@@ -119,8 +120,8 @@ def summary(comparison: Comparison) -> str:
     rows += [[label, *("-" if each is None else f"{each:,.0f}" for each in row)] for label, row in figures.items()]
     method = (
         f"How this was judged: a crew's outcome confirms {comparison.faults_confirmed:,} of the {comparison.faults:,} "
-        "faults. The others are only likely: truckroll's own model takes them for damage, and they lasted "
-        f"{comparison.lasting_minutes:g} min (--lasting) or more, but so do most power cuts. The last row counts them "
+        "faults. A fault with no outcome is only likely: truckroll's own model takes it for damage, and it lasted "
+        f"{comparison.lasting_minutes:g} min (--lasting) or more, but so do most power cuts. The last row counts those "
         "as no faults, and all likely and unconfirmed trucks as wasted. An outage that ended sooner with no outcome "
         "counts as recovered unaided, which is wrong if a crew mended it that fast. Waiting is billed for those "
         "without service, until the truck is sent and for 3 hours at most. The rule fires when no ping is answered or "
@@ -129,11 +130,11 @@ def summary(comparison: Comparison) -> str:
     return "\n".join([*_aligned(rows, text_columns=1), "", fill(method, _WIDTH, break_on_hyphens=False)])
 
 
-def listing(comparison: Comparison) -> str:
+def listing(comparison: Comparison, zone: ZoneInfo) -> str:
     """Every truck of every side, in order of time."""
     rows = sorted(
         [
-            f"{truck.time:%Y-%m-%d %H:%M}",
+            f"{truck.time.astimezone(zone):%Y-%m-%d %H:%M}",
             truck.node,
             side.name,
             VERDICTS[truck.verdict],
@@ -142,7 +143,8 @@ def listing(comparison: Comparison) -> str:
         for side in comparison.sides
         for truck in side.dispatches
     )
-    return "\n".join(_aligned([["time (UTC)", "node", "sent by", "verdict", "wait, min"], *rows], text_columns=4))
+    titles = [f"time ({zone})", "node", "sent by", "verdict", "wait, min"]
+    return "\n".join(_aligned([titles, *rows], text_columns=4))
 
 
 def _aligned(rows: list[list[str]], text_columns: int) -> Iterator[str]:

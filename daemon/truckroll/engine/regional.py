@@ -11,7 +11,7 @@ from truckroll_models.fleet.states import BLIND, CLEAR, UNCOUNTED
 LASTING, LASTING_TOGETHER, LASTING_FOR_ALL = 20, 10, 2
 
 _REASONS = {
-    "prober": "{lost} since {since}. Check the prober's link; no truck goes unless people ring.",
+    "prober": "{lost} since {since}. Check the prober's link; trucks wait while that is the likelier cause.",
     "internet": "the Internet ping{where} has had no answer since {since}. Check the upstream link.",
     "congestion": "packets have been lost{where} since {since}, as in congestion. No truck goes unless many ring.",
     "counts": "the counts of subscribers{where} fell all at once at {since}. Check their source; no truck goes unless "

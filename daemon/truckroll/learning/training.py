@@ -187,7 +187,7 @@ def train(
         # A few days hold few faults, so the bill can only show that a model is plainly worse.
         new, present = recorded.bill(model), recorded.bill(current)
         better = new <= _BILL_TOLERANCE * present + _TRUCKS_TOLERANCE * policy.dispatch.truck_cost
-        costs = f"its trucks and waits there would have cost {new:,.0f}, against {present:,.0f}"
+        costs = f"its trucks and waits there would have cost {new:,.0f}, against the present one's {present:,.0f}"
         why = f"better, {'and' if better else 'but'} {costs}"
         why += ", a difference that a few days can show by chance" * (better and new > present)
     verdict = f"The new fault model is {'used' if better else 'not used'}: it predicts the held-out last days {why}."
