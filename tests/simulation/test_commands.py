@@ -103,7 +103,7 @@ def test_a_simulated_access_network_has_a_broken_branch_a_ring_cut_and_a_night_j
     assert any(job["urgency"] == "scheduled" and "T07:00" in job["start"] for job in jobs)
 
 
-def test_compare_reads_standard_input_without_a_node_table(truckroll):
+def test_compare_reads_standard_input_without_a_node_table(truckroll, tmp_path):
     pings = (
         json.dumps(
             {
