@@ -16,7 +16,7 @@ from truckroll_models.fleet.graph import Layout
 from truckroll_models.fleet.likelihoods import TABLES
 from truckroll_models.fleet.parameters import DEFAULTS, Parameters
 from truckroll_models.fleet.signs import COLUMN, SIZES, SYMBOLS, Tier, as_bytes
-from truckroll_models.fleet.states import DAMAGED, OWN_DARK, STATES
+from truckroll_models.fleet.states import DAMAGED, OWN_DARK, STATES, Cause
 from truckroll_models.fleet.tables import Counts, Factor, Lookup, Table, fit
 
 DATA = Path(__file__).parents[1] / "store/data"
@@ -108,6 +108,13 @@ def test_a_fit_finds_the_table_that_gave_the_counts_and_a_rare_context_leans_on_
     weights = fit(table, Counts(signs, rows, (1e6 * true * seen[:, None]).astype(np.float32)), sweeps=50)
     np.testing.assert_allclose(chances(weights)[seen], true[seen], atol=2e-3)
     assert not weights[3].any()  # the hour that was never seen
+
+
+def test_a_factor_on_how_often_trouble_begins_does_not_shorten_the_trouble_that_would_hide_it():
+    signs = Fleet(flat_layout(1), Parameters(Model(), 1)).signs[:1]
+    usual, busy = (calm_moves(Parameters(Model(onsets={"busy": times}), 1), signs) for times in (1, 20))
+    assert busy[Cause.NONE, Cause.BUSY] == pytest.approx(20 * usual[Cause.NONE, Cause.BUSY], rel=0.01)
+    np.testing.assert_allclose(busy[OWN_DARK], usual[OWN_DARK], rtol=1e-5)
 
 
 def test_the_share_of_time_damaged_does_not_depend_on_the_step():

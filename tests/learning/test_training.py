@@ -92,6 +92,22 @@ def test_a_lossy_prober_teaches_nothing():
     assert max(lossy.usual_loss.values()) < max(clean.usual_loss.values()) + 0.01
 
 
+def test_many_short_bursts_of_loss_do_not_teach_that_a_long_one_is_damage(trained):
+    _, _, model = trained
+    assert factor(model.endings, {"busy"}) > 1.5
+    assert factor(model.endings, {"busy", "late"}) == pytest.approx(1, rel=0.02)
+
+
+def test_ordinary_calls_are_told_from_those_about_faults_where_one_is_always_open():
+    timeline = Timeline(isp(hubs=4, cabinets=8), every=300, step_seconds=300)
+    cabinets, days = [name for name in timeline.pinged if "-c" in name], 3
+    for hour in range(0, 24 * days, 4):
+        dark, start, end = cabinets[hour // 4], 60 * hour, 60 * hour + 240
+        timeline.cut(dark, start, end).calls([dark], 60, start + 10, end).calls(cabinets, 8, start, end)
+    an_hour = learned_unchecked(timeline, days).demand.rates[0] * timeline.topology.subscribers.sum()
+    assert an_hour == pytest.approx(2, rel=0.15)
+
+
 def test_a_model_that_predicts_worse_changes_only_the_call_forecast():
     timeline = Timeline(isp(hubs=2, cabinets=4), every=300, step_seconds=300)
     for i, name in enumerate(name for name in timeline.pinged if "-c" in name):

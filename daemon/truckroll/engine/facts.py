@@ -22,6 +22,7 @@ class Callers(Struct):
     rang_lately: Recent = field(default_factory=lambda: Recent(SAME_CALLER_SECONDS))
     total: int = 0
     in_trouble: int = 0  # calls, repeats too, from nodes that had trouble or had just had it
+    unplaced: int = 0  # calls that name no known node
     last: float = 0
 
     def add(self, name: str, caller: str | int | None, moment: float, now: float) -> bool:

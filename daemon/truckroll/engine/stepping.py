@@ -82,6 +82,7 @@ class Deciders(Struct):
                 self.desk.calls.hear(placed=node is not None)  # somebody must answer it, wherever it is from
                 network.facts.callers.in_trouble += node is not None and network.is_upset(node)
                 if node is None:
+                    network.facts.callers.unplaced += 1
                     watch.calls.hear(None)
                 elif network.facts.callers.add(network.site_names[node], event.caller, moment, ledger.now):
                     watch.calls.hear(node)

@@ -29,7 +29,8 @@ def changes(model: Model, plants: Sequence[str]) -> list[str]:
     found = []
     for kind, subject in _KINDS.items():
         found.append((f"{subject} comes {{}} times as often as by default", factor(model.onsets, {kind})))
-        found.append((f"{subject} lasts {{}} times as long as by default", 1 / factor(model.endings, {kind})))
+        ending = factor(model.endings, {kind})
+        found.append((f"in its first ten minutes, {subject} ends {{}} times as fast as by default", ending))
     lines = [text.format(f"{times:.2g}") for text, times in found if max(times, 1 / times) >= _WORTH_TELLING]
     for plant in sorted(set(plants) - {""}):
         if max(times := weather_factor(model, plant), 1 / times) >= _WORTH_TELLING:

@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Callable
 from functools import cached_property
 from math import exp
+from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -38,8 +39,8 @@ class _History:
 
     def __init__(self, spans: list[Floats], zone: ZoneInfo) -> None:
         table = np.array(spans)
-        starts, self.minutes, self.span_calls, upset = np.ascontiguousarray(table[:, :4].T)
-        self.in_trouble = table[:, 4:] / self.minutes[:, None]
+        starts, self.minutes, self.span_calls, upset, unplaced = np.ascontiguousarray(table[:, :5].T)
+        self.in_trouble = table[:, 5:] / self.minutes[:, None]
         halves, self._firsts = np.unique(starts // HALF_HOUR, return_index=True)
         middles = (starts + 30 * self.minutes).tolist()
         self._span = np.array([week.span_of_week(middle, zone) for middle in middles])
@@ -47,6 +48,7 @@ class _History:
         self.slot = np.array([half_hour_of_week(start, zone) for start in self.starts.tolist()])
         self.calls, self.hours = self.by_half_hour(self.span_calls), self.by_half_hour(self.minutes) / 60
         self.upset = self.by_half_hour(upset)  # the calls that came from nodes in trouble
+        self._unplaced_share = unplaced.sum() / max(1, self.calls.sum())
 
     def by_half_hour(self, by_span: Floats) -> Floats:
         return np.add.reduceat(by_span, self._firsts)
@@ -76,6 +78,11 @@ class _History:
             tracker.fault_calls(tracker.start(params), params, *self._inputs(rhythm, rates, demand)[:3])
         )
 
+    def unplaced(self, from_faults: Floats) -> Floats:
+        """The faults' calls that name no node, and so cannot be told from ordinary ones."""
+        missing = 1 - self.upset.sum() / (from_faults.sum() + 1e-9)
+        return np.asarray(from_faults * np.clip(missing, 0, self._unplaced_share))
+
     def log_likelihoods(self, rhythm: Floats, level: float, rates: Floats, demand: Demand) -> Floats:
         """Of each half hour's calls, under the forecast from the calls before it. 0 where the feed did not work."""
         params, ends = tracker.parameters(demand), np.append(self._firsts[1:], len(self.minutes)).astype(float)
@@ -94,28 +101,27 @@ class DemandLearner:
 
     def __init__(self, policy: Policy) -> None:
         self._zone = ZoneInfo(policy.timezone)
-        # Each is its start, its minutes, its calls, those of them from nodes in trouble, and then the minutes of each
-        # kind of subscriber in trouble.
+        # Each is its start, its minutes, its calls, those of them from nodes in trouble, those that name no node, and
+        # then the minutes of each kind of subscriber in trouble.
         self._spans: deque[Floats] = deque(maxlen=_MOST_SPANS)
         self._in_trouble: Floats | float = 0.0
-        self._upset = 0
-        self._calls, self._span_end, self._subscribers, self._share = 0, 0.0, 1.0, 1.0
+        self._calls = (0, 0, 0)  # the three counts so far
+        self._span_end, self._subscribers, self._share = 0.0, 1.0, 1.0
 
     def observe(self, engine: Engine, step: Step) -> None:
-        calls, seconds = engine.deciders.desk.calls, 60 * step.minutes
+        callers, seconds = engine.network.facts.callers, 60 * step.minutes
+        calls = engine.deciders.desk.calls.total, callers.in_trouble, callers.unplaced
         audience, start = engine.network.audience, step.end - seconds
         in_trouble = audience.in_trouble()
         if start >= self._span_end:
             self._span_end = start - start % _SPAN_SECONDS + _SPAN_SECONDS
-            self._spans.append(np.append(start, np.zeros(3 + len(in_trouble))))
+            self._spans.append(np.append(start, np.zeros(4 + len(in_trouble))))
         span = self._spans[-1]
         span[1] += seconds / 60
-        span[2] += calls.total - self._calls
-        span[3] += (upset := engine.network.facts.callers.in_trouble) - self._upset
-        self._upset = upset
+        span[2:5] += np.subtract(calls, self._calls)
         # The beliefs from before this step's calls, or the calls would seem to predict themselves.
-        span[4:] += self._in_trouble * (seconds / 60)
-        self._in_trouble, self._calls, self._subscribers = in_trouble, calls.total, audience.subscribers
+        span[5:] += self._in_trouble * (seconds / 60)
+        self._in_trouble, self._calls, self._subscribers = in_trouble, calls, audience.subscribers
 
     def fit(self, model: Model, until: float, share: float) -> Model:
         """`share` is the part of all subscribers that the engine's nodes have. Too few calls change nothing."""
@@ -131,13 +137,12 @@ class DemandLearner:
             for _ in range(2):
                 usual = level * history.hours * rhythm[history.slot]
                 from_faults = history.from_faults(rhythm, rates, demand)
-                # The rhythm is that of ordinary calls. Only the faults' calls that name no node cannot be left out.
-                unplaced = from_faults * max(0.0, 1 - history.upset.sum() / (from_faults.sum() + 1e-9))
-                ordinary, weights = _robust(history, history.calls - history.upset, usual, unplaced)
-                due = history.by_slot(weights * (usual + unplaced)) / rhythm
-                rhythm = fit_rhythm(history.by_slot(weights * ordinary), due, default)
-                calls, weights = _robust(history, history.calls, usual, from_faults)
-                level, rates, demand = _fit_rates(history, calls, weights, rhythm, level, prior)
+                unplaced = history.unplaced(from_faults)
+                ordinary = _robust(history, history.calls - history.upset, usual, unplaced)
+                due = history.by_slot(ordinary.weights * (usual + unplaced)) / rhythm
+                rhythm = fit_rhythm(history.by_slot(ordinary.weights * ordinary.calls), due, default)
+                every = _robust(history, history.calls, usual, from_faults)
+                level, rates, demand = _fit_rates(history, every, ordinary, rhythm, level, prior)
             demand = _fit_spreads(history, rhythm, level, rates, demand)
         # What seemed usual includes the calls about faults at the nodes outside the sample.
         level = max(level / 4, level - self._unseen(history, rates, demand))
@@ -148,7 +153,7 @@ class DemandLearner:
 
     def log_likelihood(self, model: Model, since: float) -> float:
         """Of the calls in each half hour from `since` on."""
-        if not self._calls:
+        if not any(self._calls):
             return 0
         history, rates, demand = _History(list(self._spans), self._zone), call_rates(model), model.demand
         level = rates[CLEAR] * self._subscribers / self._share + self._unseen(history, rates, demand)
@@ -182,8 +187,17 @@ def _rounded(value: float) -> float:
     return float(f"{value:.4g}")
 
 
-def _robust(history: _History, calls: Floats, usual: Floats, from_faults: Floats) -> tuple[Floats, Floats]:
-    """The calls with surges cut down to size, and weights that make them as noisy as Poisson counts."""
+class _Counts(NamedTuple):
+    """Calls with surges cut down to size, and weights that make them as noisy as Poisson counts."""
+
+    calls: Floats
+    weights: Floats
+
+    def misfit(self, mean: Floats) -> float:
+        return float(self.weights @ (mean - xlogy(self.calls, mean)))
+
+
+def _robust(history: _History, calls: Floats, usual: Floats, from_faults: Floats) -> _Counts:
     heard, expected = history.heard, usual + from_faults
     # The rhythm is still rough, so each half hour is also set beside the same one in other weeks, or days.
     ratio, typical = (calls + 0.5) / (expected + 0.5), np.ones(len(calls))
@@ -196,13 +210,15 @@ def _robust(history: _History, calls: Floats, usual: Floats, from_faults: Floats
     variance = excess * mean + (_FAULT_SPREAD * from_faults) ** 2
     ceiling = 2 * np.maximum(mean, expected) + _OUTLIER * np.sqrt(variance) + 3
     weights = heard / (excess + (_FAULT_SPREAD * from_faults) ** 2 / (expected + 1e-9))
-    return np.minimum(calls, ceiling), weights
+    return _Counts(np.minimum(calls, ceiling), weights)
 
 
 def _fit_rates(
-    history: _History, calls: Floats, weights: Floats, rhythm: Floats, level: float, prior: Floats
+    history: _History, every: _Counts, ordinary: _Counts, rhythm: Floats, level: float, prior: Floats
 ) -> tuple[float, Floats, Demand]:
-    """The usual calls an hour, and what faults add. What the history does not show stays near its default."""
+    """The usual calls an hour, and what faults add. What the history does not show stays near its default.
+
+    Where some fault is always open, only the ordinary calls tell the usual ones from the faults'."""
     hours, default = history.hours * rhythm[history.slot], Demand()
     centre = np.array(
         [*np.log([level, *prior[1:], default.fade_minutes]), *logit([default.repeats, default.callbacks])]
@@ -216,8 +232,9 @@ def _fit_rates(
 
     def loss(x: Floats) -> float:
         level, rates, demand = unpack(x)
-        mean = level * hours + history.from_faults(rhythm, rates, demand)
-        return float(weights @ (mean - xlogy(calls, mean)) + strength @ (x - centre) ** 2 / 2)
+        usual, from_faults = level * hours, history.from_faults(rhythm, rates, demand)
+        misfit = every.misfit(usual + from_faults) + ordinary.misfit(usual + history.unplaced(from_faults))
+        return misfit + float(strength @ (x - centre) ** 2 / 2)
 
     return unpack(_minimum(loss, centre, reach=7))
 

@@ -5,7 +5,7 @@ from importlib.resources import files
 
 import numpy as np
 
-from truckroll_models.arrays import Floats, Singles
+from truckroll_models.arrays import Floats, Records, Singles
 from truckroll_models.fleet.dynamics import AFTER, BEFORE, MOVES, STAYS, STORMY, WEATHER
 from truckroll_models.fleet.factors import factor
 from truckroll_models.fleet.likelihoods import TABLES
@@ -18,9 +18,10 @@ DEFAULTS = files(__package__) / "defaults.npz"
 TRUNKS = (Tier.TRUNK, Tier.UNWATCHED, Tier.LONE)
 LATE_FROM_AGE = 5  # the value of the sign `age` at ten minutes
 
-# [row, state]: the moves with which each kind of trouble begins, and ends.
-ONSETS = {kind: states[AFTER] & ~states[BEFORE] for kind, states in KINDS.items()}
-ENDINGS = {kind: states[BEFORE] & (AFTER == 0) for kind, states in KINDS.items()}
+# [row, state]: the moves with which each kind of trouble begins, and ends. A later cause hides an earlier one, so a
+# move to an earlier cause is an ending. Were it an onset, a network with many busy links would have short cuts.
+ONSETS = {kind: states[AFTER] & ~states[BEFORE] & (AFTER > BEFORE) for kind, states in KINDS.items()}
+ENDINGS = {kind: states[BEFORE] & ~states[AFTER] & (AFTER < BEFORE) for kind, states in KINDS.items()}
 
 _IMPOSSIBLE = -60
 _OWN_MOVES = MOVES._replace(factors=(*MOVES.factors, Factor(("plant", "tier")), Factor(("age",))))
@@ -42,11 +43,17 @@ class Parameters:
         self.plants = tuple(dict.fromkeys((*PLANTS, *labels)))[:MOST_PLANTS]
         for name, factors in model.symbols.items():
             weights[name] = np.concatenate([weights[name][:1] + np.log([factors]), weights[name][1:]], dtype=np.float32)
-        weights[MOVES.name] = np.concatenate([weights[MOVES.name], self._onsets(), self._endings()])
+        self._onset_logs, self._ending_logs = self._onsets(), self._endings()
+        own = self._onset_logs.reshape(-1, *STAYS.shape), self._ending_logs
+        weights[MOVES.name] = np.concatenate([weights[MOVES.name], *own])
         self.symbols, self.moves = Lookup(TABLES, weights), Lookup([_OWN_MOVES], weights, minutes)
         odds = np.exp(weights[WEATHER.name].astype(float))
         odds[0, 0, 1] *= model.storms
         self.weather: Floats = np.linalg.matrix_power(odds / odds.sum(axis=2, keepdims=True), round(minutes))
+
+    def log_factors(self, signs: Records) -> Singles:
+        """[record, row, state]: what the model adds to the default logs of the moves."""
+        return np.asarray(self._onset_logs[signs["plant"], signs["tier"]] + self._ending_logs[signs["age"]])
 
     def _onsets(self) -> Singles:
         logs = np.zeros((MOST_PLANTS, len(Tier), *STAYS.shape), np.float32)
@@ -59,7 +66,7 @@ class Parameters:
                     holds = {kind, f"plant={plant}", "trunk" * (tier in TRUNKS)}
                     by_weather = np.log([factor(self.model.onsets, holds | more) for more in (set(), {"storm"})])
                     logs[number, tier] += ONSETS[kind] * by_weather[STORMY]
-        return logs.reshape(-1, *STAYS.shape)
+        return logs
 
     def _endings(self) -> Singles:
         logs = np.zeros((SIZES["age"], *STAYS.shape), np.float32)

@@ -37,15 +37,20 @@ def learn(
     kept = {key: value for key, value in model.onsets.items() if key.partition("plant=")[2] in ("", *plants)}
     model = model.replace(onsets={f"damage & plant={plant}": 1.0 for plant in plants} | kept)
     for _ in range(ROUNDS):
-        episodes = find_episodes(evidence, parameters := Parameters(model, evidence.minutes), until)
-        for _ in range(_ITERATIONS):
-            expected = expect(episodes, Parameters(model, evidence.minutes))
-            if "maxent" in learners:
-                model = model.replace(onsets=onsets.fit(model.onsets, expected, parameters.plants))
-            if "baum-welch" in learners:
-                model = model.replace(endings=baum_welch.endings(model.endings, expected))
-        if "baum-welch" in learners:
-            symbols = baum_welch.symbols(episodes, expected, evidence.minutes)
-            model = model.replace(symbols=symbols, storms=baum_welch.storms(episodes, parameters))
+        model = _round(evidence, model, until, learners)
         on_round()
+    return model
+
+
+def _round(evidence: EvidenceLog, model: Model, until: float, learners: Collection[Learner]) -> Model:
+    episodes = find_episodes(evidence, parameters := Parameters(model, evidence.minutes), until)
+    for _ in range(_ITERATIONS):
+        expected = expect(episodes, Parameters(model, evidence.minutes))
+        if "maxent" in learners:
+            model = model.replace(onsets=onsets.fit(model.onsets, expected, parameters.plants))
+        if "baum-welch" in learners:
+            model = model.replace(endings=baum_welch.endings(model.endings, expected))
+    if "baum-welch" in learners:
+        symbols = baum_welch.symbols(episodes, expected, evidence.minutes)
+        model = model.replace(symbols=symbols, storms=baum_welch.storms(episodes, parameters))
     return model

@@ -21,14 +21,17 @@ _LEARNED = ("loss", "count", "gasps", "level", "more_level", "wobble", "callers"
 
 
 def endings(present: Factors, expected: Expected) -> Factors:
-    """How long damage lasts is up to the crews, and is not learned. So an outage that lasted stays damage."""
-    found, late = {}, expected.situations["age"] >= LATE_FROM_AGE
+    """How long damage lasts is up to the crews, and is not learned. So an outage that lasted stays damage.
+
+    Nor is it learned how soon a power cut, a fade or a busy link ends once it has lasted. The longest are taken for
+    damage, so the rest would seem short, and then more would be taken for damage."""
+    found, late = {}, expected.groups["age"] >= LATE_FROM_AGE
     for kind in sorted(ENDINGS.keys() - {"damage"}):
         made, due = expected.made_and_due(ENDINGS[kind])
         due /= np.where(late, factor(present, {kind, "late"}), factor(present, {kind}))
-        apart = late & (kind == "passing")  # only these are common enough to show the shape of their tail
-        found[kind] = _ratio(made[~apart].sum(), due[~apart].sum(), _PRIOR_ENDINGS)
-        found[f"{kind} & late"] = _ratio(made[apart].sum(), found[kind] * due[apart].sum(), _PRIOR_ENDINGS)
+        found[kind] = _ratio(made[~late].sum(), due[~late].sum(), _PRIOR_ENDINGS)
+        tail = _ratio(made[late].sum(), due[late].sum(), _PRIOR_ENDINGS) if kind == "passing" else 1
+        found[f"{kind} & late"] = tail / found[kind]
     return rounded(found)
 
 

@@ -3,9 +3,12 @@
 Nearly every step of every chain is quiet, and is only counted. The rest are *episodes*, which are smoothed.
 """
 
+from itertools import pairwise
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse import csc_array
 
 from truckroll_models import hmm
 from truckroll_models.arrays import Flags, Floats, Indices, Records, Singles
@@ -15,7 +18,7 @@ from truckroll_models.fleet.dynamics import MOVES
 from truckroll_models.fleet.filtering import by_weather
 from truckroll_models.fleet.graph import Graph
 from truckroll_models.fleet.likelihoods import LOOKS, NUMBER
-from truckroll_models.fleet.parameters import Parameters
+from truckroll_models.fleet.parameters import LATE_FROM_AGE, Parameters
 from truckroll_models.fleet.signs import COLUMN, SIGNS, as_bytes
 from truckroll_models.fleet.states import CLEAR, STATES
 from truckroll_models.fleet.tables import strides
@@ -26,6 +29,7 @@ _QUIET_FROM = 0.97  # P(nothing is wrong)
 _SAMPLED_EVERY = 11  # steps, for counting the quiet ones; no pace of polls divides it
 _TICKET_SECONDS = 86_400  # a crew's finding is about the last trouble within this time
 _SMALLEST = 1e-30
+_AT_ONCE = 4000  # steps or situations; each situation has a matrix, and all of them at once would take gigabytes
 _STRIDES, _TROUBLE = strides(MOVES.contexts), COLUMN["trouble"]
 
 
@@ -36,22 +40,25 @@ class Episodes(NamedTuple):
     signs: Records
     likelihoods: Floats  # [step, state]: its own symbols, and the word of the rest of the tree
     inherits: Flags  # whether trouble above it was likely
-    situation: np.ndarray  # [step]: which of the next three it has
-    situations: Records  # each distinct set of contexts of a move,
+    situation: np.ndarray  # [step]: which distinct set of contexts and weather its move has
+    chances: Singles  # [situation, before, after], under the model that filtered them
+    quiet: Floats  # [situation, state]: the moves from health that its quiet steps made
+    group: np.ndarray  # [situation]: a model's factors are the same for all in a group
+    groups: Records  # the signs of each group,
     stormy: np.ndarray  # its weather,
-    quiet: Floats  # and [situation, state]: the moves from health that its quiet steps made
+    log_factors: Floats  # and what the model that filtered them added to the defaults
     weather: list[tuple[np.ndarray, Floats]]  # for each region: the sign `warned` and P(storm), by step
 
 
 class Expected(NamedTuple):
-    situations: Records
+    groups: Records
     stormy: np.ndarray
-    made: Floats  # [situation, before, after]: how often each move was made,
+    made: Floats  # [group, before, after]: how often each move was made,
     due: Floats  # and how often the present model expects it from the same states
     posteriors: Floats  # [step of an episode, state]
 
     def made_and_due(self, moves: Flags) -> Floats:
-        """[2, situation], summed over some cells of the table of moves."""
+        """[2, group], summed over some cells of the table of moves."""
         return np.array([each[:, moves[::2]].sum(axis=1) for each in (self.made, self.due)])
 
 
@@ -83,33 +90,69 @@ def find_episodes(evidence: EvidenceLog, parameters: Parameters, until: float) -
     # it counted as never having begun, its whole kind would be learned as rare.
     quiet_moves = _sums(quiet_beliefs, picks[len(steps) :], len(situations)) * chances[:, :, 0] * _SAMPLED_EVERY
     warned, storm = (np.array(part).T for part in zip(*weather, strict=True))
+    groups, group_stormy, group = _grouped(situations.view(SIGNS)[:, 0], in_storm)
     return Episodes(
         lengths=np.diff(starts, append=len(steps)) + 1,
         signs=np.insert(steps, starts, np.zeros(1, SIGNS)),
         likelihoods=np.insert(fits / fits.max(axis=1, keepdims=True), starts, np.eye(STATES)[0], axis=0),
         inherits=np.insert(inherits, starts, True),
         situation=np.insert(situation, starts, 0),
-        situations=situations.view(SIGNS)[:, 0],
-        stormy=in_storm,
+        chances=chances,
         quiet=quiet_moves,
+        group=group,
+        groups=groups,
+        stormy=group_stormy,
+        log_factors=_in_weather(parameters.log_factors(groups), group_stormy),
         weather=list(zip(warned, storm, strict=True)),
     )
 
 
 def expect(episodes: Episodes, parameters: Parameters) -> Expected:
-    chances = _chances(parameters, as_bytes(episodes.situations), episodes.stormy)
-    moves, posteriors = np.zeros_like(chances), np.zeros((0, STATES))
-    if len(episodes.lengths):
-        chain = (np.eye(STATES)[0], chances + _SMALLEST, episodes.likelihoods, episodes.situation, episodes.lengths)
-        counts = hmm.expected_counts(*chain)
-        moves, posteriors = counts.transitions.reshape(chances.shape), counts.posteriors
-    moves[:, 0] += episodes.quiet
-    return Expected(episodes.situations, episodes.stormy, moves, moves.sum(axis=2, keepdims=True) * chances, posteriors)
+    """Smooths the episodes under a model that may differ from the one that filtered them in its onsets and endings."""
+    change = np.exp(_in_weather(parameters.log_factors(episodes.groups), episodes.stormy) - episodes.log_factors)
+    made, due, posteriors = np.zeros_like(change), np.zeros_like(change), np.empty_like(episodes.likelihoods)
+
+    from_health = _normalised(episodes.chances[:, 0] * change[episodes.group, 0])
+    made[:, 0] = _sums(episodes.quiet, episodes.group, len(change))
+    due[:, 0] = _sums(episodes.quiet.sum(axis=1, keepdims=True) * from_health, episodes.group, len(change))
+
+    bounds = np.append(0, np.cumsum(episodes.lengths))
+    cuts = np.unique(np.searchsorted(bounds, [*range(0, bounds[-1], _AT_ONCE), bounds[-1]]))
+    for first, last in pairwise(cuts):
+        steps = slice(bounds[first], bounds[last])
+        situations, picks = np.unique(episodes.situation[steps], return_inverse=True)
+        group = episodes.group[situations]
+        chances = _normalised(episodes.chances[situations] * change[group])
+        chains = episodes.likelihoods[steps], picks, episodes.lengths[first:last]
+        counts = hmm.expected_counts(np.eye(STATES)[0], chances, *chains)
+        moves, posteriors[steps] = counts.transitions.reshape(chances.shape), counts.posteriors
+        made += _sums(moves, group, len(change))
+        due += _sums(moves.sum(axis=2, keepdims=True) * chances, group, len(change))
+    return Expected(episodes.groups, episodes.stormy, made, due, posteriors)
 
 
-def _chances(parameters: Parameters, situations: np.ndarray, stormy: np.ndarray) -> Floats:
-    slots = parameters.moves.slots(situations)[:, 0]
-    return np.asarray(by_weather(parameters.moves.chances[slots])[np.arange(len(slots)), stormy.astype(int)])
+def _chances(parameters: Parameters, situations: np.ndarray, stormy: np.ndarray) -> Singles:
+    chances = np.empty((len(situations), STATES, STATES), np.float32)
+    for some in (slice(first, first + _AT_ONCE) for first in range(0, len(situations), _AT_ONCE)):
+        slots = parameters.moves.slots(situations[some], forget=True)[:, 0]
+        chances[some] = _in_weather(parameters.moves.chances[slots], stormy[some]) + _SMALLEST
+    return chances
+
+
+def _in_weather(moves: Singles, stormy: np.ndarray) -> Floats:
+    return np.asarray(by_weather(moves)[np.arange(len(moves)), stormy.astype(int)])
+
+
+def _normalised(odds: Floats) -> Floats:
+    odds /= odds.sum(axis=-1, keepdims=True)
+    return odds
+
+
+def _grouped(situations: Records, stormy: np.ndarray) -> tuple[Records, np.ndarray, np.ndarray]:
+    """One of each group with its weather, and the group of each situation."""
+    keys = np.column_stack([situations["plant"], situations["tier"], situations["age"] >= LATE_FROM_AGE, stormy])
+    _, first, picks = np.unique(keys, axis=0, return_index=True, return_inverse=True)
+    return situations[first], stormy[first], picks.ravel()
 
 
 def _distinct(columns: np.ndarray, stormy: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -118,8 +161,10 @@ def _distinct(columns: np.ndarray, stormy: np.ndarray) -> tuple[np.ndarray, np.n
     return columns[first], stormy[first], picks
 
 
-def _sums(beliefs: Singles, picks: np.ndarray, situations: int) -> Singles:
-    return np.array([np.bincount(picks, state, situations) for state in beliefs.T], np.float32).T
+def _sums(rows: np.ndarray, picks: np.ndarray, kinds: int) -> Floats:
+    """Adds up the rows that have the same pick."""
+    members = csc_array((np.ones(len(picks)), picks, np.arange(len(picks) + 1)), shape=(kinds, len(picks)))
+    return np.asarray(members @ rows.reshape(len(rows), prod(rows.shape[1:]))).reshape(kinds, *rows.shape[1:])
 
 
 def _add_findings(

@@ -33,7 +33,7 @@ _DEFAULT = "default"
 
 def fit(present: Factors, expected: Expected, plants: Sequence[str]) -> Factors:
     spreads = {kind + more: spread for kind in KINDS for more, spread in _SPREADS.items()}
-    for plant in filter(None, (plants[number] for number in np.unique(expected.situations["plant"]))):
+    for plant in filter(None, (plants[number] for number in np.unique(expected.groups["plant"]))):
         spreads |= {key + plant: spread for key, spread in _PLANT_SPREADS.items()}
     if not (inputs := list(_inputs(present, expected, plants, spreads))):
         return present
@@ -47,7 +47,7 @@ def fit(present: Factors, expected: Expected, plants: Sequence[str]) -> Factors:
 
 
 def _inputs(present: Factors, expected: Expected, plants: Sequence[str], keys: Iterable[str]) -> Iterator[maxent.Input]:
-    signs, visits = expected.situations, expected.made.sum(axis=(1, 2))
+    signs, visits = expected.groups, expected.made.sum(axis=(1, 2))
     counted = {kind: expected.made_and_due(moves) for kind, moves in _COUNTED.items()}
     groups = np.column_stack([signs["plant"], np.isin(signs["tier"], TRUNKS), expected.stormy])
     of_plant = signs["tier"] != Tier.CPE  # what subscribers do with their devices says nothing of the plant
