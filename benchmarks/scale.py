@@ -15,7 +15,7 @@ from pathlib import Path
 from benchmarks.load import LOADS, batches, command_cpu, cpu_seconds, peak_megabytes, post_all, write_nodes
 from tests.service.rig import START, Daemon, pings
 from truckroll.engine import Engine
-from truckroll.events import Call, Link, Ping, Schedule
+from truckroll.events import Call, Link, Override, Ping, Schedule
 from truckroll.inputs.tables.nodes import read_nodes
 from truckroll.service.warmup import warm_up
 from truckroll.settings.policy import Policy
@@ -66,6 +66,7 @@ def callers(folder, size):
 
 
 def open_decisions(folder, size):
+    """So many streets that go dark at once would get one job, so an operator sends each truck. That is not timed."""
     engine, names, streets = network(folder, 10 * size)
     yield engine
     dark = streets[::9][:size]
@@ -73,8 +74,7 @@ def open_decisions(folder, size):
         yield round_of_pings(names, minute, set(dark if minute > 4 else ()))
         if minute == 6:
             yield calls(dark * 3, minute)
-        if minute == 8:
-            engine.reconfigure(engine.topology, Policy(dispatch={"threshold": 0.01}), engine.model)
+            engine.feed([Override(time=START + 60.0 * minute + 2, node=name, action="send") for name in dark])
     opened = sum(decision.kind == "dispatch" for decision in engine.open_decisions())
     assert opened > 0.9 * size, f"only {opened} trucks were sent"
 
