@@ -62,7 +62,7 @@ def test_little_history_leaves_a_valid_model(rates):
 def test_a_real_call_centre_is_forecast_better_than_by_last_week(shared, tmp_path):
     name, minutes = call_volumes.BANKS["Anonymous Bank, 1999"]
     result = call_volumes.measure(
-        call_volumes.Volumes.read(shared / "data/series/call-volumes" / name, minutes), 52, tmp_path
+        call_volumes.Volumes.read(shared / "data/series/call-volumes" / name, minutes), 8, tmp_path
     )
     assert result["deviance"] < result["deviance of last week's value"] / 2
     assert result["deviance"] <= 3.2

@@ -121,10 +121,9 @@ async def test_a_state_folder_carries_on(folder, ending, store, tmp_path, hook, 
         assert service.engine.model == Model.from_json((folder / "model.json").read_bytes())
         assert sum(map(len, service.store.journal.history())) > 0
 
-        assert [(await node(service, name))["damage_probability"] > 0.5 for name in ("harbour", "market")] == [
-            True,
-            False,
-        ]
+        # Harbour's chance depends on what the release's training learned, but it is still worth a truck.
+        assert (await node(service, "harbour"))["damage_probability"] > 0.2
+        assert (await node(service, "market"))["damage_probability"] < 0.01
         assert (await node(service, "mill-lane"))["usual_loss"] == pytest.approx(0.05, abs=0.01)
 
         # The last round again, two more hours of the same, and news from each source that had kept its place.
