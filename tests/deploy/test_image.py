@@ -27,7 +27,7 @@ def test_the_builder_gets_what_is_copied_and_nothing_else():
     assert {rule[1:] for rule in rules if rule[0] == "!"} == {source for *sources, _ in COPIES for source in sources}
 
 
-@pytest.mark.skipif(os.environ.get("CI") != "true", reason="it installs every dependency afresh, so it runs only in CI")
+@pytest.mark.skipif(not os.environ.get("LONG_TESTS"), reason="it installs every dependency afresh: set LONG_TESTS=1")
 @pytest.mark.timeout(600)
 def test_the_installed_package_runs_on_a_read_only_root(program, spawn, free_port, tmp_path):
     source, image, writable, port = tmp_path / "src", tmp_path / "image", tmp_path / "writable", free_port()
