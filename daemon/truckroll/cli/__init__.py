@@ -5,6 +5,8 @@ that function, so that `--help` is quick. `query` reads its own arguments, since
 all the rest of it.
 """
 
+import gc
+import os
 import sys
 from importlib import import_module
 from keyword import iskeyword
@@ -38,6 +40,7 @@ COMMANDS = (
     "query",
     "maxent",
 )
+_COMPILE_ON_THE_MAIN_THREAD = ("replay", "train", "compare", "report")
 
 
 def _command(name: str) -> Any:
@@ -89,12 +92,20 @@ def build_app(names: tuple[str, ...] = COMMANDS) -> "typer.Typer":
 
 
 def main() -> None:
-    chosen = tuple(name for name in sys.argv[1:2] if name in COMMANDS)
+    gc.set_threshold(50_000)  # imports and events make many objects and few cycles, so collections find little
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # our matrices are small, so its threads would only spin
+    name = sys.argv[1] if sys.argv[1:] else ""
+    if name in _COMPILE_ON_THE_MAIN_THREAD:
+        from truckroll.cli.interrupts import defer_ctrl_c_in_llvm
+
+        defer_ctrl_c_in_llvm()
     try:
-        if chosen == ("query",):
-            _command("query")()
+        if name == "query":
+            _command(name)()
         else:
-            build_app(chosen or COMMANDS)(prog_name="truckroll")
+            build_app((name,) if name in COMMANDS else COMMANDS)(prog_name="truckroll")
     except Failure as failure:
         print(f"truckroll: {failure}", file=sys.stderr)
         sys.exit(failure.exit_status)
+    finally:
+        gc.freeze()  # or else the interpreter sweeps all of the libraries' objects as it exits

@@ -61,7 +61,6 @@ class EventFile:
         engine = self._setup.new_engine(forecasts)
         engine.on_reject = self.on_reject
         gc.freeze()  # so that the garbage collector stops sweeping the libraries' objects
-        gc.set_threshold(50_000)  # events hold no cycles, and the compiler's garbage can wait
         return engine
 
     def __iter__(self) -> Iterator[list["Event"]]:

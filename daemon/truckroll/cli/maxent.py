@@ -1,6 +1,5 @@
 """`truckroll maxent`."""
 
-import gc
 import os
 import re
 import signal
@@ -132,7 +131,6 @@ def _in_parallel(
 ) -> Iterator[Iterator[_Summary | str]]:
     from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 
-    gc.freeze()  # or every collection walks all of SciPy
     workers = min(jobs or os.cpu_count() or 1, len(files))
     if workers == 1:
         yield map(job, files)

@@ -1,6 +1,5 @@
 """`truckroll query`."""
 
-import gc
 import json
 import os
 import sys
@@ -18,8 +17,6 @@ _BAR_WIDTH = 20
 
 def command() -> None:
     """Ask a Bayes net, as in: truckroll query Damage --given Call=true --given Alert=true"""
-    gc.disable()  # the run is short, and most of it is imports
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its threads take longer to start than they would save
     parser = ArgumentParser("truckroll query", description=command.__doc__, allow_abbrev=False)
     add = parser.add_argument
     add("variables", nargs="*", metavar="VAR", help="By default, all that are not given.")
@@ -36,7 +33,6 @@ def command() -> None:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(1)
-    gc.freeze()  # or else the interpreter sweeps all of NumPy as it exits
 
 
 def _answer(

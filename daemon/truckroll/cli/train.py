@@ -1,6 +1,5 @@
 """`truckroll train`: a model file from a history."""
 
-import gc
 import math
 import os
 from collections.abc import Iterator
@@ -36,7 +35,6 @@ def command(
         raise BadSetup(f"{out} is one of the inputs")
     setup = read_setup(config, nodes, None, with_model=False)
     file, console = EventFile(events, setup), Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
-    gc.freeze()
     with Progress(console=console) as bars:
         reading, learning = bars.add_task("Reading", total=None), bars.add_task("Learning", total=STAGES)
 

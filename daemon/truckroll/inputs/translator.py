@@ -1,12 +1,11 @@
 """Turns a message in any of the formats into events."""
 
+import logging
 import time
 import traceback
 from collections.abc import Callable, Iterable
 from math import inf
 from zoneinfo import ZoneInfo
-
-import structlog
 
 from truckroll.inputs.calls.queue_log import QueueLog
 from truckroll.inputs.common.directory import Directory
@@ -31,7 +30,7 @@ WINDOW_FORMATS = (Format.CAP, Format.NWS, Format.CALENDAR)
 LOG_FORMATS = (Format.RADIUS, Format.ZABBIX, Format.QUEUE_LOG)
 LINE_FORMATS = (Format.TELEGRAF_LINES, Format.FPING)
 
-log = structlog.get_logger()
+log = logging.getLogger(__name__)  # not structlog, which is slow to import and of no other use to `replay`
 
 
 def pushed_windows(positions: Positions) -> Saved[Noticeboard]:
@@ -105,7 +104,8 @@ class Translator:
         except Unreadable as error:
             return Parsed([], [Problem("malformed", "message", str(error))])
         except Exception as error:  # if this ended the daemon, the broker would deliver it again at each start
-            log.error("a parser failed", error=type(error).__name__, at=traceback.format_tb(error.__traceback__)[-1])
+            # The exception's own text is left out, since it may quote a caller.
+            log.error("a parser raised %s at %s", type(error).__name__, traceback.format_tb(error.__traceback__)[-1])
             return Parsed([], [Problem("malformed", "message", f"it could not be read ({type(error).__name__})")])
 
     def _records(self, kind: Format, payload: bytes) -> Parsed:

@@ -5,7 +5,6 @@ from collections import Counter
 from pathlib import Path
 from typing import Literal, Self
 
-from phonenumbers import SUPPORTED_REGIONS
 from pydantic import Field, SecretStr, field_validator, model_validator
 
 from truckroll.settings.policy import Section
@@ -93,6 +92,8 @@ class CallSettings(Section):
     @field_validator("country")
     @classmethod
     def _known_country(cls, country: str | None) -> str | None:
+        from phonenumbers import SUPPORTED_REGIONS  # slow to import, and needed only with a country
+
         if country is not None and country.upper() not in SUPPORTED_REGIONS:
             raise ValueError(f"{country!r} is not a two-letter country code, such as 'US' or 'GB'")
         return country and country.upper()

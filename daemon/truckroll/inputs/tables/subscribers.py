@@ -2,10 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import cache
-
-import phonenumbers
 
 from truckroll.errors import BadSetup
 from truckroll.events import Call, Moment
@@ -41,21 +38,32 @@ def canonical(caller: str, country: str | None = None) -> str | None:
         code, usual_forms = _numbering_plan(country)
         if usual := usual_forms.fullmatch(caller):
             return f"+{code}{usual['national']}"
-        with suppress(phonenumbers.NumberParseException):
-            parsed = phonenumbers.parse(caller, country)
-            return f"+{parsed.country_code}{parsed.national_number}"
-    elif len(caller) > 10 and caller.startswith(("+", "00")):
-        with suppress(phonenumbers.NumberParseException):
-            return str(phonenumbers.parse("+" + caller.lstrip("+0")).national_number)
+        if parsed := _parse(caller, country):
+            return "+{}{}".format(*parsed)
+    elif len(caller) > 10 and caller.startswith(("+", "00")) and (parsed := _parse("+" + caller.lstrip("+0"))):
+        return str(parsed[1])
     if len(caller) == 11 and caller[0] == "1":  # North America's trunk prefix
         return caller[1:]
     return caller.lstrip("+0") or None
 
 
+def _parse(number: str, country: str | None = None) -> tuple[int | None, int | None] | None:
+    """The country's code and the national number."""
+    import phonenumbers  # slow to import, and most commands see no phone number
+
+    try:
+        parsed = phonenumbers.parse(number, country)
+    except phonenumbers.NumberParseException:
+        return None
+    return parsed.country_code, parsed.national_number
+
+
 @cache
 def _numbering_plan(country: str) -> tuple[int | None, re.Pattern[str]]:
     """The country's code, and a pattern for its numbers as usually written, which is far quicker than a parse."""
-    plan = phonenumbers.PhoneMetadata.metadata_for_region(country)
+    from phonenumbers import PhoneMetadata
+
+    plan = PhoneMetadata.metadata_for_region(country)
     assert plan is not None and plan.general_desc is not None  # the settings accept only known countries
     trunk = "1?" if plan.country_code == 1 else plan.national_prefix or "(?!)"
     national = "(?!)" if plan.national_prefix_transform_rule else plan.general_desc.national_number_pattern
