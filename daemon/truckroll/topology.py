@@ -130,7 +130,8 @@ def _depth_first(nodes: list[Node]) -> list[Node]:
         if depth > MAX_DEPTH:
             raise BadNode(node.name, f"the node {node.name!r} is more than {MAX_DEPTH} levels deep, which is the limit")
         ordered.append(node)
-        stack.extend((child, depth + 1) for child in children.pop(node.name, ()))
+        if node.name in children:
+            stack.extend((child, depth + 1) for child in children.pop(node.name))
     if children:
         cycle = _cycle_above(next(iter(children)), by_name)
         raise BadNode(cycle[0], f"the parents form a cycle: {' -> '.join(cycle[:20])}")

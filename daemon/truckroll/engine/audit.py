@@ -11,7 +11,7 @@ from msgspec import Struct
 from truckroll.decisions import ACTION_TOPIC, Action, Decision, Dispatch, Forecast, incident_of, names_in
 from truckroll.engine import reasons
 from truckroll.engine.ledger import Ledger, short_id
-from truckroll.engine.network import LiveNetwork
+from truckroll.engine.network import LiveNetwork, site_name
 from truckroll.engine.reasons import Wording
 from truckroll.events import Acknowledge, Mute, Note, Outcome, Override, Schedule, Signed, seconds, utc
 
@@ -125,7 +125,7 @@ def _decisions_about(event: Signed, made: list[Decision], ledger: Ledger) -> lis
 
 def _text(fields: dict[str, Any], about: list[Decision], words: Wording) -> str:
     times = {edge: words.time(fields[edge].timestamp()) for edge in ("start", "end") if edge in fields}
-    node = reasons.title("\n".join(filter(None, (fields.get("node"), fields.get("to")))))
+    node = reasons.title(site_name(fields.get("node"), fields.get("to")))
     found = reasons.FINDINGS.get(fields.get("result", ""))
     left = names_in(about[1])[0] if fields["action"] == "send" and about[1:] else None
     deed = _DEEDS["split" if left else fields["action"]]

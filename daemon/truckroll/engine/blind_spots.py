@@ -53,13 +53,12 @@ def _stopped(words: Wording, detector: Detector) -> Found:
     """One notice for each region whose results have stopped, or one for all if those are all or too many."""
     network, graph = words.network, words.network.fleet.graph
     expected = _expected_from(network, detector, words.now)
-    stale = np.flatnonzero(expected & is_stale(detector.memory, words.now))
+    if not len(stale := np.flatnonzero(expected & is_stale(detector.memory, words.now))):
+        return {}
     everywhere, regions = len(stale) == np.count_nonzero(expected), np.unique(graph.region[stale]).tolist()
-    by_region = {region: stale[graph.region[stale] == region] for region in regions[: MOST_APART + 1]}
-    found: Found = {}
-    for region, members in (
-        {graph.root: stale} if len(regions) > (1 if everywhere else MOST_APART) else by_region
-    ).items():
+    found, as_one = Found(), len(regions) > (1 if everywhere else MOST_APART)
+    for region in [graph.root] if as_one else regions:
+        members = stale if as_one else stale[graph.region[stale] == region]
         head, since = network.node_of(region), words.time(detector.memory["heard_at"][members].max())
         nodes = sorted({node for vertex in members.tolist() if (node := network.node_of(vertex)) is not None})
         if head is not None and len(members) == np.count_nonzero(expected & (graph.region == region)):
@@ -135,12 +134,10 @@ def _contradictions(words: Wording) -> Found:
 
 def _failing(words: Wording) -> Found:
     network = words.network
-    signs = [(site, f"its level has sunk by {db:.0f} dB") for site, db in network.fleet.watch.levels.sinking().items()]
-    return {
-        network.site_names[site]: {
-            "reason": f"{network.site_names[site]}: {sign}; nobody is dark yet, and a truck goes if it fails",
-            **naming(network, [site]),
-        }
-        for site, sign in signs[:MOST_APART]
-        if not operators_hold(network, site, words.now)
-    }
+    levels, found = network.fleet.watch.levels, Found()
+    for site, db in levels.sinking().items() if levels.awake else ():
+        if len(found) < MOST_APART and not operators_hold(network, site, words.now):
+            name = network.site_names[site]
+            reason = f"{name}: its level has sunk by {db:.0f} dB; nobody is dark yet, and a truck goes if it fails"
+            found[name] = {"reason": reason, **naming(network, [site])}
+    return found

@@ -1,6 +1,7 @@
 """Opens a dispatch for each candidate that is due and not held, and takes what crews and operators say of it."""
 
 from functools import partial
+from itertools import chain
 from typing import Any, cast
 
 import numpy as np
@@ -38,8 +39,7 @@ class Dispatcher(Struct):
     def served(self, network: LiveNetwork) -> Flags:
         """By vertex: whether a repair job is for it."""
         served, repairs = np.zeros(network.fleet.graph.vertices, bool), self._repairs().values()
-        names = (name for job in repairs for name in (job.site, *job.members))
-        served[[network.site_index[name] for name in names if name in network.site_index]] = True
+        served[network.sites_of(chain((job.site for job in repairs), *(job.members for job in repairs)))] = True
         served[self._dead_ends(network)] = True
         return served
 
@@ -84,7 +84,7 @@ class Dispatcher(Struct):
         fleet, name, result = network.fleet, outcome.node, outcome.result
         subject = self._job_reported_at(name, is_generator=result == "generator_placed")
         job = self.jobs.get(subject or "")
-        members = [network.site_index[each] for each in (job.sites if job else ()) if each in network.site_index]
+        members = network.sites_of(job.sites if job else ()).tolist()
         sites = [node] if node in members or not members else members  # a report at the job's clue is about them all
         last = self.reports.get(network.site_names[sites[0]])
         began = job.sent if job else fleet.seen["out_since"][node] or fleet.status["onset"][node]
@@ -188,27 +188,25 @@ class Dispatcher(Struct):
 
     def _dead_ends(self, network: LiveNetwork) -> list[int]:
         """The nodes that have turned out to be why a span with a job is down. That job's crew will find them."""
-        spans = (network.site_index.get(job.site) for job in self.jobs.values() if "\n" in job.site)
-        owners = ((span, int(network.fleet.seen["owner"][span])) for span in spans if span is not None)
+        spans = network.sites_of(job.site for job in self.jobs.values() if "\n" in job.site)
+        owners = zip(spans.tolist(), network.fleet.seen["owner"][spans].tolist(), strict=True)
         return [owner for span, owner in owners if owner in network.ends(span)]
 
-    def _attended(self, network: LiveNetwork) -> set[str]:
+    def _attended(self, network: LiveNetwork) -> set[int]:
         """The sites that need no job of their own: dead ends, and those that are on a job for several.
 
         Where the table shows nothing that they share, that job is a guess, and each may yet prove to have its own cut.
         """
-        kin, index = network.fleet.watch.company["kin"], network.site_index
-        members = {
-            name
-            for job in self.jobs.values()
-            for name in job.members
-            if job.stage != Stage.FADED and name in index and (job.merged or kin[index[name]] not in (REGION, NETWORK))
-        }
-        return members | {network.site_names[node] for node in self._dead_ends(network)}
+        attended = set(self._dead_ends(network))
+        for job in self.jobs.values():
+            if job.members and job.stage != Stage.FADED:
+                kin = network.fleet.watch.company["kin"][sites := network.sites_of(job.members)]
+                attended.update(sites[job.merged | ((kin != REGION) & (kin != NETWORK))].tolist())
+        return attended
 
-    def _may_go(self, network: LiveNetwork, now: float, attended: set[str], site: int, confirmed: bool = False) -> bool:
+    def _may_go(self, network: LiveNetwork, now: float, attended: set[int], site: int, confirmed: bool = False) -> bool:
         job = self.jobs.get(f"dispatch/{(name := network.site_names[site])}")
-        if name in attended or (job and not (job.stage == Stage.FADED and network.fleet.seen["depth"][site])):
+        if site in attended or (job and not (job.stage == Stage.FADED and network.fleet.seen["depth"][site])):
             return False
         return hold_on(network, site, now, self.reports.get(name), confirmed) is None
 

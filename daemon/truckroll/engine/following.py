@@ -142,13 +142,13 @@ class JobFollower:
 
     def _follow_members(self, subject: str, job: Job) -> None:
         """A job for several lasts until they are seen back, or so many are that it was not one cut."""
-        network, index = self._network, self._network.site_index
-        sites = np.array([index[name] for name in job.members if name in index], np.intp)
+        network = self._network
+        sites = network.sites_of(job.members)
         seen = self._fleet.seen[sites]
         # One cut explains outages only, but an operator may merge jobs for any symptom.
         is_ill = (seen["depth"] >= (WEAK if job.merged else PART)) | (seen["drop_outs"] >= FLAPPING)
         is_recovering = (seen["depth"] == WELL) & (seen["watched_for"] < _recovery_minutes(job))
-        is_unseen = np.array([network.site_names[site] in job.unseen for site in sites.tolist()], bool)
+        is_unseen = np.isin(sites, network.sites_of(job.unseen))
         is_left = is_ill | is_recovering | is_unseen
         left, back = sites[is_left], sites[~is_left]
         may_start_over = is_ill.any() and not (job.taken or job.merged)
@@ -160,7 +160,7 @@ class JobFollower:
             self._tell_of_results(subject, stale, seen["heard_at"].max())
         elif may_start_over and 2 * is_ill.sum() <= len(back):
             self._change(subject, Change.MOST_ARE_BACK)
-        elif may_start_over and index[job.site] in back:
+        elif may_start_over and network.site_index[job.site] in back:
             self._change(subject, Change.CLUE_IS_BACK)
         elif len(back):
             job.members = [network.site_names[site] for site in left.tolist()]
@@ -215,7 +215,6 @@ def nodes_among(site_names: list[str]) -> tuple[str, ...]:
 
 def shrunk(network: LiveNetwork, told: Dispatch, members: list[str]) -> dict[str, Any]:
     """The fields of a job for several that has only these left. Its cost falls too, since the queue goes by that."""
-    sites = [network.site_index[name] for name in members if name in network.site_index]
-    subscribers = network.subscribers_affected(sites)
+    subscribers = network.subscribers_affected(network.sites_of(members))
     cost = told.cost_per_hour * min(1, (subscribers + 1) / (told.subscribers + 1))
     return {"nodes": nodes_among(members), "subscribers": subscribers, "cost_per_hour": round(cost, 2)}

@@ -51,10 +51,16 @@ def _copy(
 ) -> None:
     for name in targets.keys() & sources.keys():
         source, target = sources[name], targets[name]
+        kept = {field: target[field].copy() for field in but & set(target.dtype.names or ())}
         if target.dtype.names is None:
             target[to] = source[rows]
-        for field in set(target.dtype.names or ()) & set(source.dtype.names or ()) - but:
-            target[field][to] = source[field][rows]
+        elif source.dtype == target.dtype:  # as bytes, which is many times quicker than field by field
+            target.view(f"V{target.itemsize}")[to] = source.view(f"V{source.itemsize}")[rows]
+        else:
+            for field in set(target.dtype.names) & set(source.dtype.names or ()):
+                target[field][to] = source[field][rows]
+        for field, values in kept.items():
+            target[field] = values
 
 
 def renames(old: Topology, new: Topology) -> dict[str, str]:

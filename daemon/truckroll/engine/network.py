@@ -56,6 +56,11 @@ def step_ending(end: float, seconds: float, model: Model, zone: ZoneInfo) -> Ste
     return Step(end, seconds / 60, float(model.rhythm[half_hour]), half_hour % 48 / 2 + (end - 1) % 1800 / 3600)
 
 
+def site_name(node: str | None, to: str | None) -> str:
+    """Of a node, or of the span from it `to` another."""
+    return f"{node}\n{to}" if to else node or ""
+
+
 def layout_of(t: Topology) -> Layout:
     backup = np.array([t.index[node.backup] if node.backup else -1 for node in t.nodes], np.int32)
     shares: dict[str, list[int]] = {}
@@ -130,6 +135,11 @@ class LiveNetwork:
         if nodes.min(initial=0) < 0:
             nodes[[name is None for name in names]] = UNNAMED
         return nodes
+
+    def sites_of(self, names: Iterable[str]) -> Indices:
+        """The sites of these names, without those that have left the node table."""
+        sites = np.fromiter(map(self.site_index.get, names, repeat(NOWHERE)), np.int32)
+        return sites[sites != NOWHERE]
 
     def ends(self, site: int) -> tuple[int, ...]:
         """The node itself, or the two ends of a span."""
@@ -232,7 +242,7 @@ class LiveNetwork:
         seen, signs, status = self.fleet.seen, self.fleet.signs, self.fleet.status
         return bool(seen["depth"][seen["owner"][node]] or signs["aftermath"][node] or status["onset"][node])
 
-    def retire(self, nodes: slice | np.ndarray) -> None:
+    def retire(self, nodes: np.ndarray) -> None:
         """Forgets all that these nodes have shown."""
         fleet = self.fleet
         for detector in fleet.watch.awake:
@@ -240,4 +250,4 @@ class LiveNetwork:
         for field in ("heard_at", "interval", "pinged", "depth", "began", "out_since", "last_out", "drop_outs"):
             fleet.seen[field][nodes] = 0
         fleet.beliefs.state[nodes] = np.eye(fleet.beliefs.state.shape[1])[0]
-        self.sessions = self.sessions.without(np.arange(len(self.topology))[nodes])
+        self.sessions = self.sessions.without(nodes)

@@ -261,10 +261,8 @@ def _about_one(network: LiveNetwork, ledger: Ledger, site: int, minutes: float, 
     if site >= fleet.graph.nodes:
         return f"span/{name}"
     if is_large:  # it is news at once, unless the next round of results may well show a wider cause
-        rounds, others_answer = (
-            minutes / max(1, seen["interval"]),
-            fleet.seen["answered_at"].max() > seen["newest_since"],
-        )
+        rounds = minutes / max(1, seen["interval"])
+        others_answer = fleet.seen["answered_at"].max() > seen["newest_since"]
         is_alone = rounds > 3 if fleet.signs["top"][site] else rounds > 1.5 or others_answer
         return f"outage/{name}" if is_alone else ""
     if seen["depth"] == UNANSWERED and f"node_table/{name}" in ledger.open:

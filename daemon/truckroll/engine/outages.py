@@ -10,9 +10,10 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from truckroll.decisions import CAUSE_FOUND, Decision, Forecast, Outage
+from truckroll.engine.gate import LATE_SECONDS
 from truckroll.engine.incidents import Incidents, name_of
 from truckroll.engine.ledger import short_id
-from truckroll.engine.network import LiveNetwork
+from truckroll.engine.network import LiveNetwork, site_name
 from truckroll.events import utc
 from truckroll_models.arrays import Floats, Indices, Records, Singles
 from truckroll_models.compiling import inlined, kernel
@@ -26,6 +27,7 @@ _SURE = 0.7  # of a cause, before a record names it
 _CORRECTED_SECONDS = 86_400  # for so long after its end, a crew's word still reaches a record
 _SOONEST_REPAIR_SECONDS = 1800  # an outage that was over sooner has cleared by itself
 _PRUNED_EVERY_SECONDS = 3600
+_LATER_OUTAGE_SECONDS = 600  # an outage above that begins so long after a record does not take it over
 _CHANGE, _MOST_CHANGES = 0.1, 200  # the share by which the number out must move to join the course, and how often
 
 
@@ -77,12 +79,12 @@ class Outages(Struct):
         """Adds these decisions to the records of the nodes that they name."""
         for decision in told:
             if not isinstance(decision, Forecast) and decision.status != "resolved":
-                node, to = getattr(decision, "node", None), getattr(decision, "to", None)
-                for name in (f"{node}\n{to}" if to else node, *getattr(decision, "nodes", ())):
-                    record = self.latest.get(name or "")
+                own = site_name(getattr(decision, "node", None), getattr(decision, "to", None))
+                for name in (own, *getattr(decision, "nodes", ())):
+                    record = self.latest.get(name)
                     if record and record.end is None and decision.id not in record.decisions:
                         record.decisions.append(decision.id)
-                        self._refresh(network, name or "", record)
+                        self._refresh(network, name, record)
 
     def hear_finding(self, name: str, result: str, moment: float) -> None:
         """A crew's word comes before the model's."""
@@ -109,16 +111,14 @@ class Outages(Struct):
         missed, network.facts.missed = [each for each in network.facts.missed if each[0] in index], []
         known = defaultdict[str, list[Outage]](list, {name: [record] for name, record in self.latest.items()})
         for name, start, end, offline in sorted(missed, key=lambda each: (index[each[0]], each[3] < 0, each[1])):
-            out = round(offline if offline >= 0 else fleet.graph.behind[index[name]])
+            behind = float(fleet.graph.behind[index[name]])
+            out = round(offline if offline >= 0 else behind)
             above = (it for node in network.names_above(index[name]) for it in known[node])
             record = next((it for it in above if it.start < utc(end) and (it.end or utc(end)) > utc(start)), None)
             if record is None and out:
                 record = _record(name, start, out)
                 record.end, record.subscriber_minutes = utc(end), round(out * (end - start) / 60)
-                record.course, record.partial = (
-                    [(record.start, out)],
-                    0 <= offline < fleet.graph.behind[index[name]] / 2,
-                )
+                record.course, record.partial = [(record.start, out)], 0 <= offline < behind / 2
                 known[name].append(record)
                 self.latest[name], self.changed[record.id] = max(known[name], key=lambda it: it.start), record
             elif record and record.node == name and record.end and record.end > utc(end):  # it was seen to begin
@@ -157,7 +157,7 @@ class Outages(Struct):
         if (record := self.latest.get(name)) is None:
             return None
         start, back_at = record.start.timestamp(), float(seen["back_at"])
-        end = back_at if back_at > max(start, now - 60 * network.fleet.parameters.minutes - 900) else now
+        end = back_at if back_at > max(start, now - 60 * network.fleet.parameters.minutes - LATE_SECONDS) else now
         self._refresh(network, name, record)
         # The steps have counted up to now, and it was back before that.
         record.subscriber_minutes = max(0, round(marks["subscriber_minutes"] - float(marks["out"]) * (now - end) / 60))
@@ -166,7 +166,8 @@ class Outages(Struct):
             record.cause = "passing"
         had_served = seen["depth"] == UNANSWERED and back_at <= start  # all along, though it answered no ping
         # In a ring the new owner may itself have been covered until now, and then its outage is a later one.
-        is_late = network.is_in_a_ring[site] and network.fleet.seen["covered_at"][seen["owner"]] > start + 600
+        owner = network.fleet.seen[seen["owner"]]
+        is_late = network.is_in_a_ring[site] and owner["covered_at"] > start + _LATER_OUTAGE_SECONDS
         is_absorbed = seen["owner"] != site and seen["depth"] >= PART and not is_late
         record.end, record.withdrawn = utc(end), bool(is_absorbed or had_served or seen["moved"])
         if record.withdrawn:

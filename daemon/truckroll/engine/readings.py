@@ -13,11 +13,10 @@ from truckroll.engine.gate import COUNTED, LATE, LATE_SECONDS, Columns, Keys
 from truckroll.engine.network import LiveNetwork
 from truckroll.events import Level, Ping, Presence, Reading, Session
 from truckroll_models.arrays import Floats, Indices
-from truckroll_models.fleet.detectors.base import Missed
+from truckroll_models.fleet.detectors.base import ROUND_SECONDS, Missed
 from truckroll_models.fleet.detectors.counts import POLLED
 
 _INTERNET, _NOT_YET = 1, 255
-_SAME_ROUND_SECONDS = 60
 _CAUSES = {None: sessions.OFF, "signal": sessions.NO_SIGNAL, "power": sessions.GASPED, "user": sessions.LEFT}
 
 
@@ -143,7 +142,7 @@ class Run:
             # The gate has forgotten readings so old. One that a newer reading has overtaken may be a repeat, and
             # would change nothing.
             if admitted.time.min() < now - LATE_SECONDS:
-                oldest = np.minimum(now - LATE_SECONDS, KINDS[kind].newest(network, admitted) - _SAME_ROUND_SECONDS)
+                oldest = np.minimum(now - LATE_SECONDS, KINDS[kind].newest(network, admitted) - ROUND_SECONDS)
                 self.columns.verdict[at[admitted.time < oldest]] = LATE
                 admitted = self._at(at[admitted.time >= oldest], nodes)
             if len(admitted.time):

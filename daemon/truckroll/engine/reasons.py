@@ -36,10 +36,6 @@ def clock_time(moment: float, now: float, zone: ZoneInfo) -> str:
     return datetime.fromtimestamp(moment, zone).strftime("%H:%M %Z" if abs(moment - now) < 43_200 else "%d %b %H:%M %Z")
 
 
-def percent(probability: float) -> str:
-    return "under 1%" if probability < 0.005 else "over 99%" if probability > 0.995 else f"{probability:.0%}"
-
-
 def some(names: Sequence[str], most: int = 3, total: int | None = None) -> str:
     rest = (total or len(names)) - most
     return ", ".join(names[:most]) + (f" and {rest:,} more" if rest > 0 else "")

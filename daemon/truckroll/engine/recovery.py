@@ -5,8 +5,9 @@ from msgspec.structs import replace
 
 from truckroll.decisions import Decision, Dispatch, Notice
 from truckroll.engine.dispatch import Dispatcher
+from truckroll.engine.following import RESOLVE_BELOW
 from truckroll.engine.lifecycle import Job, Stage
-from truckroll.engine.network import LiveNetwork
+from truckroll.engine.network import LiveNetwork, site_name
 from truckroll.engine.stepping import Deciders
 from truckroll.events import Outcome, utc
 
@@ -61,7 +62,7 @@ def adopt(network: LiveNetwork, deciders: Deciders, told: list[Decision]) -> Non
     for decision in told:
         subject = subjects.get(decision.id) or untold.pop(_matter(decision), None)
         if isinstance(decision, Dispatch):
-            site = "\n".join(filter(None, (decision.node, decision.to)))
+            site = site_name(decision.node, decision.to)
             if subject is None:
                 subject = f"{'generator' if decision.job == 'generator' else 'dispatch'}/{site}"
                 if subject in ledger.open:  # an earlier one has its place
@@ -76,9 +77,8 @@ def adopt(network: LiveNetwork, deciders: Deciders, told: list[Decision]) -> Non
 
 
 def _sites(network: LiveNetwork, decision: Decision) -> list[int]:
-    own = "\n".join(filter(None, (getattr(decision, "node", None), getattr(decision, "to", None))))
-    names = getattr(decision, "nodes", ()) or [own]
-    return [network.site_index[name] for name in names if name in network.site_index]
+    own = site_name(getattr(decision, "node", None), getattr(decision, "to", None))
+    return list(network.sites_of(getattr(decision, "nodes", ()) or [own]).tolist())
 
 
 def _matter(decision: Decision) -> tuple[object, ...]:
@@ -96,8 +96,7 @@ def _job(network: LiveNetwork, site: str, dispatch: Dispatch) -> Job:
     job.members, job.deadline = list(dispatch.nodes), dispatch.deadline.timestamp() if dispatch.deadline else 0
     if (vertex := network.site_index.get(site)) is not None:
         seen = network.fleet.seen[vertex]
-        job.seen = bool(
-            job.members or seen["depth"] or (seen["heard_at"] and network.fleet.status["damage"][vertex] < 0.05)
-        )
+        is_back = seen["heard_at"] and network.fleet.status["damage"][vertex] < RESOLVE_BELOW
+        job.seen = bool(job.members or seen["depth"] or is_back)
     job.began = 0 if dispatch.urgency == "scheduled" else job.sent
     return job

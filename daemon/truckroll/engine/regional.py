@@ -4,7 +4,7 @@ from typing import Any
 
 from truckroll.engine.network import LiveNetwork
 from truckroll.engine.reasons import Wording, naming
-from truckroll_models.fleet.detectors.base import DARK
+from truckroll_models.fleet.detectors.base import DARK, ROUND_SECONDS
 from truckroll_models.fleet.states import BLIND, CLEAR, UNCOUNTED
 
 # Minutes before a notice. What clears by itself mostly has by then, and all of them are well inside half an hour.
@@ -38,7 +38,7 @@ def subject_for(network: LiveNetwork, vertex: int, minutes: float) -> str:
         return f"prober/{'' if everywhere else key}" if is_due or minutes >= LASTING else ""
     if fleet.watch.pings.dark_since(vertex):
         # A result from before the nodes came back says nothing of the Internet now.
-        is_own = fleet.watch.pings.memory["newest"][vertex] > fleet.seen["back_at"][vertex] + 60
+        is_own = fleet.watch.pings.memory["newest"][vertex] > fleet.seen["back_at"][vertex] + ROUND_SECONDS
         return f"internet/{key}" if is_own and minutes > max(LASTING_FOR_ALL, between_results) else ""
     return f"congestion/{key}" if minutes >= LASTING and line[BLIND] + line[CLEAR] < 0.5 else ""
 

@@ -183,8 +183,8 @@ class Deciders(Struct):
     def _join_incidents(self, network: LiveNetwork, merged: str | None) -> None:
         """Outages that one truck will mend share a log and an export of accounts."""
         subject, told = next(pair for pair in self.ledger.open.items() if pair[1].id == merged)
-        names = tuple(name for name in self.dispatcher.jobs[subject].sites if name in network.site_index)
-        network.marks["incident"][[network.site_index[name] for name in names]] = number_of(incident_of(told))
+        names = tuple(self.dispatcher.jobs[subject].sites)
+        network.marks["incident"][network.sites_of(names)] = number_of(incident_of(told))
         self.outages.note(network, [replace(told, nodes=names)])  # its spans too, which receivers are not told of
 
     def _ended_job(self, outage: Outage | None) -> str | None:

@@ -17,14 +17,16 @@ from truckroll.decisions import Action, Decision, Dispatch
 from truckroll.engine import candidates, causes, crews, reports
 from truckroll.engine.core import Engine
 from truckroll.engine.holds import LONGEST_WINDOW_SECONDS
-from truckroll.engine.network import is_stale
+from truckroll.engine.network import is_stale, site_name
 from truckroll.engine.reasons import duration
 from truckroll.engine.reports import Explanation, NodeReport
 from truckroll.engine.staffing import Outlook, outlook
 from truckroll.engine.trace import PLOTTED
+from truckroll.engine.windows import id_in
 from truckroll.events import Source
 from truckroll.settings.policy import Policy
 from truckroll.topology import Topology
+from truckroll_models.arrays import Flags, Floats
 from truckroll_models.fleet.detectors.base import DARK, LOSSY, PART, UNANSWERED
 
 __all__ = [
@@ -47,9 +49,6 @@ __all__ = [
     "duration",
 ]
 
-Floats = NDArray[np.float64]
-Marks = NDArray[np.bool_]
-
 SUSPECT_FROM = 0.1  # P(Damage)
 
 
@@ -71,9 +70,9 @@ class Beliefs(NamedTuple):
 
     damage: Floats
     state: NDArray[np.uint8]
-    own_trouble: Marks  # not just below a node in trouble; it lasts when results stop
+    own_trouble: Flags  # not just below a node in trouble; it lasts when results stop
     subscribers_dark: Floats  # of those attached here, also if they were last seen so
-    flags: dict[str, Marks]  # `maintenance`, `alert` and `no_mains`
+    flags: dict[str, Flags]  # `maintenance`, `alert` and `no_mains`
 
 
 class Waiting(NamedTuple):
@@ -199,7 +198,7 @@ class View:
     def stakes(self, dispatches: Sequence[Dispatch]) -> list[tuple[float, float]]:
         """For each open dispatch, the present chance of damage and the cost of an hour's wait."""
         network, fleet = self._engine.network, self._engine.network.fleet
-        names = (f"{each.node}\n{each.to}" if each.to else each.node for each in dispatches)
+        names = (site_name(each.node, each.to) for each in dispatches)
         sites = np.array([network.site_index.get(name, 0) for name in names], np.int32)
         costs = candidates.stakes(network, sites, fleet.beliefs.state[sites]).cost_per_hour
         chances = fleet.status["damage"][sites].tolist()
@@ -218,13 +217,13 @@ class View:
     def _shared_stakes(self, job: Dispatch) -> tuple[float, float]:
         """The odds of one cut were worked out only when it opened. They rise with those of its nodes."""
         network, fleet = self._engine.network, self._engine.network.fleet
-        sites = np.array([network.site_index[name] for name in job.nodes if name in network.site_index], np.int32)
+        sites = network.sites_of(job.nodes)
         chances, costs = fleet.status["damage"][sites], candidates.stakes(network, sites, fleet.beliefs.state[sites])
         return float(chances.max(initial=job.probability)), max(job.cost_per_hour, float(chances @ costs.cost_per_hour))
 
     def back_since(self, names: Sequence[str], trouble_began: float) -> float | None:
         """If all these nodes have been seen to return since then, and are well: when the last of them did."""
-        seen = self._engine.network.fleet.seen[[self.topology.index[n] for n in names if n in self.topology.index]]
+        seen = self._engine.network.fleet.seen[self._engine.network.sites_of(names)]
         is_back = len(seen) > 0 and not seen["depth"].any() and seen["back_at"].min() > trouble_began
         return float(seen["back_at"].max()) if is_back else None
 
@@ -305,12 +304,9 @@ class View:
         """Those that are not cancelled, from a day ago on."""
         known = self._engine.network.facts.windows
         return [
-            Window(kind, name, span.node, span.start, span.end, span.title, known.source_of(key), version.action)
+            Window(it.kind, id_in(key), it.node, it.start, it.end, it.title, known.source_of(key), version.action)
             for key, version in known.versions.items()
-            if (span := version.span)
-            for kind, name in [
-                (span.kind, key.removeprefix(f"{span.kind}/") if key.startswith(f"{span.kind}/") else None)
-            ]
+            if (it := version.span)
         ]
 
     def heard(self) -> dict[str, Heard]:

@@ -1,7 +1,7 @@
 """Weather alerts and maintenance, and which nodes they cover."""
 
 from collections.abc import Iterable, Iterator
-from typing import Literal
+from typing import Literal, get_args
 
 import numpy as np
 from msgspec import Struct
@@ -130,6 +130,12 @@ class Windows(Struct, dict=True):
         changes = (cover.end if begins < end else begins for begins, cover in ahead)
         self.next_change = min(changes, default=start + REPEAT_SECONDS)
         return [cover for begins, cover in ahead if begins < end]
+
+
+def id_in(key: str) -> str | None:
+    """The window's own id, if it came with one."""
+    kind, _, name = key.partition("/")
+    return name if kind in get_args(Kind) else None
 
 
 def _repeats(event: Window, cover: Cover | None, old: _Version, is_listed: bool) -> bool:

@@ -27,6 +27,7 @@ from truckroll_models.fleet.tree import Likelihoods, Posterior, Tree
 from truckroll_models.fleet.watch import Watch
 
 _UNWATCHED_MINUTES = 30  # before the first step, in which trouble may have begun
+_LIKELY, _UNLIKELY = 0.5, 0.1  # trouble begins at one and ends at the other, so that its onset does not flicker
 
 # The beliefs, summed up.
 STATUS = np.dtype(
@@ -144,16 +145,16 @@ def _sum_up(status: Records, seen: Records, tree: Tree, beliefs: Posterior, step
         me.storm = beliefs.storm[v - tree.sites] if v >= tree.sites else status[above].storm
         me.hidden, me.blame = False, v
         if above >= 0:
-            me.hidden = line[above, DARK] + line[above, BLIND] > 0.5
+            me.hidden = line[above, DARK] + line[above, BLIND] > _LIKELY
             owner = seen[seen[v].owner]
             is_covered = seen[v].owner != v and not seen[v].began
             # Below a blind prober it is to blame only if other evidence has shown damage.
-            is_unseen = me.hidden and not seen[v].bypassed and (line[above, DARK] > 0.5 or damage < 0.5)
-            if is_unseen or (trouble < 0.5 and line[above, CLEAR] < 0.5):
+            is_unseen = me.hidden and not seen[v].bypassed and (line[above, DARK] > _LIKELY or damage < _LIKELY)
+            if is_unseen or (trouble < _LIKELY and line[above, CLEAR] < _LIKELY):
                 me.blame = status[above].blame
-            elif is_covered and (trouble < 0.5 if owner.depth == SEEN_DARK else owner.children_alike > 0):
+            elif is_covered and (trouble < _LIKELY if owner.depth == SEEN_DARK else owner.children_alike > 0):
                 me.blame = status[seen[v].owner].blame  # loss that most of its siblings have too hides its own
-        if trouble < 0.1:
+        if trouble < _UNLIKELY:
             me.onset = 0
-        elif trouble > 0.5 and not me.onset:
+        elif trouble > _LIKELY and not me.onset:
             me.onset = seen[v].began or step_start

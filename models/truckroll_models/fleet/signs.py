@@ -32,6 +32,7 @@ class Window(IntEnum):
     HERE = 2
 
 
+MAINS_HAS_CHANGED, COMPANY_JUST_BACK, SHORTFALL_HAS_CHANGED = 2, 2, 2  # values that other detectors ask about
 PLANTS = ("", "aerial", "buried", "wireless")  # the labels that have default risks
 MOST_PLANTS = 16
 
@@ -143,7 +144,9 @@ def as_bytes(signs: np.ndarray) -> np.ndarray:
 
 @inlined
 def rank(value: float, edges: tuple[float, ...]) -> int:
-    """How many of the edges the value has reached."""
+    """How many of the edges the value has reached.
+
+    Edges only divide a range into signs. What each sign means is counted, so new edges need a new count."""
     reached = 0
     for edge in edges:
         reached += value >= edge

@@ -19,6 +19,8 @@ Weights = Mapping[str, Singles]  # for each table, its factors' logs end to end,
 
 _FIRST_SLOTS, _MOST_SLOTS = 256, 8192
 _NEVER = 1e-15  # products of smaller chances are too small for a float, and slow
+_LARGEST_LOG = 80.0  # a single float holds no more than about e^88
+_SCRAMBLE = 0x2545F4914F6CDD1D  # an odd multiplier, which spreads neighbouring keys over a hash table
 
 
 class Factor(NamedTuple):
@@ -95,7 +97,7 @@ def total(terms: _Terms, which: int, signs: np.ndarray, v: int) -> int:
 @inlined
 def place_of(keys: np.ndarray, key: int) -> int:
     """Where a key other than 0 is, or belongs, in a hash table whose length is a power of two."""
-    place = (key * 0x2545F4914F6CDD1D >> 32) & (len(keys) - 1)
+    place = (key * _SCRAMBLE >> 32) & (len(keys) - 1)
     while keys[place] != key and keys[place] != 0:
         place = (place + 1) & (len(keys) - 1)
     return place
@@ -206,7 +208,7 @@ def _normalise(logs: Singles, symbols: int, floor: float, only_adds: bool, minut
     for row in range(len(out)):
         first, whole = row * out.shape[1], 0.0
         for y in range(symbols):
-            out[row, y] = np.exp(min(logs[first + y], 80.0))
+            out[row, y] = np.exp(min(logs[first + y], _LARGEST_LOG))
             whole += out[row, y]
         for y in range(symbols):
             chance = (1 - floor) * out[row, y] / whole + floor / symbols

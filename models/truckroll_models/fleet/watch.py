@@ -4,7 +4,7 @@ import numpy as np
 
 from truckroll_models.arrays import Records
 from truckroll_models.fleet.detectors import company, habits, symptoms
-from truckroll_models.fleet.detectors.base import DARK, SEEN, Detector, Step
+from truckroll_models.fleet.detectors.base import DARK, LAG_SECONDS, ROUND_SECONDS, SEEN, Detector, Step
 from truckroll_models.fleet.detectors.calls import Calls
 from truckroll_models.fleet.detectors.counts import DEVICES, Counts
 from truckroll_models.fleet.detectors.levels import Levels
@@ -77,7 +77,8 @@ class Watch:
             since = np.where(
                 seen["unanswered_since"], seen["unanswered_since"], seen["out_since"] * (seen["last_depth"] == DARK)
             )
-            failed = since > np.maximum(seen["answered_at"], seen["served_at"] - 240) - 60 * (since > 0)
+            alive_at = np.maximum(seen["answered_at"], seen["served_at"] - LAG_SECONDS)
+            failed = (since > 0) & (since > alive_at - ROUND_SECONDS)
             self.graph.rewire(dict(zip(members[failed].tolist(), since[failed].tolist(), strict=True)))
 
     def _count_devices(self) -> None:

@@ -40,6 +40,10 @@ class Source(IntFlag):
 WELL, WEAK, LOSSY, UNANSWERED, PART, DARK = map(int, Depth)
 PINGS, COUNTS, LEVELS, LINKS, CHILDREN, DROP_OUTS = map(int, Source)
 BACKLOG_SECONDS = 120  # readings that are later than this, and come one after another, are a backlog
+ROUND_SECONDS = 60  # a prober goes through its targets in turn, so results that are this close may be of one round
+LAG_SECONDS = 240  # by which a count may be behind, and that a node needs to follow its parent back
+_NEW_GAP_WEIGHT = 0.25  # in the usual interval, so that one missed poll changes it little
+_LONGEST_INTERVAL_MINUTES = 120  # a longer first gap is a pause, and not the pace of the polls
 
 # Times are Unix seconds, with 0 for never. Spans of time are minutes.
 SEEN = np.dtype(
@@ -156,8 +160,8 @@ def note_result(memory: np.record, now: float) -> float:
     """Keeps `heard_at` and `interval` in a source's memory. Returns the minutes since its last result."""
     gap = (now - memory.heard_at) / 60
     if memory.interval > 0:
-        memory.interval += 0.25 * (min(gap, 2 * memory.interval) - memory.interval)
-    elif gap <= 120:
+        memory.interval += _NEW_GAP_WEIGHT * (min(gap, 2 * memory.interval) - memory.interval)
+    elif gap <= _LONGEST_INTERVAL_MINUTES:
         memory.interval = gap
     memory.heard_at = now
     return float(min(gap, max(2 * memory.interval, 1.0)))

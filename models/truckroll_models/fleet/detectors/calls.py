@@ -13,7 +13,7 @@ from truckroll_models.demand.parameters import FIRST_CALLS
 from truckroll_models.fleet.detectors.base import DARK, LOSSY, PART, Detector, Step
 from truckroll_models.fleet.detectors.habits import EASED
 from truckroll_models.fleet.graph import Graph
-from truckroll_models.fleet.signs import rank
+from truckroll_models.fleet.signs import COMPANY_JUST_BACK, MAINS_HAS_CHANGED, rank
 
 # One record for the whole feed. All but the first two and the last are fading sums.
 FEED = np.dtype(
@@ -45,6 +45,7 @@ _FORGOTTEN = 0.05  # of a fading count
 _FIRST_CALLERS, _CALLERS_TO_TELL = 5, 15  # that the default rate counts as; that show how readily people ring
 _EAGER_FROM, _EAGER_UNTIL = 300, 3600  # the seconds of an outage in which that is measured
 _ASKED_AGAIN_SECONDS = 3 * 3600
+_SURGE_DEVIATIONS = 2.5  # chance brings more about once in a hundred times
 _MOST_HEEDED = 500  # subscribers of one outage, so that a large one does not decide
 
 
@@ -131,14 +132,16 @@ def _look(
         me.callers = min(past.queued, 1 + int(audience[v] * rhythm * minutes / _A_CALLER_EACH))
         past.queued = min(past.queued - me.callers, _MOST_STEPS_AHEAD * me.callers)
         # When it goes out, or mains, its company or some of its homes come back, earlier callers had other reasons.
-        if (me.out_since and me.depth > me.last_depth) or sign.mains == 2 or sign.relief == 2 or sign.ailed == EASED:
+        has_changed = sign.mains == MAINS_HAS_CHANGED or sign.relief == COMPANY_JUST_BACK or sign.ailed == EASED
+        if has_changed or (me.out_since and me.depth > me.last_depth):
             me.rang = me.due = 0
         # A site that died without mains cannot report its return, so its subscribers are asked again every few hours.
         # Those behind a trunk mostly have power, and ring either way.
         is_dead_area = me.no_mains_since > 0 and me.depth == DARK and audience[v] == subscribers[v]
         if is_dead_area and (now - me.out_since) % _ASKED_AGAIN_SECONDS < 60 * minutes:
             me.rang = me.due = 0
-        # Only callers tell an outage of most of the network from a blind prober, so there they never have.
+        # Once enough callers were due, more tell nothing. The exception is an outage of most of the network, which
+        # only callers can tell from a blind prober.
         has_said_all = me.due >= ENOUGH and me.out_since > 0 and audience[v] <= half
         sign.callers = 1 + rank(me.callers, _CALLERS) if alive and audience[v] and not has_said_all else 0
         sign.exposure, sign.feed = exposure(audience[v] * rhythm * minutes), overdue
@@ -203,7 +206,7 @@ def _eagerness(feed: np.record) -> int:
 @inlined
 def _surge(others: float, expected: float) -> int:
     """How many times the expected number of callers have lately rung from elsewhere, if that is beyond chance."""
-    is_beyond_chance = others > expected + 2.5 * math.sqrt(expected + 1)
+    is_beyond_chance = others > expected + _SURGE_DEVIATIONS * math.sqrt(expected + 1)
     return rank(others / (expected + 1e-9), (1.0, 4.0, 12.0, 40.0, 150.0)) if is_beyond_chance else 0
 
 

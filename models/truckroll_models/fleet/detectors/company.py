@@ -28,6 +28,9 @@ _REMEMBERED_SECONDS, _ASKED_SECONDS = 24 * 3600, 20 * 3600
 _STRAGGLING_MINUTES, _CHURN_MINUTES, _COMPANY_SECONDS = 15, 90, 120
 _BLIP_MINUTES = 5  # that most outages last
 _RELIEF_SECONDS = 360  # that a node may take to follow its company back
+_LONGEST_REACH_MINUTES, _COUNT_LAG_MINUTES = 8, 2  # with slower polls, too many would fall together by chance
+_COMPANY_DEVIATIONS = 3  # above the number that chance would bring, since every outage asks in several circles
+_SOME_BACK, _MOST_BACK = 0.2, 0.6  # shares of the company
 _ALL_LOST = SYMBOLS["loss"]
 _WIDER_BY = 1.5  # a wider circle is the company only if it holds so many times more
 # What is summed over the vertices that went out in one minute and circle.
@@ -82,7 +85,7 @@ class _Onsets(NamedTuple):
 @kernel
 def reach(interval: float, lags: bool) -> int:
     """The minutes by which two onsets may differ and still be one. Results come in turn, and some counts lag."""
-    return min(8, int(max(1.0, interval) + 0.5) + 2 * lags)
+    return min(_LONGEST_REACH_MINUTES, int(max(1.0, interval) + 0.5) + _COUNT_LAG_MINUTES * lags)
 
 
 @kernel
@@ -176,7 +179,8 @@ def _is_better_company(
         for i in range(_SUMS):
             sums[i] += onsets.sums[row, i]
     count, chance = max(sums[_ALL], sums[_NO_MAINS]), circles.size[circle] * rate * (2 * minutes + 1)
-    if count <= chance + 3 * math.sqrt(chance) or count < _WIDER_BY * max(best[_ALL], best[_NO_MAINS]):
+    is_beyond_chance = count > chance + _COMPANY_DEVIATIONS * math.sqrt(chance)
+    if not is_beyond_chance or count < _WIDER_BY * max(best[_ALL], best[_NO_MAINS]):
         return False
     for i in range(_SUMS):
         best[i] = sums[i]
@@ -245,7 +249,7 @@ def _speak(
     sign.last_stragglers = past.stragglers
     sign.stragglers = past.stragglers = 1 + stragglers
     if company:
-        back = (sums[_BACK] > 0.2 * sums[_ALL]) + (sums[_BACK] > 0.6 * sums[_ALL])
+        back = (sums[_BACK] > _SOME_BACK * sums[_ALL]) + (sums[_BACK] > _MOST_BACK * sums[_ALL])
         past.relieved_at = past.relieved_at or now * (back == 2)
         past.relief = 1 + (back == 2) + (back == 2 and now > past.relieved_at + _RELIEF_SECONDS)
         sign.fate = past.fate = 1 + back + 3 * (sums[_NO_MAINS] > 0 or past.fate > 3)

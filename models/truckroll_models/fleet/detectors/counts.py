@@ -51,6 +51,10 @@ _RISE_MINUTES = 12  # before a count that has leapt up is the usual
 _MOVE_SECONDS, _MOVED_SHARE = 5400, 0.7  # within which so many of the missing must turn up at siblings
 _GAINS_SECONDS = 1800  # within which the gains of several siblings add up
 _FALSE_ZEROS, _ZEROS_MINUTES = 3, 1440  # so many that came alone in about so long show a poller that times out
+_ZEROS_IN_A_ROW = 3  # from such a poller, before they count
+_MISSED_POLLS, _USUAL_POLL_MINUTES = 3, 5.0  # before a way of counting is taken to have stopped
+_LARGEST_JUMP = 3  # times the usual one; a larger change counts as that, so that one spike does not raise the noise
+_UNPOWERED_WEIGHT = 0.2  # of a reading, in the usual number of homes that have switched off
 _SHARES_GONE, _GASPED_SHARE = (0.12, 0.45, 0.8), 0.2
 
 
@@ -138,7 +142,8 @@ def _hear(
     for i in range(len(nodes)):
         past = memory[nodes[i]]
         # Of two ways to count one node, the more direct stands for as long as it works.
-        outranked = 0 < past.counter < counter and times[i] < past.newest + 180 * max(past.interval, 5.0)
+        works_until = past.newest + 60 * _MISSED_POLLS * max(past.interval, _USUAL_POLL_MINUTES)
+        outranked = 0 < past.counter < counter and times[i] < works_until
         if not outranked and (times[i] >= past.newest or counter < past.counter):
             in_backlog = past.is_fresh and past.newest < min(now - BACKLOG_SECONDS, times[i])
             any_ended |= in_backlog and _catch_up(past, unheard[0], ended[i])
@@ -265,16 +270,16 @@ def _take(past: np.record, sign: np.record, minutes: float) -> None:
     # A change by one is mostly the slow dip, unless it undoes the last.
     if (abs(change) > 1 or turned) and not was_missing and not past.missing_since:
         past.jumps = min(past.jumps + 1, _MOST_JUMPS)
-        past.jump += (min(abs(change), 3 * jump) - past.jump) / past.jumps
+        past.jump += (min(abs(change), _LARGEST_JUMP * jump) - past.jump) / past.jumps
 
 
 @inlined
 def _is_a_false_zero(past: np.record, minutes: float) -> bool:
     """A poller that often times out reads zero once or twice, so at its nodes only a third zero counts."""
-    were_few = 0 < past.zeros < 3
+    were_few = 0 < past.zeros < _ZEROS_IN_A_ROW
     past.false_zeros = past.false_zeros * math.exp(-minutes / _ZEROS_MINUTES) + (past.fresh > 0 and were_few)
     past.zeros = past.zeros + 1 if past.fresh == 0 else 0
-    return bool(0 < past.zeros < 3 and past.false_zeros > _FALSE_ZEROS - 0.5)
+    return bool(0 < past.zeros < _ZEROS_IN_A_ROW and past.false_zeros > _FALSE_ZEROS - 0.5)
 
 
 @inlined
@@ -349,4 +354,4 @@ def _follow(past: np.record, change: float, minutes: float, limit: float) -> Non
         past.usual, past.leap, past.high_for = past.online, surplus, 0
     elif not past.high_for:
         _move_usual(past, past.online - max(0.0, surplus) * math.exp(-minutes / _RISING_MINUTES), minutes)
-    past.usual_unpowered += 0.2 * (max(0, past.unpowered) - past.usual_unpowered)
+    past.usual_unpowered += _UNPOWERED_WEIGHT * (max(0, past.unpowered) - past.usual_unpowered)

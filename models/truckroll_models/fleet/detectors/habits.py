@@ -8,7 +8,7 @@ import numpy as np
 from truckroll_models.arrays import Records
 from truckroll_models.compiling import inlined, kernel
 from truckroll_models.fleet.detectors.base import DARK, LOSSY, PART, UNANSWERED, WELL
-from truckroll_models.fleet.signs import rank
+from truckroll_models.fleet.signs import SHORTFALL_HAS_CHANGED, rank
 
 # One record for the whole network, with fading counts of its outages.
 HABITS = np.dtype(
@@ -26,6 +26,11 @@ _HABIT_MINUTES, _NETWORK_HABIT_MINUTES = 5 * 1440, 14 * 1440  # in which a count
 _LASTING_MINUTES = 10  # a shorter trouble is no habit
 _ONCE, _TWICE = 0.5, 1.2  # what is left of so many events in a fading count
 _FORGOTTEN = 0.01
+_ENOUGH_HEALED = 30  # outages of the network, before the share that heal slowly means anything
+# A trouble that heals by itself is overdue at so many times its usual length and some minutes more. A daily outage is
+# punctual, so it should be over at about its usual length.
+_OVERDUE_TIMES, _OVERDUE_MINUTES, _NEARLY_OVER = 1.3, 5, 0.9
+_LENGTH_KEPT = 0.8  # of the usual length after a shorter trouble, so that it stays near the longest of late
 _DROP_OUT_SECONDS = 3600  # within which the next must come, for drop-outs to add up
 # People ring for some minutes after any trouble, and for hours after an outage that has lasted.
 _LAGS, _DEPRIVED_SECONDS, _CALLBACK_SECONDS = (-1140.0, -480.0, -180.0), 600, 12 * 3600
@@ -46,7 +51,7 @@ def recall(seen: Records, signs: Records, habits: Records, now: float, minutes: 
         sign.trouble, sign.age = (me.depth, max(1, rank(age, AGES))) if me.began else (0, 0)
         sign.stage, sign.habit = _stage(me, age), _habit(me, age, now)
         sign.aftermath = _aftermath(me, seen[me.owner], now)
-        sign.ailed = _ailed(me, sign.shortfall == 2 and sign.count < sign.last_count)
+        sign.ailed = _ailed(me, sign.shortfall == SHORTFALL_HAS_CHANGED and sign.count < sign.last_count)
         if now > me.last_drop_out + _DROP_OUT_SECONDS and not me.out_since:
             me.drop_outs = 0
         sign.drop_outs = rank(me.drop_outs - (me.out_since > 0), (1.0, 3.0, 6.0))
@@ -66,7 +71,7 @@ def _rank_rates(network: np.record) -> tuple[int, int, int, int, int, int]:
     slowly = (lengths[2] + lengths[3]) / healed
     return (
         rank((network.outages + 4) / (days + 30), (0.035, 0.07, 0.12, 0.18, 0.27, 0.4, 0.6)),
-        rank(slowly, (0.0, 0.03, 0.055, 0.085, 0.125, 0.18, 0.26)) if healed > 30 else 0,
+        rank(slowly, (0.0, 0.03, 0.055, 0.085, 0.125, 0.18, 0.26)) if healed > _ENOUGH_HEALED else 0,
         rank((lengths[_MIDDLING] + 1) / (days + 450), (0.0012, 0.0025, 0.006)),
         rank((lengths[_LASTING] + 4) / (days + 440), (0.006, 0.011, 0.018)),
         rank((network.blackouts + 2) / (days + 280), (0.003, 0.008, 0.018, 0.04)),
@@ -90,11 +95,12 @@ def _habit(me: np.record, age: float, now: float) -> int:
     if not me.began:
         kind, age = int(me.healed[_OUTAGE] > me.healed[_LESSER]), 0.0
     healed, usual_minutes = me.healed[kind], me.healed_after[kind]
-    habit = OVERDUE if healed > _ONCE and age > 1.3 * usual_minutes + 5 else rank(healed, (_ONCE, _TWICE))
+    is_overdue = healed > _ONCE and age > _OVERDUE_TIMES * usual_minutes + _OVERDUE_MINUTES
+    habit = OVERDUE if is_overdue else rank(healed, (_ONCE, _TWICE))
     later = (me.began or now) - me.healed_began[kind]
     is_daily = later > _DAY / 2 and abs((later + _DAY / 2) % _DAY - _DAY / 2) < _SAME_TIME_SECONDS[kind]
     if is_daily and kind == _OUTAGE and healed > _TWICE:
-        return AT_ITS_TIME + 1 + int(age > 0.9 * usual_minutes)
+        return AT_ITS_TIME + 1 + int(age > _NEARLY_OVER * usual_minutes)
     return AT_ITS_TIME if is_daily and kind == _LESSER and 0 < habit < OVERDUE else habit
 
 
@@ -145,7 +151,7 @@ def count_for_network(network: np.record, me: np.record, sign: np.record, is_out
 def note_healing(me: np.record, was_out: bool, since: float, now: float) -> None:
     kind, lasted = int(was_out), (now - since) / 60
     if lasted >= _LASTING_MINUTES and me.mended_at < since:
-        me.healed_after[kind] = max(lasted, 0.8 * me.healed_after[kind] * (me.healed[kind] > _ONCE))
+        me.healed_after[kind] = max(lasted, _LENGTH_KEPT * me.healed_after[kind] * (me.healed[kind] > _ONCE))
         me.healed[kind], me.healed_began[kind] = me.healed[kind] + 1, since
 
 

@@ -15,6 +15,12 @@ _FIRST_NOISE, _LEAST_NOISE, _NOISY = 0.4, 0.4, 0.45  # dB between two looks
 _LEAST_UNIT = 0.9  # dB; the daily swing of a steady link is about that
 _FALLS = (1.2, 2.2, 4.0, 7.0, 14.0, 30.0)  # units; from the second it is a symptom, and from the third the usual stays
 _FOLLOWS = 0.0025  # dB a minute
+_RISES_SOONER = 8  # times as fast, since no fault raises a level
+_UNIT_IN_NOISES = 1.5
+_RECENT_MINUTES, _WOBBLE_WEIGHT, _LEAST_NOISE_WEIGHT = 25, 0.2, 0.01  # of the fading means
+# One look adds at most these to the means of the fall and the wobble, which begins at the third.
+_MOST_FALL, _MOST_WOBBLE, _FIRST_WOBBLE = 10.0, 6.0, 1.5
+_FADE_SECONDS = 1200  # a shorter fall is a glitch, and says nothing of how often rain fades the links
 _SETTLE_MINUTES, _FADES_SECONDS = 30 * 1440, 7 * 86_400
 
 
@@ -107,29 +113,30 @@ def _take(past: np.record, sign: np.record, now: float) -> None:
     sign.recent_wobble = rank(past.recent_wobble, (0.6, 1.2, 2.5))
     sign.fallen_for = rank((now - past.fallen_since) / 60, (0.0, 18.0, 45.0, 100.0, 220.0)) if past.fallen_since else 0
 
-    unit, change = max(_LEAST_UNIT, 1.5 * past.noise), abs(past.dbm - past.looked_dbm)
+    unit, change = max(_LEAST_UNIT, _UNIT_IN_NOISES * past.noise), abs(past.dbm - past.looked_dbm)
     fall, moved = (past.usual - past.dbm) / unit, change / max(_LEAST_NOISE, past.noise)
     past.symbol = 1 + rank(fall, _FALLS)
     # How far it has fallen tells causes apart once, and must not again with each look that finds the same.
     sign.level, sign.more_level = (0, past.symbol) if past.fallen_since else (max(1, past.symbol - 1), 0)
-    past.recent += (min(fall, 10.0) - past.recent) * -math.expm1(-minutes / 25)
+    past.recent += (min(fall, _MOST_FALL) - past.recent) * -math.expm1(-minutes / _RECENT_MINUTES)
     past.wobble = 1 + rank(moved, (0.8, 2.0, 5.0)) if past.fallen_since and fall >= _FALLS[0] else 0
     sign.wobble = past.wobble
     if past.wobble:
-        past.recent_wobble += (min(moved, 6.0) - past.recent_wobble) * 0.2
+        past.recent_wobble += (min(moved, _MOST_WOBBLE) - past.recent_wobble) * _WOBBLE_WEIGHT
     if fall >= _FALLS[1] and not past.fallen_since:
-        past.fallen_since, past.recent_wobble = past.newest, 1.5
+        past.fallen_since, past.recent_wobble = past.newest, _FIRST_WOBBLE
     elif fall < _FALLS[0] and past.fallen_since:
-        past.rose_at = now if now - past.fallen_since > 1200 else past.rose_at
+        past.rose_at = now if now - past.fallen_since > _FADE_SECONDS else past.rose_at
         past.fallen_since = 0
 
     sign.last_fellow_fades = past.fellows
     sign.fellow_fades = past.fellows = (1 + sign.wet) * (past.fallen_since > 0)
 
     past.looks, past.looked_dbm = past.looks + 1, past.dbm
-    if fall < _FALLS[2]:  # a running median, which follows a rise sooner since no fault raises a level
-        reach = max(_FOLLOWS * minutes * (8 if fall < -_FALLS[1] else 1), 1 / past.looks)
+    if fall < _FALLS[2]:  # a running median
+        reach = max(_FOLLOWS * minutes * (_RISES_SOONER if fall < -_FALLS[1] else 1), 1 / past.looks)
         past.usual += min(reach, max(-reach, past.dbm - past.usual))
         past.settled += (past.usual - past.settled) * max(minutes / _SETTLE_MINUTES, 1 / past.looks**2)
     if not past.fallen_since and past.looks > 1:
-        past.noise += (min(change, 3 * past.noise + 0.1) - past.noise) * max(0.01, 1 / (past.looks + 2))
+        largest = 3 * past.noise + 0.1  # so one glitch adds little, and a noise of 0 can still grow
+        past.noise += (min(change, largest) - past.noise) * max(_LEAST_NOISE_WEIGHT, 1 / (past.looks + 2))

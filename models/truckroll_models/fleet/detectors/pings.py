@@ -11,6 +11,7 @@ from truckroll_models.fleet.detectors.base import (
     DARK,
     LOSSY,
     PINGS,
+    ROUND_SECONDS,
     Detector,
     Missed,
     Step,
@@ -118,9 +119,9 @@ def _hear(
     any_ended = False
     for i in range(len(vertices)):
         past = memory[vertices[i]]
-        if times[i] <= past.newest - 60:  # a newer result has overtaken it
+        if times[i] <= past.newest - ROUND_SECONDS:  # a newer result has overtaken it
             continue
-        in_backlog = past.sent > 0 and past.newest < min(now - BACKLOG_SECONDS, times[i] - 30)
+        in_backlog = past.sent > 0 and past.newest < min(now - BACKLOG_SECONDS, times[i] - ROUND_SECONDS / 2)
         any_ended |= in_backlog and _catch_up(past, ended[i])
         past.newest = max(past.newest, times[i])
         if lost[i] < sent[i]:
@@ -158,7 +159,7 @@ def _look(memory: Records, signs: Records, seen: Records, now: float) -> None:
             packets, past.share = min(past.sent, _MOST_PACKETS), past.lost / past.sent
             past.answered |= past.share < 1
             # That it answers although its subscribers are out tells causes apart once, and must not with each ping.
-            is_known = sign.trouble == DARK and past.symbol < _ALL_LOST and past.heard_at > me.began + 60
+            is_known = sign.trouble == DARK and past.symbol < _ALL_LOST and past.heard_at > me.began + ROUND_SECONDS
             _take(past, packets, note_result(past, now))
             # A target that has never answered says nothing: its address is probably wrong.
             if past.answered:

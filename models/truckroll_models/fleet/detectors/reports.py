@@ -6,7 +6,7 @@ from truckroll_models.arrays import Indices, Records
 from truckroll_models.compiling import inlined, kernel
 from truckroll_models.fleet.detectors.base import DARK, LINKS, Detector, Step, Words, vouch
 from truckroll_models.fleet.detectors.habits import QUIET
-from truckroll_models.fleet.signs import rank
+from truckroll_models.fleet.signs import MAINS_HAS_CHANGED, rank
 
 FINDINGS = ("repaired", "no_fault", "power", "upstream")
 
@@ -18,6 +18,7 @@ _RESTART_SECONDS = 300  # that equipment takes once mains is back
 _BATTERY_MARGIN_SECONDS, _BATTERY_MARGIN = 1800, 0.3  # by which a battery may give out early, if that is more
 _POLLED_SECONDS = 1800  # a site that says that it has mains after so long a silence has just got it back
 _OUTLASTED_SECONDS = 3600
+_LEAST_BATTERY_MINUTES = 5  # a site that dies sooner had no battery to speak of
 _JUST_BACK_SECONDS, _MENDED_SECONDS = 1200, 180
 
 
@@ -126,24 +127,24 @@ def _look_at_mains(memory: Records, signs: Records, seen: Records, nodes: int, n
                 _follow_a_running_site(past, me.back_at, now)
             elif dark and not past.died and now > me.began + _RESTART_SECONDS and not has_battery:
                 on_battery = (me.began - past.lost_since) / 60
-                past.died, past.lasted = True, on_battery if on_battery > 5 else past.lasted
+                past.died, past.lasted = True, on_battery if on_battery > _LEAST_BATTERY_MINUTES else past.lasted
         is_lost = past.lost_since > 0
         has_changed = is_lost != (past.power >= _BATTERY_LEFT)
         # A site that has gone dark without mains cannot be heard, so its silence says nothing more.
-        sign.mains, sign.power = 2 if has_changed else sign.stage < DARK or not is_lost, past.power
+        sign.mains = MAINS_HAS_CHANGED if has_changed else sign.stage < DARK or not is_lost
+        sign.power = past.power
         if is_lost:
             past.power = _BATTERY_LEFT if has_battery else _LOST + rank((now - past.lost_since) / 60, _LOST_MINUTES)
+            me.no_mains_since = min(me.no_mains_since or now, past.lost_since)
         elif past.newest:
             past.power = _JUST_BACK if now < past.back_at + _JUST_BACK_SECONDS else _ON
-        if is_lost:
-            me.no_mains_since = min(me.no_mains_since or now, past.lost_since)
 
 
 @inlined
 def _follow_a_running_site(past: np.record, up_since: float, now: float) -> None:
     """One that runs again, or long after its battery was due to end, has power, whatever became of its report."""
     past.died &= past.newest < up_since  # unless it has said since then that mains is still off
-    is_back = past.died and now >= up_since + 90 * past.interval
+    is_back = past.died and now >= up_since + 1.5 * 60 * past.interval  # its next poll would have said otherwise
     outlasted = past.empty_at + max(_OUTLASTED_SECONDS, past.empty_at - past.lost_since)
     if is_back or (past.empty_at and now > max(outlasted, max(past.newest, up_since) + _OUTLASTED_SECONDS)):
         past.back_at, past.lost_since, past.empty_at, past.died = now, 0, 0, False

@@ -12,9 +12,11 @@ from truckroll_models.fleet.detectors.base import (
     CHILDREN,
     DARK,
     DROP_OUTS,
+    LAG_SECONDS,
     LOSSY,
     PART,
     PINGS,
+    ROUND_SECONDS,
     UNANSWERED,
     WELL,
     show,
@@ -30,7 +32,7 @@ UNCOVERED, BELOW_DARK, OWN_BELOW_DARK, FOLLOWING, LEFT_BEHIND, BELOW_BLIND = ran
 
 _ALL_LOST = SYMBOLS["loss"]
 _DARK_CHILDREN, _LOSSY_CHILDREN = 0.9, 0.6
-_LAG_SECONDS = 240  # by which a count may be behind, and that a node needs to follow its parent back
+_SILENT_MINUTES, _MISSED_POLLS = 30.0, 3  # after both, a child has no say about its parent
 _LOSS_LAG_SECONDS = 1200
 _LOSSY_SHARES, _FEWEST_PINGED = (0.015, 0.04, 0.2), 10  # of a region's pinged nodes, to which so many are added
 _ONSET_SECONDS, _ONSET_BINS = 600, 64  # the bins wrap round, after ten hours
@@ -129,7 +131,7 @@ def _deepen(me: np.record, below: np.record, is_region: bool, is_span: bool) -> 
     """Adds what the children show. Returns the depth at which the vertex covers them."""
     covers, relays = WELL, below.watched == 1 and (is_region or not (me.pinged or me.offline >= 0))
     if me.unanswered_since:
-        serves = max(me.served_at - _LAG_SECONDS, me.answered_at - 60) > me.unanswered_since
+        serves = max(me.served_at - LAG_SECONDS, me.answered_at - ROUND_SECONDS) > me.unanswered_since
         serves |= 2 * below.serving > below.watched and not is_span
         show(me, UNANSWERED if serves or is_region else DARK, me.unanswered_since, 0)
     elif me.drop_outs >= FLAPPING:
@@ -137,8 +139,8 @@ def _deepen(me: np.record, below: np.record, is_region: bool, is_span: bool) -> 
     if me.depth == LOSSY or (me.depth == DARK and (me.unanswered_since or not below.watched)):
         covers = me.depth
     me.children_alike = 0
-    if (below.watched > 1 or relays) and not is_span and me.served_at < below.since[1] + _LAG_SECONDS:
-        if below.dark >= _DARK_CHILDREN * below.watched and below.unheard_since < below.since[1] + _LAG_SECONDS:
+    if (below.watched > 1 or relays) and not is_span and me.served_at < below.since[1] + LAG_SECONDS:
+        if below.dark >= _DARK_CHILDREN * below.watched and below.unheard_since < below.since[1] + LAG_SECONDS:
             show(me, DARK, me.since if me.depth == DARK else below.since[1], CHILDREN)
             me.children_alike, covers = below.dark, WELL if relays and not me.unanswered_since else DARK
         elif below.lossy >= _LOSSY_CHILDREN * below.watched and not (me.pinged and not me.sources & PINGS):
@@ -150,13 +152,13 @@ def _deepen(me: np.record, below: np.record, is_region: bool, is_span: bool) -> 
 @inlined
 def _tell_parent(me: np.record, below: np.record, parent: np.record, tally: np.record, now: float) -> None:
     tally.children += 1
-    if me.depth == DARK or me.heard_at > now - 60 * max(30.0, 3 * me.interval):
+    if me.depth == DARK or me.heard_at > now - 60 * max(_SILENT_MINUTES, _MISSED_POLLS * me.interval):
         vouch(parent, me.heard_at, me.interval)
         # A level alone cannot show darkness, so it has no say.
         tally.watched += me.pinged or me.offline >= 0 or me.depth == DARK or below.watched > 0
         tally.dark += me.depth == DARK
         tally.lossy += me.depth == LOSSY
-        alive_at = max(me.answered_at - 60, me.served_at - _LAG_SECONDS, below.alive_at)
+        alive_at = max(me.answered_at - ROUND_SECONDS, me.served_at - LAG_SECONDS, below.alive_at)
         tally.serving += me.depth < DARK and alive_at > parent.unanswered_since
         tally.alive_at, parent.back_at = max(tally.alive_at, alive_at), max(parent.back_at, me.back_at)
         if me.depth == DARK or me.depth == LOSSY:
@@ -174,14 +176,14 @@ def _began_near(onsets: Indices, since: float) -> int:
 @inlined
 def _slack(me: np.record, above: np.record) -> float:
     """The seconds by which two vertices may show one outage apart."""
-    return float(_LAG_SECONDS + 60 * max(me.interval, above.interval))
+    return float(LAG_SECONDS + 60 * max(me.interval, above.interval))
 
 
 @inlined
 def _is_covered(me: np.record, above: np.record, cover: int) -> bool:
     """Whether the trouble above it, of that depth, accounts for how it looks."""
     # What was seen alive well after the vertex above went dark does not hang on it.
-    me.bypassed = cover == DARK and me.depth < PART and me.answered_at > above.since + 60
+    me.bypassed = cover == DARK and me.depth < PART and me.answered_at > above.since + ROUND_SECONDS
     if cover == LOSSY:
         return bool(me.depth <= LOSSY)
     went_later = me.depth == DARK and me.newest_since > above.newest_since + 2 * _slack(me, above)
@@ -225,8 +227,8 @@ def _cover(me: np.record, sign: np.record, above: np.record, depth: int, by_a_si
 def _follow(me: np.record, sign: np.record, network: np.record, is_plant: bool, is_relay: bool, now: float) -> None:
     """For a vertex whose symptoms, if it has any, are its own. A *relay* only repeats those of its one child."""
     is_out, sign.cover = me.depth >= PART and not is_relay, UNCOVERED
-    inherited = is_out and not me.out_since and me.newest_since < me.covered_at + _LAG_SECONDS
-    if inherited and me.heard_at < me.covered_at + _LAG_SECONDS:
+    inherited = is_out and not me.out_since and me.newest_since < me.covered_at + LAG_SECONDS
+    if inherited and me.heard_at < me.covered_at + LAG_SECONDS:
         sign.cover, me.began = FOLLOWING, 0
         return
     if is_plant:
@@ -246,4 +248,4 @@ def _follow(me: np.record, sign: np.record, network: np.record, is_plant: bool, 
     elif not me.began or me.depth != me.last_depth:
         me.began = max(me.since, me.out_since if is_out else me.covered_at)
         me.began = max(me.began, me.back_at * (me.depth == UNANSWERED))  # its count is back before its next ping
-        me.overdue = max(0, now - me.began - 180 * max(1.0, me.interval)) * is_out
+        me.overdue = max(0, now - me.began - 60 * _MISSED_POLLS * max(1.0, me.interval)) * is_out
