@@ -9,8 +9,8 @@ from urllib.parse import urlencode
 from urllib.request import ProxyHandler, Request, build_opener
 
 from tests.service.rig import START, Daemon, pings
+from truckroll.clock import Clock
 from truckroll.service.daemon import Service
-from truckroll.service.timing.clock import Clock
 from truckroll.settings.daemon import load_settings
 
 TOKEN = "a-token-of-sufficient-length"

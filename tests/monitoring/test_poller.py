@@ -157,7 +157,7 @@ async def test_after_downtime_the_gap_is_read_in_time_order_from_all_servers(rig
 
 
 async def test_the_daemon_waits_for_a_slow_gap_and_counts_each_step_once(rig, tmp_path, monkeypatch):
-    monkeypatch.setattr("truckroll.service.timing.backlogs.QUIET", 0)  # so that only the gap holds the clock
+    monkeypatch.setattr("truckroll.service.intake.backlogs.QUIET", 0)  # so that only the gap holds the clock
     (tmp_path / "nodes.csv").write_text("node,hosts\nhub-1,192.0.2.1\n")
     options = {"nodes": tmp_path / "nodes.csv", "prometheus": [{"url": rig.url}]}
     for now, rig.delay in ((655, 0), (6655, 0.3)):

@@ -54,7 +54,7 @@ def command(tmp_path, monkeypatch):
 def brisk(monkeypatch):
     """Shortens the waits that tell a backlog from live events."""
     for name, seconds in {"QUIET": 0.3, "SETTLE": 0.3, "LULL": 0.2}.items():
-        monkeypatch.setattr(f"truckroll.service.timing.backlogs.{name}", seconds)
+        monkeypatch.setattr(f"truckroll.service.intake.backlogs.{name}", seconds)
 
 
 @pytest.fixture

@@ -2,8 +2,8 @@ import asyncio
 from contextlib import AsyncExitStack
 
 from tests.service.rig import CONFIG, START, http, lines, metric
+from truckroll.clock import Clock
 from truckroll.service.daemon import Service
-from truckroll.service.timing.clock import Clock
 from truckroll.settings.daemon import Settings
 
 

@@ -1,10 +1,11 @@
-"""A start with a wall clock that is fast, and a start after a long stop: the daemon cannot tell them apart."""
+"""A wrong clock costs no open job, operator's entry or history, and a long stop is not taken for one."""
 
 import asyncio
+import shutil
 
 import pytest
 
-from tests.service.embedded import Time, eventually
+from tests.service.embedded import Embedded, Time, eventually
 from tests.service.rig import START, lines, outage, pings, publish
 from truckroll.engine.view import View
 from truckroll.events import Ping, utc
@@ -21,25 +22,38 @@ def dark(node, minute):
     return node in ("harbour", "oak-avenue", "mill-lane")
 
 
+@pytest.fixture(scope="module")
+def saved_state(tmp_path_factory):
+    async def run():
+        async with Embedded(tmp_path_factory.mktemp("stopped"), Time(STOPPED)) as running:
+            await running.post([*outage(START), *ENTERED])
+            [dispatch] = open_dispatches(running)
+        return running.settings.state_dir, dispatch
+
+    return asyncio.run(run())
+
+
 @pytest.fixture
-async def stopped(embedded, brisk):
+def stopped(saved_state, brisk, tmp_path):
     """The time, and the dispatch that was open at the stop, beside a mute and a window."""
-    time = Time(STOPPED)
-    running = await embedded(time=time)
-    await running.post([*outage(START), *ENTERED])
-    [dispatch] = open_dispatches(running)
-    await running.stop()
-    return time, dispatch
+    folder, dispatch = saved_state
+    shutil.copytree(folder, tmp_path / "state")
+    return Time(STOPPED), dispatch
 
 
 def open_dispatches(running):
     return [each for each in running.engine.open_decisions() if each.kind == "dispatch"]
 
 
-async def live(running, time, minutes, error=0):
+async def live(running, time, minutes, error=0, is_dark=dark):
     for _ in range(minutes):
         time.now += 60
-        assert (await running.post(pings(time.now + error, 1, dark))).json["accepted"] == 8
+        parsed = running.service.translate(lines(pings(time.now + error, 1, is_dark)))
+        assert (len(parsed.events), await running.service.submit(parsed, "http")) == (8, {})
+
+
+def has_clock_notice(running):
+    return "clock" in [getattr(each, "topic", None) for each in running.decisions]
 
 
 async def assert_nothing_is_forgotten(running, time, dispatch):
@@ -90,7 +104,7 @@ async def test_an_engine_that_followed_a_fast_clock_comes_back_whole(embedded, s
     await assert_nothing_is_forgotten(running, time, dispatch)
     [mute] = [hold for hold in View(running.engine).holds() if hold.node == "ridge-tower"]
     assert STOPPED + 8 * HOUR <= mute.until <= STOPPED + 10 * HOUR + 900
-    assert "clock" in [getattr(each, "topic", None) for each in running.engine.open_decisions()]
+    await eventually(lambda: "clock" in [getattr(each, "topic", None) for each in running.engine.open_decisions()])
 
 
 @pytest.mark.parametrize("restart", [False, True], ids=["stepped", "restarted"])
@@ -119,9 +133,7 @@ async def test_a_clock_that_is_put_right_on_the_first_day_costs_nothing(embedded
         await eventually(lambda: [each for each in hook.received if each.get("topic") == "clock"])
 
     # The job still ends as usual, and training finds the history in order.
-    for _ in range(15):
-        time.now += 60
-        await running.post(pings(time.now, 1))
+    await live(running, time, 15, is_dark=lambda node, minute: False)
     assert [each.node for each in open_dispatches(running)] == ["ridge-tower"]
     [record] = running.service.store.outages.latest(node="harbour")
     assert record.start < record.end <= utc(time.now)
@@ -163,6 +175,56 @@ async def test_a_slow_clock_that_was_believed_costs_no_mute(embedded, stopped, r
     ends = {each.node: each.until for each in View(running.engine).holds()}
     assert ends == pytest.approx({"oak-avenue": STOPPED + HOUR + 1800, "ridge-tower": STOPPED + HOUR}, abs=300)
     assert dispatch.id in [each.id for each in open_dispatches(running)]
+
+
+@pytest.mark.parametrize(
+    ("error", "from_a_start", "restart"),
+    [(HOUR, 0, 0), (2 * HOUR, 0, 1), (400 * DAY, 1, 0), (-HOUR, 0, 0), (-5 * DAY, 1, 1)],
+)
+async def test_entries_hold_under_a_wrong_clock_and_then_end_as_given(embedded, stopped, error, from_a_start, restart):
+    time, dispatch = stopped
+    time.error = error * from_a_start
+    running = await embedded(time=time)
+    time.error = error
+    await live(running, time, 35, error)
+    assert running.engine.now == time.now + error
+    await eventually(lambda: has_clock_notice(running))
+    time.error = 0
+    if restart:
+        await running.stop()
+        running = await embedded(time=time)
+    await live(running, time, 3)
+    assert [each.id for each in open_dispatches(running)] == [dispatch.id]
+    view = View(running.engine)
+    [mute], [window] = [hold for hold in view.holds() if hold.kind == "mute"], view.windows()
+    longer = -error + 60 if -DAY < error < 0 else 0  # it cannot tell that they were not given by the slow clock
+    assert [mute.until, window.end] == pytest.approx([STOPPED + HOUR + 1800 + longer] * 2, abs=1)
+
+
+async def test_entries_that_end_in_a_true_stop_are_over(embedded, stopped):
+    time, dispatch = stopped
+    time.now += 3 * DAY
+    running = await embedded(time=time)
+    await live(running, time, 35)
+    old, new, *_ = open_dispatches(running)
+    assert (old.id, new.since) == (dispatch.id, utc(STOPPED + 3 * DAY + 60))
+    assert not [each for each in View(running.engine).holds() if each.kind == "mute" and each.until > time.now]
+    assert not [each for each in View(running.engine).windows() if each.end > time.now]
+    assert not running.service.clock.fault()
+
+
+@pytest.mark.parametrize("error", [2 * HOUR, 90 * DAY, -2 * HOUR, -90 * DAY])
+async def test_a_window_that_was_begun_by_a_wrong_clock_stays_in_force(embedded, error):
+    time = Time(STOPPED)
+    time.error = error
+    running = await embedded(time=time)
+    window = {"type": "schedule", "node": "mill-lane", "start": STOPPED + error, "end": STOPPED + error + HOUR}
+    await running.post([*pings(time.now + error, 1), window])
+    time.error = 0
+    await live(running, time, 1)
+    [window] = View(running.engine).windows()
+    assert window.start <= running.engine.now == time.now
+    assert STOPPED + HOUR <= window.end <= STOPPED + 3 * HOUR + 60
 
 
 async def test_a_crews_report_counts_while_the_clock_is_in_doubt(embedded, stopped):

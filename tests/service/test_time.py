@@ -7,7 +7,7 @@ import pytest
 
 from tests.service.embedded import Time, eventually
 from tests.service.rig import START, lines, outage, pings, publish
-from truckroll.service.timing.backlogs import Backlogs
+from truckroll.service.intake.backlogs import Backlogs
 
 YEAR = 365 * 86_400
 
@@ -16,7 +16,7 @@ class Backlog:
     """Drives the backlogs of an engine that only has a time, with a clock that keeps real time."""
 
     def __init__(self, monkeypatch):
-        monkeypatch.setattr("truckroll.service.timing.backlogs.monotonic", lambda: self.moment)
+        monkeypatch.setattr("truckroll.service.intake.backlogs.monotonic", lambda: self.moment)
         self.moment, self.engine = 0, SimpleNamespace(now=None, step_seconds=60)
         self.backlogs = Backlogs(lambda: self.engine, lambda: START + self.moment)
 
@@ -57,14 +57,14 @@ def started(time, engine_time):
 @pytest.mark.parametrize("error", [70 * YEAR, -START, 3600, -3600, -300])
 def test_a_false_jump_is_ignored_and_told_however_long_it_lasts(error):
     clock = started(time := Time(), START)
-    clock.tick()
+    clock.observe(None)
     time.error = error
     for _ in range(100):
         time.now += 60
-        assert (clock.observe([time.now - 2]), clock.tick(), clock.now(), clock.jump) == (*[time.now] * 3, error)
-        assert clock.fault()
+        assert clock.observe([time.now - 2]) == clock.observe(None) == clock.now() == time.now
+        assert clock.fault() and clock.ignored == error
     time.error = 0
-    assert (clock.now(), clock.jump) == (time.now, 0)
+    assert (clock.now(), clock.ignored) == (time.now, 0)
     time.now += 3601
     assert clock.fault() is None
 
@@ -73,14 +73,14 @@ def test_a_false_jump_is_ignored_and_told_however_long_it_lasts(error):
 def test_a_jump_that_readings_bear_out_is_believed_and_told(error):
     clock = started(time := Time(), START)
     time.error = error
-    assert clock.tick() == START
+    assert clock.observe(None) == START
     assert clock.observe([START + error]) == clock.now() == START + error
     assert f"1 h {'ahead of' if error > 0 else 'behind'} where it was" in clock.fault()
 
 
 def test_a_late_reading_does_not_bear_out_a_slow_clock_against_live_ones():
     clock = started(time := Time(), START)
-    clock.tick()
+    clock.observe(None)
     time.error = -3600
     assert [clock.observe([moment]) for moment in (START, START - 3600)] == [START, START]
 
@@ -91,16 +91,15 @@ def test_with_no_readings_the_wall_clock_is_believed_after_ten_minutes(error):
     time.error = error
     assert clock.observe([]) == START
     time.now += 601
-    assert clock.tick() == time.now + max(0, error)  # silence alone is no reason to go back
-    assert clock.observe([]) == time.now + error
+    assert clock.observe(None) == clock.observe([]) == time.now + error
 
 
 def test_a_boot_in_the_far_future_does_not_tick_at_once():
     clock = started(time := Time(), START - YEAR)
     time.now += 100
-    assert (clock.tick(), clock.now(), clock.fault()) == (START - YEAR + 100, time.now, None)
+    assert (clock.observe(None), clock.now(), clock.fault()) == (START - YEAR + 100, time.now, None)
     time.now += 600
-    assert clock.tick() == time.now
+    assert clock.observe(None) == time.now
 
 
 @pytest.mark.parametrize("stopped", [START - 7200, None], ids=["a restart", "the first start"])
@@ -113,7 +112,7 @@ def test_after_a_boot_in_1970_readings_tell_the_time_until_the_clock_is_set(stop
     time.now += 9000
     assert clock.observe([]) == time.now
     time.error = 0
-    assert (clock.now(), clock.jump) == (time.now, 0)
+    assert (clock.now(), clock.ignored) == (time.now, 0)
 
 
 def test_a_slow_clock_that_makes_every_reading_too_early_is_told():
@@ -236,7 +235,7 @@ async def test_no_backlog_makes_another_late(embedded, mosquitto, tmp_path, queu
 
 
 async def test_a_feed_that_hangs_holds_the_others_up_only_for_a_while(embedded, monkeypatch):
-    monkeypatch.setattr("truckroll.service.timing.backlogs.FEED_TIMEOUT", 0.5)
+    monkeypatch.setattr("truckroll.service.intake.backlogs.FEED_TIMEOUT", 0.5)
     time = Time()
     running = await embedded(time=time)
     await running.post(pings(START, 1))

@@ -11,8 +11,8 @@ from pathlib import Path
 
 from tests.service.embedded import eventually
 from tests.service.rig import START, Hook, http, lines, pings
+from truckroll.clock import Clock
 from truckroll.service.daemon import Service
-from truckroll.service.timing.clock import Clock
 from truckroll.settings.daemon import load_settings
 
 RESTART, END = 100, 150  # minutes; a kill leaves what came between them in the journal only

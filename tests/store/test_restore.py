@@ -107,7 +107,7 @@ async def test_on_the_wall_clock_too(embedded, hook, tmp_path, options, brisk):
     for _ in range(40):
         time.now += 60
         await again.post(pings(time.now, 1))
-    await eventually(lambda: not again.service.leader.timekeeper.backlogs.holding)
+    await eventually(lambda: not again.service.leader.pacer.backlogs.holding)
     await delivered(again)
     assert [each.get("topic") for each in hook.received[before:] if isinstance(each, dict)] == ["store"]
     assert pages(hook.received[before:]) == []

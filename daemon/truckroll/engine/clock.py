@@ -1,4 +1,4 @@
-"""The engine's clock, which follows the events and is not led astray by one with a wrong time."""
+"""Event time: it ends the steps as the events pass them, and does not follow a stray date in a file."""
 
 from math import isnan, nan
 from typing import Protocol
@@ -42,6 +42,7 @@ class EngineClock(Struct):
     leaping: list[Event] = []
     leapt: float = 0  # the seconds by which it has been set ahead, less those by which it has been set back
     leapt_from: float = 0  # when it was last set ahead
+    carried: dict[str, float] = {}  # how far that has moved mutes and windows, by name and present end
 
     @property
     def unsettled(self) -> bool:

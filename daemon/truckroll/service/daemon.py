@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 import msgspec
 import structlog
 
+from truckroll.clock import Clock
 from truckroll.decisions import Decision
 from truckroll.engine import Engine
 from truckroll.engine.view import View
@@ -21,7 +22,6 @@ from truckroll.service.leader import BACKGROUND_TASKS, DELIVERY_TASKS, Leader
 from truckroll.service.recording.recovery import recover
 from truckroll.service.setup import Setup
 from truckroll.service.tasks import Tasks, in_thread
-from truckroll.service.timing.clock import Clock
 from truckroll.service.warmup import run_compiling, warm_up
 from truckroll.settings.daemon import Address, Settings
 from truckroll.store import Store, Unavailable, open_store

@@ -11,12 +11,14 @@ from contextlib import AsyncExitStack, suppress
 from math import inf
 from zoneinfo import ZoneInfo
 
+from truckroll.clock import Clock
 from truckroll.decisions import Decision
 from truckroll.inputs.translator import pushed_windows
 from truckroll.outputs.channels import open_channels
 from truckroll.outputs.outbox import Outbox
 from truckroll.service.intake.batching import Intake
 from truckroll.service.intake.faults import FaultNotices
+from truckroll.service.intake.pacing import Pacer
 from truckroll.service.recording.configuring import Configurer
 from truckroll.service.recording.reconciling import Reconciler
 from truckroll.service.recording.recorder import Recorder
@@ -25,8 +27,6 @@ from truckroll.service.setup import Setup
 from truckroll.service.sources.feeds import read_feeds
 from truckroll.service.sources.mqtt import Mqtt
 from truckroll.service.tasks import Tasks
-from truckroll.service.timing.clock import Clock
-from truckroll.service.timing.timekeeper import Timekeeper
 from truckroll.service.training.schedule import Retraining
 from truckroll.settings.receivers import MQTT
 from truckroll.store import Store, Unavailable
@@ -52,12 +52,12 @@ class Leader:
         wall = clock if setup.settings.clock == "wall" else None
         self.outbox = Outbox(store.db, clock.now)
         self.recorder = recorder = Recorder(store, self.outbox, recovered or LiveEngine(setup.new_engine()), announce)
-        self.timekeeper = Timekeeper(recorder, wall)
+        self.pacer = Pacer(recorder, wall)
         self.reconciler = Reconciler(store, recorder, self.outbox, wall.latest() if wall else inf)
-        recorder.hold = lambda: self.timekeeper.backlogs.holding or self.reconciler.holding
+        recorder.hold = lambda: self.pacer.backlogs.holding or self.reconciler.holding
         recorder.screen = self.reconciler.screen
-        self.outbox.is_live = lambda: not self.timekeeper.backlogs.holding
-        self.intake = Intake(recorder, self.timekeeper, store.caller_key())
+        self.outbox.is_live = lambda: not self.pacer.backlogs.holding
+        self.intake = Intake(recorder, self.pacer, store.caller_key())
         self.configurer = Configurer(store, recorder)
         self.mqtt = Mqtt(store, self.intake, tasks, lambda: self._setup)
         self.retraining = Retraining(store, setup.settings.location, recorder, clock)
@@ -106,8 +106,8 @@ class Leader:
         refusals, link, now = self.intake.refusals, self.mqtt.link, self.intake.now()
         return Vitals(
             now=self._clock.now(),
-            clock_jump=self._clock.jump,
-            catching_up=self.timekeeper.backlogs.holding,
+            clock_jump=self._clock.ignored,
+            catching_up=self.pacer.backlogs.holding,
             reload_error=reload_error,
             broker=str(link.address),
             broker_error=link.error,
@@ -142,7 +142,7 @@ class Leader:
 
     def _tick(self, notices: FaultNotices) -> None:
         if self.mqtt.link.error is None:  # a broker that is away may be queueing events
-            self.timekeeper.tick()
+            self.pacer.tick()
         notices.update({"of this machine": self._clock.fault() if self._setup.settings.clock == "wall" else None})
         self.reconciler.follow_up()
         self.recorder.release()
@@ -166,5 +166,5 @@ class Leader:
         while True:
             await asyncio.sleep(_UPKEEP_SECONDS)
             settings = self._setup.settings.training
-            if self.retraining.due(settings) and not self.timekeeper.backlogs.holding:
+            if self.retraining.due(settings) and not self.pacer.backlogs.holding:
                 await self.retraining.train(settings, self.configurer.version)

@@ -10,12 +10,12 @@ from pathlib import Path
 import msgspec
 from rich.console import Console
 
+from truckroll.clock import Clock
 from truckroll.decisions import Dispatch
 from truckroll.errors import Failure
 from truckroll.inputs.mqtt.client import Client, Login
 from truckroll.inputs.mqtt.wire import V311
 from truckroll.service.daemon import Service
-from truckroll.service.timing.clock import Clock
 from truckroll.settings.daemon import BrokerSettings, HttpSettings, Settings
 from truckroll.simulation import live, script
 from truckroll.simulation.crews import FieldTeam

@@ -5,8 +5,9 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from truckroll.clock import set_clock
 from truckroll.decisions import Decision, Forecast
-from truckroll.engine import Engine, recovery, resetting
+from truckroll.engine import Engine, recovery
 from truckroll.settings.policy import Policy
 from truckroll.store.snapshot import live_policy, stored_policy
 from truckroll.topology import Node, Topology
@@ -34,9 +35,11 @@ class Reconfigure(_Change):
 
 class SetClock(_Change):
     now: float
+    is_jump: bool = False
 
     def apply(self, engine: Engine) -> list[Decision | Forecast]:
-        return resetting.set_clock(engine, self.now)
+        set_clock(engine, self.now, self.is_jump)
+        return engine.deciders.ledger.take()
 
 
 class Agree(_Change):

@@ -14,12 +14,12 @@ from truckroll.events import Call, Event, Feed, Session, Window
 from truckroll.inputs.common.parsed import Parsed
 from truckroll.inputs.common.positions import Positions
 from truckroll.inputs.mqtt.link import TOO_LARGE, Message
+from truckroll.service.intake.backlogs import Progress
+from truckroll.service.intake.pacing import Pacer
 from truckroll.service.intake.pseudonyms import Pseudonyms
 from truckroll.service.intake.refusals import Refusals
 from truckroll.service.recording.recorder import Recorder
 from truckroll.service.recording.recovery import Rejected
-from truckroll.service.timing.backlogs import Progress
-from truckroll.service.timing.timekeeper import Timekeeper
 from truckroll.store import Unavailable
 
 _RETRY_SECONDS = 0.05
@@ -36,8 +36,8 @@ class _Submission(NamedTuple):
 
 
 class Intake:
-    def __init__(self, recorder: Recorder, timekeeper: Timekeeper, caller_key: bytes) -> None:
-        self.recorder, self.timekeeper, self._backlogs = recorder, timekeeper, timekeeper.backlogs
+    def __init__(self, recorder: Recorder, pacer: Pacer, caller_key: bytes) -> None:
+        self.recorder, self.pacer, self._backlogs = recorder, pacer, pacer.backlogs
         self._pseudonyms = Pseudonyms(caller_key)
         self._waiting: list[_Submission] = []
         self._is_closed = False
@@ -54,7 +54,7 @@ class Intake:
 
     def now(self) -> float:
         """The engine's time, which the console shows too."""
-        return self.recorder.engine.now or self.timekeeper.now()
+        return self.recorder.engine.now or self.pacer.now()
 
     async def submit(self, parsed: Parsed, source: str = "feed", progress: Progress | None = None) -> Counter[str]:
         """Returns, once committed, how many events the engine ignored for each reason. Raises Unavailable.
@@ -139,7 +139,7 @@ class Intake:
 
     def report(self, feed: Feed) -> None:
         """Commits the event at the engine's own time, so that it overtakes no backlog. Raises Unavailable."""
-        if self.timekeeper.has_time:
+        if self.pacer.has_time:
             self._note_rejected(self._commit(self._prepared([feed]), {}, backdate=True), "daemon")
 
     async def _commit_until_done(self, events: list[Event], positions: Positions, *, backdate: bool) -> None:
@@ -154,7 +154,7 @@ class Intake:
             self.recorder.record_positions(positions)
             return []
         began = time.perf_counter()
-        rejected = self.timekeeper.record(events, positions, backdate=backdate)
+        rejected = self.pacer.record(events, positions, backdate=backdate)
         self.commit_seconds.observe(time.perf_counter() - began)
         if not self.has_had_events:
             useless = {id(event) for event, _ in rejected}

@@ -20,7 +20,7 @@ class FaultNotices:
     def update(self, causes: Mapping[str, str | None]) -> None:
         """`causes` are by name, with None where all is well. Raises Unavailable."""
         for name, cause in causes.items():
-            if self._intake.timekeeper.has_time and cause != self.open.get(name):
+            if self._intake.pacer.has_time and cause != self.open.get(name):
                 self._intake.report(Feed(part=self._part, name=name, error=cause and cause[:1000]))
                 if cause is None:
                     del self.open[name]

@@ -4,23 +4,23 @@ import asyncio
 from contextlib import suppress
 from functools import partial
 
+from truckroll.clock import Clock
 from truckroll.events import Window
 from truckroll.inputs.common.parsed import Parsed
 from truckroll.inputs.runner import Backlog, run_feeds
+from truckroll.service.intake.backlogs import Progress
 from truckroll.service.intake.batching import Intake
 from truckroll.service.setup import Setup
-from truckroll.service.timing.backlogs import Progress
-from truckroll.service.timing.clock import Clock
 from truckroll.store import Unavailable
 
 
 async def read_feeds(setup: Setup, intake: Intake, clock: Clock) -> None:
     """Runs until it is cancelled."""
-    backlogs = intake.timekeeper.backlogs
+    backlogs = intake.pacer.backlogs
 
     async def submit(parsed: Parsed, progress: Progress | None = None) -> None:
         # A feed sends each window only once, and an engine that has no time yet would refuse it.
-        while not intake.timekeeper.has_time and any(isinstance(it, Window) for it in parsed.events):  # noqa: ASYNC110
+        while not intake.pacer.has_time and any(isinstance(it, Window) for it in parsed.events):  # noqa: ASYNC110
             await asyncio.sleep(0.2)
         while True:
             with suppress(Unavailable):

@@ -83,7 +83,7 @@ class Mqtt:
 
     def report_faults(self) -> None:
         """Call it several times a second. Raises Unavailable."""
-        if not self._intake.timekeeper.has_time:
+        if not self._intake.pacer.has_time:
             return
         if self._has_old_notice:
             self._intake.report(Feed(name="mqtt"))
@@ -95,7 +95,7 @@ class Mqtt:
         await self._intake.from_broker(messages, self._setup().translator.translate)
 
     def _new_link(self) -> MqttLink:
-        settings, backlogs = self._settings, self._intake.timekeeper.backlogs
+        settings, backlogs = self._settings, self._intake.pacer.backlogs
         used = {*(self._notes.text("topics") or "").splitlines(), *settings.topics}
         session = f"{settings.client_id} at {settings.address}"
 

@@ -9,8 +9,8 @@ from contextlib import suppress
 import msgspec
 import structlog
 
+from truckroll.clock import Clock
 from truckroll.service.recording.recorder import Recorder
-from truckroll.service.timing.clock import Clock
 from truckroll.service.training.trainer import Trained, encode_location
 from truckroll.settings.daemon import TrainingSettings
 from truckroll.store import Location, Store, Unavailable

@@ -1,23 +1,23 @@
-"""Gives events their arrival time, and moves the engine on, as the clock's rule and the backlogs allow."""
+"""Gives events their arrival time, and moves the engine on to the present unless that would overtake a backlog."""
 
 import time
 from collections.abc import Mapping, Sequence
 
+from truckroll.clock import BEHIND, Clock
 from truckroll.engine.gate import LATE_SECONDS
 from truckroll.events import Call, Event, Feed, Link, Power, Reading, Window, seconds
+from truckroll.service.intake.backlogs import Backlogs
 from truckroll.service.recording.recorder import Recorder
 from truckroll.service.recording.recovery import Rejected
-from truckroll.service.timing.backlogs import Backlogs
-from truckroll.service.timing.clock import BEHIND, Clock
 from truckroll.store.changes import SetClock
 from truckroll.store.journal import Entry
 
 _SAMPLE_SIZE = 8
 _OLDEST_HISTORY_SECONDS = 7 * 86_400
-_Measured = Reading | Call | Power | Link  # other events may have taken their time from our own wall clock
+_Measured = Reading | Call | Power | Link  # other events may have taken their time from this machine's clock
 
 
-class Timekeeper:
+class Pacer:
     """With no `clock`, only the times in events move the engine."""
 
     def __init__(self, recorder: Recorder, clock: Clock | None) -> None:
@@ -28,18 +28,17 @@ class Timekeeper:
 
     @property
     def has_time(self) -> bool:
-        """Without the wall clock, nothing can be dated before the first event."""
+        """Without a clock, nothing can be dated before the first event."""
         return self._clock is not None or self._recorder.engine.now is not None
 
     def now(self) -> float:
         return self._clock.now() if self._clock else time.time()
 
     def tick(self) -> None:
-        engine = self._recorder.engine
-        due = engine.next_step
-        if self._clock and due and self.backlogs.allow_ticks and (now := self._clock.tick()) >= due:
-            is_leap = now - due > LATE_SECONDS
-            self._recorder.record(Entry([], change=SetClock(now)) if is_leap else Entry([], now))
+        if self._clock and (due := self._recorder.engine.next_step) and self.backlogs.allow_ticks:
+            now = self._clock.observe(None)
+            if not self._set_engine(self._clock, now) and now >= due:
+                self._recorder.record(Entry([], now))
 
     def record(self, events: list[Event], positions: Mapping[str, bytes], *, backdate: bool) -> Rejected:
         """`backdate` dates them at the engine's own time, so that they overtake no backlog. Raises Unavailable."""
@@ -49,22 +48,23 @@ class Timekeeper:
         times = _sample_times(events)
         now = clock.own if self.backlogs.open else clock.observe(times)
         if reached and (start := self._start_of_history(times) or now) < reached - BEHIND:
-            self._recorder.record(Entry([], change=SetClock(start)))
+            self._set_engine(clock, start)
             clock.follow(start)
         elif reached and now - reached > LATE_SECONDS and not self.backlogs.open:
             if (live := _first_live(events, times, now)) is not None:
                 rejected = self._feed(clock, events[:live], {}) if live else []
-                self._leap_to(min(now, seconds(events[live].time or now)))
+                self._set_engine(clock, min(now, seconds(events[live].time or now)))
                 clock.follow(now)
                 return rejected + self._feed(clock, events[live:], positions)
-        elif (behind := -clock.jump) > BEHIND:
-            _date_by_our_count(events, now, behind)
+        elif (behind := -clock.ignored) > BEHIND:
+            _redate_entries(events, now, behind)
         return self._feed(clock, events, positions)
 
-    def _leap_to(self, moment: float) -> None:
-        """The engine lets no live event leap over a backlog, and would date it in the past. So its clock is set."""
-        if moment - (self._recorder.engine.now or moment) > LATE_SECONDS:
-            self._recorder.record(Entry([], change=SetClock(moment)))
+    def _set_engine(self, clock: Clock, moment: float) -> bool:
+        """Sets the engine's clock if the moment is further off than a tick or a live event may move it."""
+        if is_far := not -BEHIND <= moment - (self._recorder.engine.now or moment) <= LATE_SECONDS:
+            self._recorder.record(Entry([], change=SetClock(moment, clock.has_jumped)))
+        return is_far
 
     def _feed(self, clock: Clock, events: list[Event], positions: Mapping[str, bytes]) -> Rejected:
         reached, received = self._recorder.engine.now, clock.latest()
@@ -99,8 +99,8 @@ def _first_live(events: list[Event], times: Sequence[float], now: float) -> int 
     return next((i for i in dated if _is_near(events[i], now)), None)
 
 
-def _date_by_our_count(events: list[Event], now: float, behind: float) -> None:
-    """Redates operators' events that have the time of a slow wall clock, or they would apply to earlier trouble."""
+def _redate_entries(events: list[Event], now: float, behind: float) -> None:
+    """Operators' events that are dated by a slow clock would be late, or apply to earlier trouble."""
     for event in events:
         if event.time is not None and not isinstance(event, _Measured) and _is_near(event, now - behind):
             event.time = seconds(event.time) + behind
