@@ -234,7 +234,8 @@ async def test_no_backlog_makes_another_late(embedded, mosquitto, tmp_path, queu
     assert (running.engine.rejected["late"], running.engine.accepted) == (0, total)
 
 
-async def test_a_feed_that_hangs_holds_the_others_up_only_for_a_while(embedded, monkeypatch):
+@pytest.mark.parametrize("way", ["mqtt", "http"])
+async def test_a_feed_that_hangs_holds_the_others_up_only_for_a_while(embedded, monkeypatch, way):
     monkeypatch.setattr("truckroll.service.intake.backlogs.FEED_TIMEOUT", 0.5)
     time = Time()
     running = await embedded(time=time)
@@ -243,5 +244,6 @@ async def test_a_feed_that_hangs_holds_the_others_up_only_for_a_while(embedded, 
     time.now += 3600
     with socket.create_server(("127.0.0.1", 0)) as silent:
         running = await embedded(time=time, prometheus=[{"url": f"http://127.0.0.1:{silent.getsockname()[1]}"}])
-        await asyncio.to_thread(publish, running.service.broker_address.port, pings(time.now, 1))
+        port, events = running.service.broker_address.port, pings(time.now, 1)
+        await (running.post(events) if way == "http" else asyncio.to_thread(publish, port, events))
         assert (running.engine.now, running.engine.accepted) == (time.now, {"ping": 16})

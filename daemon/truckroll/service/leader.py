@@ -79,6 +79,7 @@ class Leader:
         self._tasks.spawn("upkeep", self._run_upkeep())
         self._tasks.spawn("training", self._run_trainings())
         self._tasks.spawn("shards", self.mqtt.publish_forecasts())
+        await asyncio.sleep(0)  # the feeds announce their backlogs before any event is taken
 
     def reconfigure(self, setup: Setup) -> None:
         """Gives the engine and the outbox a new setup. Call `restart_sources` next. Raises Failure or Unavailable."""

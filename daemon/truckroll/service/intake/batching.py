@@ -59,26 +59,21 @@ class Intake:
     async def submit(self, parsed: Parsed, source: str = "feed", progress: Progress | None = None) -> Counter[str]:
         """Returns, once committed, how many events the engine ignored for each reason. Raises Unavailable.
 
-        The events of a source that gives its `progress` are merged by time with any backlogs.
+        Dated events wait for any backlog to reach their time. A source that has a backlog itself gives its `progress`.
         """
         ignored: Counter[str] = Counter()
         positions, left = parsed.positions or {}, len(parsed.events)
-        if parsed.events and progress:
-            async with aclosing(self._backlogs.in_time_order(parsed.events, progress)) as parts:
+        if parsed.events or positions:
+            async with aclosing(self._backlogs.in_time_order(parsed.events, progress or Progress())) as parts:
                 async for part in parts:
                     left -= len(part)
-                    ignored += await self._enqueue(part, {} if left else positions, source, is_merged=True)
-        elif parsed.events or positions:
-            ignored = await self._enqueue(parsed.events, positions, source, is_merged=False)
+                    ignored += await self._enqueue(part, {} if left else positions, source)
         for problem in parsed.problems:
             self.refusals.add_problem(problem, source, self.now())
         return ignored
 
-    async def _enqueue(
-        self, events: list[Event], positions: Positions, source: str, *, is_merged: bool
-    ) -> Counter[str]:
-        backlogs = self._backlogs
-        while events and backlogs.draining and not (is_merged and backlogs.open):  # noqa: ASYNC110 - no signal
+    async def _enqueue(self, events: list[Event], positions: Positions, source: str) -> Counter[str]:
+        while events and self._backlogs.draining and not self._backlogs.open:  # noqa: ASYNC110 - no signal
             await asyncio.sleep(_RETRY_SECONDS)
         if self._is_closed:
             raise Unavailable(_CLOSED)

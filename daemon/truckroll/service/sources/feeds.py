@@ -24,7 +24,7 @@ async def read_feeds(setup: Setup, intake: Intake, clock: Clock) -> None:
             await asyncio.sleep(0.2)
         while True:
             with suppress(Unavailable):
-                await intake.submit(parsed, "feed", progress or Progress())
+                await intake.submit(parsed, "feed", progress)
                 return
             await asyncio.sleep(1)
 
