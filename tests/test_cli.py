@@ -52,3 +52,11 @@ def test_replay_imports_no_library_that_only_the_daemon_needs(truckroll):
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert done.returncode == 0 and "numba" in imported
     assert not imported & {"aiohttp", "icalendar", "paho", "phonenumbers", "prometheus_client"}
+
+
+def test_train_does_not_overwrite_a_table_that_the_settings_name(truckroll, tmp_path):
+    (tmp_path / "nodes.csv").write_text("node\nelm\n")
+    (tmp_path / "truckroll.toml").write_text('nodes = "nodes.csv"')
+    done = truckroll("train", "-", "--config", "truckroll.toml", "--out", "nodes.csv", input=PING, cwd=tmp_path)
+    assert (done.returncode, (tmp_path / "nodes.csv").read_text()) == (2, "node\nelm\n")
+    assert "one of the inputs" in done.stderr

@@ -114,7 +114,7 @@ def test_a_time_that_cannot_be_read_is_bad_usage(run):
         ("user:hunter2@localhost:9090", "", "write it like 'http://127.0.0.1:9090'"),
         ("http://user:hunter2@localhost", 'token = "x"', "both a token and a user"),
         ("http://localhost", query("ping", sent="a"), "for up, or for loss, or for sent and received; this has sent"),
-        ("http://localhost", query("power", battery_minutes="a"), "for mains and perhaps battery_minutes"),
+        ("http://localhost", query("power", battery_minutes="a"), "for mains, or for mains and battery_minutes"),
         ("http://localhost", query("link", up="a"), "needs `to`"),
         ("http://localhost", query("level", dbm="a", count=3), "count is only for ping"),
         ("http://localhost", query("ping", up="a", device="b"), "device is not for ping"),

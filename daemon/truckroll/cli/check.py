@@ -5,11 +5,10 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from truckroll.cli.common import Config
+from truckroll.inputs.common.parsed import listed
 
 if TYPE_CHECKING:
     from truckroll.topology import Topology
-
-_NAMES_SHOWN = 5
 
 
 def command(config: Config = None) -> None:
@@ -58,4 +57,4 @@ def _describe(topology: "Topology") -> Iterator[tuple[str, str]]:
 
 
 def _counted(names: Sequence[str]) -> str:
-    return f"{len(names):,} ({', '.join(names[:_NAMES_SHOWN])}{', ...' * (len(names) > _NAMES_SHOWN)})"
+    return f"{len(names):,} ({listed(names, most=5)})"

@@ -3,12 +3,16 @@
 import re
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 from zoneinfo import ZoneInfo
 
 import typer
 
 from truckroll.errors import BadSetup
+
+if TYPE_CHECKING:
+    from truckroll.inputs.translator import Translator
+    from truckroll.settings.daemon import Settings
 
 Config = Annotated[Path | None, typer.Option("--config", "-c", metavar="FILE", help="The settings (TOML).")]
 
@@ -19,6 +23,14 @@ _DURATION_PART = re.compile(r"(\d{1,9}(?:\.\d+)?) *(w|d|h|min|m|s) *", re.IGNORE
 def say(line: str) -> None:
     """For the user, apart from the command's result."""
     print(line, file=sys.stderr)
+
+
+def read_translator(settings: "Settings") -> "Translator":
+    from truckroll.inputs.tables.nodes import read_nodes
+    from truckroll.inputs.translator import Translator
+    from truckroll.topology import Topology
+
+    return Translator(read_nodes(settings.nodes, settings.columns) if settings.nodes else Topology(), settings)
 
 
 def read_duration(option: str, text: str) -> float:

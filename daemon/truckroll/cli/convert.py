@@ -5,27 +5,19 @@ import sys
 import time
 from collections import Counter
 from datetime import UTC, datetime
-from enum import StrEnum
 from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated, Literal
 
 import typer
 
-from truckroll.cli.common import Config, say
+from truckroll.cli.common import Config, read_translator, say
 from truckroll.errors import BadSetup, Failure
-
-if TYPE_CHECKING:
-    from truckroll.inputs.common.parsed import Parsed
+from truckroll.inputs.common.parsed import Parsed
 
 _LISTED = 50
 _DAY = ["%Y-%m-%d"]
-
-
-class _Order(StrEnum):
-    dmy = "dmy"
-    mdy = "mdy"
 
 
 def command(
@@ -36,7 +28,9 @@ def command(
     config: Config = None,
     subscribers: Annotated[Path | None, typer.Option(help="Phone numbers, accounts or user names, by node.")] = None,
     queue: Annotated[list[str] | None, typer.Option(help="A support queue to count. It repeats.")] = None,
-    date_order: Annotated[_Order | None, typer.Option(help="How to read a date like 01/02/2026.")] = None,
+    date_order: Annotated[
+        Literal["dmy", "mdy"] | None, typer.Option(help="How to read a date like 01/02/2026.")
+    ] = None,
     timezone: Annotated[str | None, typer.Option(help="The zone of times that state none.")] = None,
     since: Annotated[datetime | None, typer.Option(formats=_DAY, help="Expand recurring work from this day.")] = None,
     until: Annotated[datetime | None, typer.Option(formats=_DAY, help="And up to this day; a year from now.")] = None,
@@ -46,22 +40,17 @@ def command(
 
     from truckroll.events import Call
     from truckroll.inputs.files import read_history
-    from truckroll.inputs.tables.nodes import read_nodes
-    from truckroll.inputs.translator import DAY, Translator
+    from truckroll.inputs.translator import DAY
     from truckroll.settings.daemon import load_settings
     from truckroll.settings.policy import Policy
-    from truckroll.topology import Topology
 
     settings = load_settings(config)
-    given = {"subscribers": subscribers, "queues": tuple(queue or ()), "date_order": date_order}
-    calls = settings.calls.model_copy(update={key: value for key, value in given.items() if value})
+    calls = settings.calls.overridden(subscribers=subscribers, queues=tuple(queue or ()), date_order=date_order)
     try:
         zone = Policy(timezone=timezone or settings.timezone).timezone
     except ValueError:
         raise BadSetup(f"--timezone: {timezone!r} is not a time zone; write one like 'Europe/Berlin'") from None
-    table = nodes or settings.nodes
-    topology = read_nodes(table, settings.columns) if table else Topology()
-    translator = Translator(topology, settings.model_copy(update={"calls": calls, "timezone": zone}))
+    translator = read_translator(settings.overridden(nodes=nodes, calls=calls, timezone=zone))
     first = since.replace(tzinfo=UTC).timestamp() if since else 0
     last = until.replace(tzinfo=UTC).timestamp() if until else time.time() + 366 * DAY
 
@@ -98,7 +87,7 @@ class _Tally:
         self.unmatched: Counter[str] = Counter()
         self.left_out: Counter[str] = Counter()
 
-    def observe(self, path: Path, parsed: "Parsed") -> None:
+    def observe(self, path: Path, parsed: Parsed) -> None:
         self.left_out.update(parsed.left_out)
         for problem in parsed.problems:
             is_unmatched = problem.reason == "unmatched"

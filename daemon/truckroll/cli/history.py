@@ -43,8 +43,8 @@ def read_setup(config: Path | None, nodes: Path | None, model: Path | None, with
     from truckroll.service.setup import Setup
     from truckroll.settings.daemon import load_settings
 
-    given: dict[str, Path | None] = {key: path for key, path in (("nodes", nodes), ("model", model)) if path}
-    return Setup.read(load_settings(config).model_copy(update=given if with_model else given | {"model": None}))
+    settings = load_settings(config).overridden(nodes=nodes, model=model)
+    return Setup.read(settings if with_model else settings.model_copy(update={"model": None}))
 
 
 class EventFile:

@@ -10,14 +10,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from truckroll.cli.common import read_moment, say
+from truckroll.cli.common import read_moment, read_translator, say
 from truckroll.errors import BadSetup, Failure
+from truckroll.inputs.common.parsed import Unreadable, listed
 
 if TYPE_CHECKING:
     from truckroll.inputs.netbox.records import Inventory
     from truckroll.inputs.translator import Translator
-
-_LISTED = 20
 
 command = typer.Typer(no_args_is_help=True, help="Print the past from Prometheus, or a node table from NetBox.")
 
@@ -32,10 +31,7 @@ def prometheus(
     """Print the past of the configured queries as events, for `train` and `compare`."""
     import asyncio
 
-    from truckroll.inputs.tables.nodes import read_nodes
-    from truckroll.inputs.translator import Translator
     from truckroll.settings.daemon import load_settings
-    from truckroll.topology import Topology
 
     settings, now = load_settings(config), time.time()
     if not settings.prometheus:
@@ -44,8 +40,7 @@ def prometheus(
     end = min(read_moment("--until", until, settings.timezone, now) if until else now, now)
     if start >= end:
         raise BadSetup(f"--since must be earlier than {'--until' if end < now else 'now'}")
-    table = nodes or settings.nodes
-    translator = Translator(read_nodes(table, settings.columns) if table else Topology(), settings)
+    translator = read_translator(settings.overridden(nodes=nodes))
     asyncio.run(_print_past(translator, round(start * 1000), round(end * 1000), settings.step_seconds * 1000))
 
 
@@ -71,8 +66,7 @@ async def _print_past(translator: "Translator", start: int, end: int, step: int)
         sys.stdout.flush()
     finally:
         if unmatched:
-            more = f" and {len(unmatched) - _LISTED:,} more" if len(unmatched) > _LISTED else ""
-            say(f"left out, since no node has them in its `hosts`: {', '.join(sorted(unmatched)[:_LISTED])}{more}")
+            say(f"left out, since no node has them in its `hosts`: {listed(sorted(unmatched), most=20)}")
         if events:
             say(f"{events:,} events, from {stamp(first)} to {stamp(last)}")
 
@@ -106,7 +100,6 @@ def netbox(
 
 async def _fetch_inventory(address: str, token: str) -> "Inventory":
     from truckroll.inputs.common.http import session
-    from truckroll.inputs.common.parsed import Unreadable
     from truckroll.inputs.netbox.api import NetBox
     from truckroll.settings.tls import web_address
 

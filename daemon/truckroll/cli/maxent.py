@@ -5,10 +5,9 @@ import re
 import signal
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from enum import StrEnum
 from functools import cache, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Literal, NamedTuple
 
 import typer
 
@@ -20,11 +19,7 @@ if TYPE_CHECKING:
 
 _RESULTS = re.compile(r"successes|.*_(Brief)?Output")
 
-
-class Method(StrEnum):
-    LBFGSB = "lbfgsb"
-    CG = "cg"
-    GD = "gd"
+Method = Literal["lbfgsb", "cg", "gd"]
 
 
 class _Summary(NamedTuple):
@@ -40,7 +35,7 @@ def command(
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where the results go.")],
     method: Annotated[
         Method, typer.Option(case_sensitive=False, help="L-BFGS-B, conjugate gradient or gradient descent.")
-    ] = Method.LBFGSB,
+    ] = "lbfgsb",
     restarts: Annotated[
         int | None, typer.Option(min=0, metavar="N", help="The most new starts to try.", show_default="200; 0 for gd")
     ] = None,
@@ -61,7 +56,7 @@ def command(
     """Fit MaxEnt grammars with hidden structure to tableaux."""
     if random_weights and init_weight is not None:
         raise BadSetup("choose one of --init-weight and --random-weights")
-    if method != Method.GD and (rate is not None or epochs is not None):
+    if method != "gd" and (rate is not None or epochs is not None):
         raise BadSetup("--rate and --epochs are for --method gd")
     if l2_centre is not None and not l2:
         raise BadSetup("--l2-centre needs a strength, as in --l2 0.1")
@@ -77,7 +72,7 @@ def command(
 
     fit = partial(
         maxent.fit,
-        method=method.value,
+        method=method,
         initial="random" if random_weights else 1 if init_weight is None else init_weight,
         prior=maxent.Prior(l2, l2_centre or 0) if l2 else None,
         negative=negative_weights,

@@ -1,3 +1,4 @@
+import sys
 from typing import Annotated
 
 import typer
@@ -13,8 +14,6 @@ def command(
     show: Annotated[int | None, typer.Option(metavar="VERSION", max=1 << 62, min=1, help="Print its file.")] = None,
 ) -> None:
     """List the daemon's models, or roll back. A running daemon follows within seconds, and keeps its beliefs."""
-    import sys
-
     from truckroll.events import utc
     from truckroll.settings.daemon import load_settings
     from truckroll.store import open_store

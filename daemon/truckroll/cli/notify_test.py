@@ -1,8 +1,7 @@
 """`truckroll notify-test`."""
 
-from enum import StrEnum, auto
 from functools import partial
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -12,11 +11,7 @@ from truckroll.errors import BadSetup, Failure
 if TYPE_CHECKING:
     from truckroll.settings.daemon import MqttSettings
 
-
-class Kind(StrEnum):
-    NOTICE = auto()
-    STAFFING = auto()
-    DISPATCH = auto()
+Kind = Literal["notice", "staffing", "dispatch"]
 
 
 def command(

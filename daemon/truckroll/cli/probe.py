@@ -42,14 +42,12 @@ def command(
         raise BadSetup("name the node table, with --nodes or in the settings")
     if not topic or {"#", "+"} & set(topic):
         raise BadSetup(f"--topic: {topic!r} cannot be published to")
-    given = {"internet": tuple(internet or ()), "count": count, "every_seconds": every}
-    ping = settings.ping.model_copy(update={key: value for key, value in given.items() if value})
+    ping = settings.ping.overridden(internet=tuple(internet or ()), count=count, every_seconds=every)
     prober = Prober(read_nodes(table, settings.columns), ping, name or socket.gethostname())
-    mqtt = settings.mqtt
+    mqtt, broker = settings.mqtt, settings.broker
     if mqtt.url is None:  # the daemon's embedded broker
-        login = {"username": settings.broker.username, "password": settings.broker.password}
-        url = SecretStr(f"mqtt://{settings.broker.listen}")
-        mqtt = mqtt.model_copy(update={"url": url, **(login if settings.broker.password else {})})
+        mqtt = mqtt.overridden(url=SecretStr(f"mqtt://{broker.listen}"))
+        mqtt = mqtt.overridden(username=broker.username, password=broker.password) if broker.password else mqtt
     publisher = None if only_print else Publisher(mqtt, topic)
     with suppress(KeyboardInterrupt, asyncio.CancelledError):
         asyncio.run(_probe(prober, publisher, None if once else ping.every_seconds))

@@ -4,10 +4,9 @@ import shutil
 import sys
 from dataclasses import replace
 from datetime import UTC, datetime
-from enum import StrEnum, auto
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -20,22 +19,16 @@ if TYPE_CHECKING:
 
 _MAX_PINGS = 2_000_000_000  # each takes a byte of memory
 _ACCESS_BYTES = 10  # with its counts and its level
+_ACCESS_READINGS = 2.2  # for each node and minute: a ping, a count, and a level every five minutes
 
-
-class ClimateName(StrEnum):
-    FIBRE = auto()
-    WIRELESS = auto()
-    CABLE = auto()
-    PON = auto()
-    WISP = auto()
-    MIXED = auto()
+ClimateName = Literal["fibre", "wireless", "cable", "pon", "wisp", "mixed"]
 
 
 def command(
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where the files go.")] = Path("simulated-isp"),
     climate: Annotated[
         ClimateName, typer.Option(help="The kind of ISP. pon, wisp and mixed also report counts, levels and mains.")
-    ] = ClimateName.FIBRE,
+    ] = "fibre",
     rings: Annotated[
         bool, typer.Option("--rings", help="Link the hubs in pairs, and cut a span now and then.")
     ] = False,
@@ -74,7 +67,9 @@ def command(
             if file.exists() and not force and not (file.name in setup and file.read_bytes() == setup[file.name]):
                 raise BadSetup(f"{file} exists; choose another --out, or overwrite it with --force")
         out.mkdir(parents=True, exist_ok=True)
-        if (size := pings * (2.2 if chosen.access else 1) * files.BYTES_PER_READING) > shutil.disk_usage(out).free:
+        if (size := pings * (_ACCESS_READINGS if chosen.access else 1) * files.BYTES_PER_READING) > shutil.disk_usage(
+            out
+        ).free:
             raise Failure(f"{out}: the files would take {size / 1e9:,.1f} GB, which is more than is free")
         if broker:
             files.write_setup(out, network)

@@ -1,5 +1,6 @@
 """`truckroll status`."""
 
+import json
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime
@@ -29,8 +30,6 @@ def command(
     as_json: Annotated[bool, typer.Option("--json", help="Print the summary as the API gives it.")] = False,
 ) -> None:
     """Show what a running daemon sees: incidents, calls, feeds, receivers and the model."""
-    import json
-
     from rich.console import Console
 
     from truckroll.settings.daemon import load_settings
@@ -45,7 +44,6 @@ def command(
 
 
 def _fetch(http: "HttpSettings", url: str | None) -> dict[str, Any]:
-    import json
     import ssl
     from http.client import HTTPException
     from urllib.error import HTTPError
@@ -88,9 +86,9 @@ def _report(summary: dict[str, Any]) -> Iterator["RenderableType"]:
     yield from (_text(warning, "bold yellow") for warning in summary["warnings"])
     if not summary["events"]:
         yield _text(f"No events yet. Publish to {summary['mqtt']['topics'][0]}, or post to /api/events.", "yellow")
-    dark = f"{summary['subscribers_dark']:,} of {summary['subscribers']:,} dark"
-    facts = {"Nodes": f"{summary['nodes']:,}{counts and ': '}{counts}", "Subscribers": dark}
-    facts |= {
+    facts = {
+        "Nodes": f"{summary['nodes']:,}{counts and ': '}{counts}",
+        "Subscribers": f"{summary['subscribers_dark']:,} of {summary['subscribers']:,} dark",
         "Calls": _calls(summary["calls"], summary["agents"]),
         "Model": "version {version} ({source})".format(**summary["model"]),
     }

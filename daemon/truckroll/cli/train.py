@@ -31,9 +31,10 @@ def command(
 
     if out.is_dir() or not os.access(out.parent, os.W_OK):
         raise BadSetup(f"{out}: cannot write a file there")
-    if out.resolve() in {path.resolve() for path in (events, nodes, config) if path}:
-        raise BadSetup(f"{out} is one of the inputs")
     setup = read_setup(config, nodes, None, with_model=False)
+    inputs = (events, config, setup.settings.nodes, setup.settings.calls.subscribers)
+    if out.resolve() in {path.resolve() for path in inputs if path}:
+        raise BadSetup(f"{out} is one of the inputs")
     file, console = EventFile(events, setup), Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
     with Progress(console=console) as bars:
         reading, learning = bars.add_task("Reading", total=None), bars.add_task("Learning", total=STAGES)

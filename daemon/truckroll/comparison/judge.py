@@ -80,9 +80,13 @@ class Judge:
 
     def _ended_together(self, records: list[Outage]) -> set[str]:
         """The ids of the outages that ended with another of the same incident, as they do after a power cut."""
-        ended = sorted((record.incident, self._end(record), record.id) for record in records if record.end)
-        pairs = ((one, two) for one, two in pairwise(ended) if one[0] == two[0] and two[1] - one[1] <= _LAG_SECONDS)
-        return {each[2] for pair in pairs for each in pair}
+        ended = sorted((record for record in records if record.end), key=lambda it: (it.incident, self._end(it)))
+        return {
+            record.id
+            for first, second in pairwise(ended)
+            if first.incident == second.incident and self._end(second) - self._end(first) <= _LAG_SECONDS
+            for record in (first, second)
+        }
 
     def _hourly_cost(self, record: Outage) -> float:
         """A record says only how many were out. The node's own subscribers are counted first, then those below."""

@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import ssl
 import time
 from collections.abc import Mapping
 from datetime import tzinfo
@@ -17,7 +16,7 @@ from yarl import URL
 from truckroll.errors import BadSetup
 from truckroll.outputs.channel import Blame, Channel, Undelivered
 from truckroll.settings.receivers import Receiver
-from truckroll.settings.tls import certificate_remedy, web_address
+from truckroll.settings.tls import certificate_remedy, trusting, web_address
 
 MAX_RETRY_AFTER_SECONDS = 3600
 _GONE = 410
@@ -34,7 +33,10 @@ class HttpChannel(Channel):
         self._zone = zone  # for the times that people read
         self._url = self._parse_url("url", receiver.url)
         self._proxy = self._parse_url("proxy", receiver.proxy) if receiver.proxy else None
-        self._tls = self._read_authorities()
+        try:
+            self._tls = trusting(receiver.ca_file)
+        except ValueError as error:
+            raise self._bad(str(error)) from None
         self._session: aiohttp.ClientSession | None = None
         self._headers = {"Content-Type": "application/json", "User-Agent": f"truckroll/{version('truckroll')}"}
         if receiver.token:
@@ -83,13 +85,6 @@ class HttpChannel(Channel):
         if (url := web_address(text := secret.get_secret_value())) and len(text.split()) == 1:
             return url
         raise self._bad(f"`{key}` is not of the form http://host/path or https://host/path")
-
-    def _read_authorities(self) -> ssl.SSLContext | bool:
-        path = self._receiver.ca_file
-        try:
-            return True if path is None else ssl.create_default_context(cafile=path)
-        except OSError as error:
-            raise self._bad(f"cannot read certificates from {path}: {error.strerror}") from None
 
 
 def retry_after(header: str, now: float) -> float:

@@ -19,9 +19,7 @@ def line(item: Decision | Forecast | Outage, zone: tzinfo, before: Decision | No
             time = item.start
         case _:
             is_update = item.status == "updated" and not (before and wording.needs_new_action(item, before))
-            heading, said = (
-                wording.headline(wording.heading(item, as_update=is_update), [item]),
-                wording.line(item, zone),
-            )
-            time, text = item.time, f"{heading}: {said.removeprefix(str(getattr(item, 'node', '')) + ': ')}"
+            heading = wording.headline(wording.heading(item, as_update=is_update), [item])
+            said = wording.line(item, zone).removeprefix(f"{getattr(item, 'node', '')}: ")  # the heading names it
+            time, text = item.time, f"{heading}: {said}"
     return f"{time.astimezone(zone):%Y-%m-%d %H:%M}  {text}"

@@ -1,6 +1,6 @@
 """The settings that decisions depend on. A snapshot carries them, so that a replay gives the same."""
 
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
@@ -15,6 +15,10 @@ class Section(BaseModel):
     """A table of the settings file. A misspelt key is an error."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    def overridden(self, **given: Any) -> Self:
+        """A copy with the values from a command line, less those that are empty. They are not validated."""
+        return self.model_copy(update={key: value for key, value in given.items() if value})
 
 
 class DispatchPolicy(Section):

@@ -1,7 +1,6 @@
 """The settings of Prometheus servers, and of the queries that are put to them."""
 
 import re
-import ssl
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -9,15 +8,15 @@ from pydantic import BeforeValidator, Field, SecretStr, StringConstraints, field
 from yarl import URL
 
 from truckroll.settings.policy import Section
-from truckroll.settings.tls import tls_context, web_address
+from truckroll.settings.tls import trusting, web_address
 
-# For each type of event, the sets of figures that make one. A figure in brackets may be left out.
-_FIGURES = {
-    "ping": ("up", "loss", "sent received"),
-    "presence": ("online [unpowered]",),
-    "level": ("dbm",),
-    "link": ("up",),
-    "power": ("mains [battery_minutes]",),
+# For each type of event, the sets of figures that make one.
+_FORMS = {
+    "ping": [["up"], ["loss"], ["sent", "received"]],
+    "presence": [["online"], ["online", "unpowered"]],
+    "level": [["dbm"]],
+    "link": [["up"]],
+    "power": [["mains"], ["mains", "battery_minutes"]],
 }
 _KEYS_OF_ONE_TYPE = {"count": "ping", "target": "ping", "prober": "ping", "to": "link"}
 
@@ -57,17 +56,15 @@ class Query(Section):
     @property
     def figures(self) -> dict[str, str]:
         """The PromQL of each figure that is set. The first is always needed."""
-        names = dict.fromkeys(re.findall(r"\w+", str([*_FIGURES.values()])))
+        names = (name for forms in _FORMS.values() for form in forms for name in form)
         return {name: promql for name in names if (promql := getattr(self, name))}
 
     @model_validator(mode="after")
     def _makes_an_event(self) -> Self:
-        forms = _FIGURES[self.type]
-        allowed = [set(re.findall(r"\w+", text)) for form in forms for text in (form, form.partition("[")[0])]
-        if set(self.figures) not in allowed:
-            words = (re.sub(r"\[(\w+)]", r"perhaps \1", form.replace(" ", " and ")) for form in forms)
+        if list(self.figures) not in _FORMS[self.type]:
+            needed = ", or for ".join(map(" and ".join, _FORMS[self.type]))
             given = " and ".join(self.figures) or "none"
-            raise ValueError(f"a {self.type} query needs PromQL for {', or for '.join(words)}; this has {given}")
+            raise ValueError(f"a {self.type} query needs PromQL for {needed}; this has {given}")
         for key, kind in _KEYS_OF_ONE_TYPE.items():
             if key in self.model_fields_set and kind != self.type:
                 raise ValueError(f"{key} is only for {kind} queries")
@@ -143,7 +140,7 @@ class PrometheusSettings(Section):
             raise ValueError("there is both a token and a user in the url; keep one")
         if not self.all_queries:
             raise ValueError("find_pings is off and there is no query, so nothing would be read")
-        self.tls()
+        trusting(self.ca_file)
         return self
 
     @property
@@ -158,6 +155,3 @@ class PrometheusSettings(Section):
         has_pings = any(query.type == "ping" for query in self.queries)
         finds = not has_pings if self.find_pings is None else self.find_pings
         return (*USUAL_PINGS, *self.queries) if finds else self.queries
-
-    def tls(self) -> ssl.SSLContext | Literal[True]:
-        return tls_context(ssl.Purpose.SERVER_AUTH, self.ca_file, None, None) if self.ca_file else True

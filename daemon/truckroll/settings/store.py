@@ -17,8 +17,7 @@ class StoreSettings(Section):
             scheme, _, rest = url.get_secret_value().partition("://")
             if scheme not in ("postgresql", "postgres"):
                 raise ValueError("write it like 'postgresql://user@host/database'")
-            login, _, _ = rest.rpartition("@")
-            if set(login) & set("@/?"):  # part of the password would pass for the host, and be logged
+            if set(rest.rpartition("@")[0]) & set("@/?"):  # part of the password would be logged as the host
                 raise ValueError("write @, / and ? in its password as %40, %2F and %3F, or use `password`")
         return url or None
 

@@ -2,6 +2,7 @@
 
 import ssl
 from pathlib import Path
+from typing import Literal
 
 from yarl import URL
 
@@ -33,6 +34,11 @@ def tls_context(purpose: ssl.Purpose, ca: Path | None, cert: Path | None, key: P
     except OSError as error:
         raise ValueError(f"cannot load {' and '.join(str(f) for f in (ca, cert, key) if f)}: {error}") from None
     return context
+
+
+def trusting(ca: Path | None) -> ssl.SSLContext | Literal[True]:
+    """The `ssl` of an aiohttp request, for which True means the system's authorities. Raises ValueError."""
+    return tls_context(ssl.Purpose.SERVER_AUTH, ca, None, None) if ca else True
 
 
 def certificate_remedy(error: object) -> str:

@@ -1,13 +1,13 @@
 """Finds the columns of an export that hold the opening and closing times, and reads their cells."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta, tzinfo
 from itertools import islice
 
 from truckroll.inputs.common.times import date_order, read_time
-from truckroll.inputs.tables.sheet import Sheet, is_blank, plain
+from truckroll.inputs.tables.sheet import Sheet, is_blank
 from truckroll.settings.sources import DateOrder
 
 TITLES = {
@@ -42,13 +42,13 @@ def choose_columns(sheet: Sheet, column: str, named: str | None) -> None:
     It looks at the cells too, since "Time", "Call time" and "Resolved time" often hold durations. `named` is the title
     that the settings give. Raises BadSetup.
     """
-    days, clocks = (_positions(sheet, titles) for titles in _DATE_AND_CLOCK_TITLES[column])
-    chosen = _positions(sheet, [named or ""])
+    days, clocks = map(sheet.find, _DATE_AND_CLOCK_TITLES[column])
+    chosen = sheet.find([named or ""])
     if chosen and chosen[0] in days:
         days = chosen
     elif chosen:
         clocks = [at for at in chosen if at in clocks]
-    candidates = chosen or _positions(sheet, TITLES[column])
+    candidates = chosen or sheet.find(TITLES[column])
     whole = next((at for at in candidates if any(map(_has_time_of_day, islice(_cells(sheet, at), _SAMPLE)))), None)
     if whole is not None:
         sheet.position[column] = whole
@@ -64,7 +64,7 @@ def _refuse_durations(sheet: Sheet, position: int, *, is_named: bool) -> None:
         if _OVER_A_DAY.fullmatch(cell):
             cause = f"{cell} shows that the column {title!r} holds lengths of time, and not times of day"
             raise sheet.error(line, f"{cause}; export the dates with their times")
-    if is_named or position not in _positions(sheet, _AMBIGUOUS) or len(cells) < _FEWEST_TO_JUDGE:
+    if is_named or position not in sheet.find(_AMBIGUOUS) or len(cells) < _FEWEST_TO_JUDGE:
         return
     if sum(bool(_UNDER_FOUR_HOURS.fullmatch(cell)) for _, cell in cells) > len(cells) / 2:
         cause = f"most of the column {title!r} is under 4:00, so it seems to hold lengths of time"
@@ -84,11 +84,6 @@ def read_cell(text: str, zone: tzinfo, order: DateOrder | None) -> datetime:
     if not _SERIAL_DAY.fullmatch(text):  # a spreadsheet's own count of days
         return read_time(text, zone, order)
     return datetime.combine(_DAY_ZERO, time(), zone) + timedelta(seconds=round(float(text.replace(",", ".")) * 86_400))
-
-
-def _positions(sheet: Sheet, titles: Iterable[str]) -> list[int]:
-    header = list(map(plain, sheet.titles))
-    return [header.index(title) for title in map(plain, titles) if title and title in header]
 
 
 def _cells(sheet: Sheet, position: int) -> Iterator[str]:

@@ -10,7 +10,7 @@ from truckroll.events import Outcome, Result
 from truckroll.inputs.calls import dating
 from truckroll.inputs.calls.legs import LEG_COLUMNS, Leg, asterisk_titles, calls_among
 from truckroll.inputs.common.parsed import Parsed, Problem, shown
-from truckroll.inputs.common.times import date_order, time_of
+from truckroll.inputs.common.times import AmbiguousDate, date_order, time_of
 from truckroll.inputs.tables.sheet import Sheet, is_blank, is_total, plain
 from truckroll.inputs.tables.subscribers import ACCOUNT_TITLES, NODE_TITLES, PHONE_TITLES, Subscribers
 from truckroll.settings.sources import CallSettings, Finding
@@ -49,14 +49,13 @@ def read_export(path: Path, subscribers: Subscribers, settings: CallSettings, zo
 
     def moment(line: int, text: str, name: str) -> datetime | None:
         try:
-            found = dating.read_cell(text, zone, order)
+            return dating.read_cell(text, zone, order).astimezone(UTC)
+        except AmbiguousDate as error:
+            raise sheet.error(line, f"{error}; pass --date-order dmy or mdy") from None
         except ValueError as error:
-            if "the day or the month" in str(error):
-                raise sheet.error(line, f"{error}; pass --date-order dmy or mdy") from None
             cause = str(error).replace(shown(text), name)  # in a shifted row, the cell could name a caller
             parsed.problems.append(Problem("invalid", f"line {line}", cause))
             return None
-        return found.astimezone(UTC)
 
     for time, closed, result, leg in rows:
         if "time" in sheet.position and (opened := moment(leg.line, time, "its time")):

@@ -1,5 +1,6 @@
 """What every parser returns: the events that it could read, and a problem for each that it could not."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 from msgspec import DecodeError, Struct
@@ -39,6 +40,12 @@ def shown(value: object, limit: int = 80) -> str:
     """An outside value as a message can quote it: short, and on one line."""
     text = repr(value)
     return text if len(text) <= limit else f"{text[:limit]}..."
+
+
+def listed(names: Sequence[str], most: int | None = None) -> str:
+    """For example: elm, oak and 3 more."""
+    more = f" and {len(names) - most:,} more" if most and len(names) > most else ""
+    return ", ".join(names[:most]) + more
 
 
 def unmatched(where: str, name: str, column: str) -> Problem:

@@ -17,6 +17,10 @@ _NO_YEAR = datetime(1, 1, 1)  # noqa: DTZ001 - what dateutil fills missing parts
 _UNITS = (1, 1e3, 1e6, 1e9)
 
 
+class AmbiguousDate(ValueError):
+    """The day or the month could come first."""
+
+
 def time_of(event: Event) -> float:
     return seconds(event.time or 0)
 
@@ -61,7 +65,7 @@ def _spelled_out(text: str, order: DateOrder | None) -> datetime:
     if match := _YEAR_LAST.match(text):
         order = order or date_order(text)
         if order is None and int(match[1]) != int(match[2]):
-            raise ValueError(f"{shown(text)} is ambiguous: the day or the month could come first")
+            raise AmbiguousDate(f"{shown(text)} is ambiguous: the day or the month could come first")
         day_first = order == "dmy"
     without_name = _NAMED_OFFSET.sub("", text)
     try:

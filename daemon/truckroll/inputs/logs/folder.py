@@ -28,7 +28,7 @@ _ROTATED = re.compile(r"([-._].*(\d|old))?")  # .1, -20260316 or .old
 class Layout(NamedTuple):
     """How one program names and frames its logs."""
 
-    is_log: Callable[[str], bool]  # by a file's name
+    is_log: Callable[[str], object]  # by a file's name
     timestamp: re.Pattern[bytes]  # finds a record's Unix time
     complete_length: Callable[[bytes], int] = lambda data: data.rfind(b"\n") + 1  # how many bytes are whole records
     first_seconds: float = 600  # at the first start, older records only set the reader's state

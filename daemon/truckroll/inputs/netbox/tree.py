@@ -1,11 +1,12 @@
 """Hangs an inventory's devices from the top ones, each by its shortest path. A link that closes a loop is a backup."""
 
 import re
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
 from truckroll.errors import BadSetup
+from truckroll.inputs.common.parsed import listed
 from truckroll.inputs.netbox import paths
 from truckroll.inputs.netbox.graph import Graph
 from truckroll.inputs.netbox.records import Device, Inventory
@@ -98,10 +99,9 @@ class Tree:
         return [self._graph.node_of[numbers[name.casefold()]] for name in tops]
 
     def _search(self, tops: list[int]) -> dict[int, int | None]:
+        """The parent of each node that a breadth-first search from the tops reaches."""
         parents: dict[int, int | None] = dict.fromkeys(tops)
-        waiting = deque(parents)
-        while waiting:
-            device = waiting.popleft()
+        for device in (waiting := list(parents)):
             for neighbour in sorted(self._links[device].keys() - parents.keys(), key=self._names.__getitem__):
                 parents[neighbour] = device
                 waiting.append(neighbour)
@@ -127,8 +127,7 @@ class Tree:
 
     def _remark(self, text: str, names: list[str], most: int | None = None) -> None:
         if names:
-            more = f" and {len(names) - most:,} more" if most and len(names) > most else ""
-            self.remarks.append(f"{text}: {', '.join(names[:most])}{more}")
+            self.remarks.append(f"{text}: {listed(names, most)}")
 
 
 def _unique_names(devices: Collection[Device]) -> dict[int, str]:

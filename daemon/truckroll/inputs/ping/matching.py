@@ -42,9 +42,10 @@ class PingMatcher:
         """The first node of each region. For the implicit region, which is no node, that is one of its members."""
         if self._named_regions:
             return [name for name in map(self._directory.node, self._named_regions) if name]
-        topology = self._directory.topology
-        regions = {region: topology.names[node] for node, region in reversed(list(enumerate(topology.region.tolist())))}
-        return list(regions.values())[::-1] or ["internet"]
+        topology, firsts = self._directory.topology, dict[int, str]()
+        for name, region in zip(topology.names, topology.region.tolist(), strict=False):
+            firsts.setdefault(region, name)
+        return list(firsts.values()) or ["internet"]
 
     def match(self, results: Iterable[PingResult | Problem], unit: str = "line") -> Parsed:
         parsed = Parsed()

@@ -12,6 +12,7 @@ from truckroll.events import YEAR_2200
 from truckroll.inputs.common import http
 from truckroll.inputs.common.parsed import Unreadable
 from truckroll.settings.prometheus import PrometheusSettings
+from truckroll.settings.tls import trusting
 
 _NOT_FINITE = re.compile(rb"NaN|[+-]?Inf")
 _LIMIT_EXCEEDED = re.compile(r"too many samples|exceed|more than -search")
@@ -79,7 +80,7 @@ class Api:
     """Its methods raise Unreadable."""
 
     def __init__(self, server: PrometheusSettings, session: aiohttp.ClientSession) -> None:
-        self._server, self._session, self._tls = server, session, server.tls()
+        self._server, self._session, self._tls = server, session, trusting(server.ca_file)
         self._headers = {"Authorization": f"Bearer {server.token.get_secret_value()}"} if server.token else {}
         if server.tenant:
             self._headers |= {"X-Scope-OrgID": server.tenant, "THANOS-TENANT": server.tenant}

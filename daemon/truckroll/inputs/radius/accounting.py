@@ -13,7 +13,7 @@ from statistics import median
 
 from truckroll.events import Event, Session, utc
 from truckroll.inputs.common.directory import Directory
-from truckroll.inputs.common.parsed import Parsed, Problem, shown
+from truckroll.inputs.common.parsed import Parsed, Problem, listed, shown
 from truckroll.inputs.common.times import time_of
 from truckroll.inputs.logs.merging import LogReader
 from truckroll.inputs.radius import detail
@@ -72,9 +72,9 @@ class Accounting(LogReader):
 
     @property
     def error(self) -> str | None:
-        if silent := _listed([nas for nas in self._nases if nas.is_silent]):
+        if silent := _names(nas for nas in self._nases if nas.is_silent):
             return f"accounting from {silent} has stopped, so it is not known who is online there"
-        if partial := _listed([nas for nas in self._nases if nas.services >= _ONLY_SERVICES]):
+        if partial := _names(nas for nas in self._nases if nas.services >= _ONLY_SERVICES):
             return f"accounting from {partial} tells only of services; turn it on for their parent sessions too"
         return None
 
@@ -234,9 +234,8 @@ class Accounting(LogReader):
         self._parsed.events.append(subscriber.last_event)
 
 
-def _listed(nases: list[Nas]) -> str:
-    names = sorted(nas.names.best_first()[0] for nas in nases)
-    return ", ".join(shown(name, 40) for name in names[:5]) + ", ..." * (len(names) > 5)
+def _names(nases: Iterable[Nas]) -> str:
+    return listed(sorted(shown(nas.names.best_first()[0], 40) for nas in nases), most=5)
 
 
 def _outlived_its_successor(record: Record, session: NasSession) -> bool:

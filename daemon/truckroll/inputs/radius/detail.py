@@ -37,6 +37,7 @@ _ATTRIBUTE = re.compile(
 _NEXT_RECORD = re.compile(r"(?<=\n)(?=\S)")
 _UP_TO_LAST_BOUNDARY = re.compile(rb".*\n(?:\r?\n|(?=\S))", re.DOTALL)
 _ESCAPE = re.compile(rb"\\([0-3][0-7]{2}|.)")
+# This leaves out auth-detail and reply-detail, which can hold passwords.
 _FILE_NAME = re.compile(r"detail([-._]\d[\d\-._:]*)?|\d[\d\-._]*-detail|.*\.detail")
 _SUBSCRIBER_NAMES = (
     *("User-Name", "Calling-Station-Id"),
@@ -81,16 +82,11 @@ class Record(Struct, kw_only=True, gc=False):
     called: str
 
 
-def _is_detail_file(name: str) -> bool:
-    """This leaves out auth-detail and reply-detail, which can hold passwords."""
-    return bool(_FILE_NAME.fullmatch(name))
-
-
 def _complete_length(data: bytes) -> int:
     return found.end() if (found := _UP_TO_LAST_BOUNDARY.match(data)) else 0
 
 
-LAYOUT = Layout(_is_detail_file, re.compile(rb"\sTimestamp = (\d{9,10})\b"), _complete_length)
+LAYOUT = Layout(_FILE_NAME.fullmatch, re.compile(rb"\sTimestamp = (\d{9,10})\b"), _complete_length)
 
 
 def read(data: bytes, zone: tzinfo, line: int = 1) -> list[Record | Problem]:

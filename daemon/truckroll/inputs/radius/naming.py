@@ -26,8 +26,8 @@ def subscriber_of(record: Record, subscribers: Subscribers) -> tuple[str, str, s
 def node_of(record: Record, directory: Directory) -> str | None:
     """The node that lists the port or the service in its `hosts`, or else the NAS itself."""
     topology, nases = directory.topology, record.nas.best_first()
-    listed = (_listed(f"{nas}:{port}" if nas else port) for port in _ports(record) for nas in (*nases, ""))
-    if topology.nodes and (node := next(filter(None, map(directory.only, listed)), None)):
+    hosts = (_as_host(f"{nas}:{port}" if nas else port) for port in _ports(record) for nas in (*nases, ""))
+    if topology.nodes and (node := next(filter(None, map(directory.only, hosts)), None)):
         return node
     for node in filter(None, map(directory.only, nases)):
         # A central NAS has no subscribers of its own, and a cut far below it must not send a truck there.
@@ -39,7 +39,7 @@ def node_of(record: Record, directory: Directory) -> str | None:
 def port_name(record: Record) -> str:
     """The record's port, as a user would list it in `hosts`."""
     port = _port(record).partition(".")[0] or ".".join(_interface(record).split(".")[:2]) or record.called
-    return _listed(":".join(filter(None, (record.nas.best_first()[0], port))))[:256]
+    return _as_host(":".join(filter(None, (record.nas.best_first()[0], port))))[:256]
 
 
 def _station(name: str) -> str:
@@ -70,5 +70,6 @@ def _and_parents(interface: str) -> Iterator[str]:
         interface = interface.rpartition(".")[0]
 
 
-def _listed(name: str) -> str:
+def _as_host(name: str) -> str:
+    """Spaces separate the names in `hosts`, so a name is listed there without its own."""
     return "".join(name.split())

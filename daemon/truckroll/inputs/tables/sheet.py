@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
 
@@ -18,7 +18,7 @@ _ROUNDED = re.compile(r"\d([.,]\d+)?E\+\d\d?", re.IGNORECASE)
 _TOTAL = re.compile(r"(grand )?totals?:?|sum|summe|gesamt|\(?\d+ (rows?|records?)\b.*", re.IGNORECASE)
 
 
-def read_text(path: Path) -> str:
+def _read_text(path: Path) -> str:
     try:
         if path.stat().st_size > MAX_TABLE_BYTES:
             raise BadSetup(f"{path}: it is larger than {MAX_TABLE_BYTES >> 20} MiB, which is the limit")
@@ -41,7 +41,7 @@ class Sheet:
         self, path: Path, columns: Mapping[str, Sequence[str]], implied: Callable[[list[str]], list[str]] = lambda _: []
     ) -> None:
         self.path = path
-        self._text = io.StringIO(read_text(path))
+        self._text = io.StringIO(_read_text(path))
         titles = {column: [plain(title) for title in spellings] for column, spellings in columns.items()}
         top = list(islice(self._text, _HEADER_WITHIN))
         self.header_line, self._separator, self.titles = _find_header(top, titles, implied)
@@ -54,6 +54,10 @@ class Sheet:
 
     def error(self, line: int, cause: str) -> BadSetup:
         return BadSetup(f"{self.path}, line {line}: {cause}")
+
+    def find(self, titles: Iterable[str]) -> list[int]:
+        """The positions of those of the titles that the header has."""
+        return [self._header.index(title) for title in map(plain, titles) if title and title in self._header]
 
     def refuse_rounded(self, line: int, *names: str) -> None:
         """Raises BadSetup if a spreadsheet has rounded an id or a phone number, since many would then be equal."""
@@ -79,7 +83,7 @@ class Sheet:
                     raise self.error(line, f"{cause}; put quotes around a cell that holds {self._separator!r}")
                 if cells[0][:1].lower() == header_start[:1] and list(map(plain, cells)) == self._header:
                     continue  # two exports joined
-                cells += [""] * (width + 1 - len(cells)) or [""]
+                cells += [""] * max(width + 1 - len(cells), 1)  # the position -1 is always an empty cell
                 yield line, [cells[position].strip() for position in positions]
         except csv.Error as error:
             raise self.error(following, f"a quotation mark is misplaced or never closed ({error})") from None
