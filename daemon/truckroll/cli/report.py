@@ -36,12 +36,9 @@ def command(
     import time
     from zoneinfo import ZoneInfo
 
-    from msgspec.structs import astuple
-
     from truckroll.events import YEAR_1990, YEAR_2200
-    from truckroll.outputs.report import in_words
-    from truckroll.outputs.spreadsheet import as_csv
-    from truckroll.store.report import Row, compile_report
+    from truckroll.outputs.report import in_words, outages_as_csv
+    from truckroll.store.report import compile_report
 
     setup = read_setup(config, nodes, model, with_model=events is not None)
     timezone, now = setup.settings.timezone, time.time()
@@ -52,7 +49,7 @@ def command(
     with _replayed(events, setup) if events else _stored(setup) as (store, topology):
         report = compile_report(store, topology, start, end)
     if csv:
-        sys.stdout.buffer.write(as_csv(Row.__struct_fields__, map(astuple, report.outages), ZoneInfo(timezone)))
+        sys.stdout.buffer.write(outages_as_csv(report, ZoneInfo(timezone)))
     else:
         print(*in_words(report, ZoneInfo(timezone)), sep="\n")
 

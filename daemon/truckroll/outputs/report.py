@@ -1,12 +1,19 @@
-"""A report as lines of text."""
+"""A report as lines of text, or as CSV."""
 
 from collections.abc import Iterator, Sequence
 from datetime import tzinfo
+from operator import attrgetter
 
 from truckroll.engine.reasons import count, duration
+from truckroll.outputs.spreadsheet import as_csv
 from truckroll.store.report import Band, Report, Row
 
 _OUTAGE_TITLES = ("Outage at", "Start", "Lasted", "Subscribers", "Subscriber-minutes", "Cause")
+
+
+def outages_as_csv(report: Report, zone: tzinfo) -> bytes:
+    titles = [name for name in Row.__struct_fields__ if name != "decisions"]
+    return as_csv(titles, map(attrgetter(*titles), report.outages), zone)
 
 
 def in_words(report: Report, zone: tzinfo) -> Iterator[str]:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from truckroll.decisions import CAUSE_FOUND, Outage
 from truckroll.events import YEAR_2200
-from truckroll.store.periods import RecordTable
+from truckroll.store.periods import Record, RecordTable
 from truckroll.store.rows import PRUNED_AT_ONCE
 from truckroll.store.sql import Database
 
@@ -20,6 +20,10 @@ _PUT = f"""INSERT INTO outages (id, {", ".join(_COLUMNS)}, body) VALUES ({", ".j
 class OutageLog(RecordTable[Outage]):
     def __init__(self, db: Database) -> None:
         super().__init__(db, "outages", "started", "body", msgspec.json.Decoder(Outage).decode, lasts=True)
+
+    def read_as(self, shape: type[Record]) -> RecordTable[Record]:
+        """With only the fields that `shape` has, which is much quicker for a long period."""
+        return RecordTable(self._db, "outages", "started", "body", msgspec.json.Decoder(shape).decode, lasts=True)
 
     def put(self, outages: Iterable[Outage]) -> None:
         for it in outages:

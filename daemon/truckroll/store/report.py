@@ -4,6 +4,7 @@ from bisect import bisect
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from datetime import datetime
+from operator import attrgetter
 from statistics import fmean, median
 
 import numpy as np
@@ -13,7 +14,7 @@ from msgspec.structs import replace
 from truckroll.decisions import Outage
 from truckroll.events import utc
 from truckroll.store.database import Store
-from truckroll.store.jobs import Job, JobLog
+from truckroll.store.jobs import Job
 from truckroll.store.periods import Period
 from truckroll.topology import Topology
 
@@ -22,23 +23,24 @@ _BANDS = (0.0, 0.25, 0.5, 0.75, 0.9, 1.0)  # of the stated probability
 _NO_REGION = "(no region)"
 
 
-class Row(Struct, gc=False):
+class Row(Struct, kw_only=True, gc=False):
     """An outage. Its subscriber-minutes are those within the period, and the other minutes count from its start."""
 
     start: datetime
-    end: datetime | None
+    end: datetime | None = None
     node: str
-    to: str | None
+    to: str | None = None
     subscribers: int
     subscriber_minutes: int
     cause: str
-    found: str | None
+    found: str | None = None
     incident: str
     id: str
     minutes_to_dispatch: float | None = None
     minutes_to_acknowledge: float | None = None
     minutes_to_repair: float | None = None  # until service was back, if a crew mended it, or may have
     acknowledged_by: str | None = None
+    decisions: tuple[str, ...] = ()
 
 
 class Tally(Struct):
@@ -75,28 +77,29 @@ class Report(Struct):
 def compile_report(store: Store, topology: Topology, since: float, until: float) -> Report:
     first, last = store.outages.on_record()
     period = Period(since := max(since, min(first, until)), max(since, min(until, last)))
-    asked, log = Period(since, max(since, until)), store.jobs
-    outages, jobs = store.outages.latest(asked), {job.id: job for job in log.latest(asked)}
-    rows = sorted((_row(it, period, jobs, log) for it in outages), key=lambda row: -row.subscriber_minutes)
+    asked = Period(since, max(since, until))
+    jobs = {job.id: job for job in store.jobs.latest(asked)}
+    rows, opens, closes = store.outages.read_as(Row).latest(asked), utc(since), utc(period.until)
+    for row in rows:
+        if (row.end is None or row.start < opens or row.end > closes) and (whole := store.outages.get(row.id)):
+            row.subscriber_minutes = subscriber_minutes(whole, period)
+        if row.decisions or row.found:
+            ids = (each for each in row.decisions if each.startswith("dispatch-"))
+            _add_times(row, [job for each in ids if (job := jobs.get(each) or store.jobs.get(each))])
     minutes, lost = (period.until - since) / 60, sum(row.subscriber_minutes for row in rows)
     trucks = [job for job in jobs.values() if job.job == "repair" and job.opened.timestamp() >= since]
     trucks = [job for job in trucks if not (job.ending or "").startswith("merged")]  # it shares another's truck
-    repeated = _tallies((f"{it.node} ↔ {it.to}" if it.to else it.node, it) for it in rows if it.cause != "maintenance")
     return Report(
-        since=utc(since),
-        until=utc(period.until),
+        since=opens,
+        until=closes,
         total=Tally("all", len(rows), lost, availability(lost, float(topology.subscribers.sum()) * minutes)),
-        median_minutes={
-            "dispatch": _median(row.minutes_to_dispatch for row in rows),
-            "acknowledge": _median(row.minutes_to_acknowledge for row in rows),
-            "repair": _median(row.minutes_to_repair for row in rows),
-        },
+        median_minutes={step: _median(rows, f"minutes_to_{step}") for step in ("dispatch", "acknowledge", "repair")},
         causes=_tallies((_cause_of(row), row) for row in rows),
         regions=_regions(rows, topology, minutes),
-        offenders=sorted((it for it in repeated if it.outages > 1), key=lambda it: -it.outages)[:_OFFENDERS],
+        offenders=_offenders(rows),
         trucks=_band(0, 1, trucks),
         bands=_bands(trucks),
-        outages=rows,
+        outages=sorted(rows, key=attrgetter("subscriber_minutes"), reverse=True),
     )
 
 
@@ -119,23 +122,18 @@ def as_of(outage: Outage, now: float) -> Outage:
     return outage if outage.end else replace(outage, subscriber_minutes=subscriber_minutes(outage, Period(until=now)))
 
 
-def _row(it: Outage, period: Period, jobs: dict[str, Job], log: JobLog) -> Row:
-    lost = subscriber_minutes(it, period)
-    row = Row(it.start, it.end, it.node, it.to, it.subscribers, lost, it.cause, it.found, it.incident, it.id)
-    sent = [job for each in it.decisions if each.startswith("dispatch-") and (job := jobs.get(each) or log.get(each))]
+def _add_times(row: Row, sent: list[Job]) -> None:
+    row.minutes_to_dispatch = _minutes_to(row.start, (job.opened for job in sent))
+    row.minutes_to_acknowledge = _minutes_to(row.start, (job.acknowledged for job in sent))
+    row.acknowledged_by = next((job.acknowledged_by for job in sent if job.acknowledged_by), None)
+    if row.found == "repaired" or (sent and not row.found and row.cause in ("damage", "unknown")):
+        row.minutes_to_repair = _minutes_to(row.start, [row.end])
 
-    def minutes_to(times: Iterable[datetime | None]) -> float | None:
-        # A job from before the outage counts only if it had no other, as when its own was merged into an older one.
-        first = min(filter(None, times), key=lambda time: (time < it.start, time), default=None)
-        return round(max(0.0, (first - it.start).total_seconds()) / 60, 1) if first else None
 
-    if sent:
-        row.minutes_to_dispatch = minutes_to(job.opened for job in sent)
-        row.minutes_to_acknowledge = minutes_to(job.acknowledged for job in sent)
-        row.acknowledged_by = next((job.acknowledged_by for job in sent if job.acknowledged_by), None)
-    if it.found == "repaired" or (sent and not it.found and it.cause in ("damage", "unknown")):
-        row.minutes_to_repair = minutes_to([it.end])
-    return row
+def _minutes_to(start: datetime, times: Iterable[datetime | None]) -> float | None:
+    """To the first of the times. One from before the start, as of an older job after a merge, is the last resort."""
+    first = min(filter(None, times), key=lambda time: (time < start, time), default=None)
+    return round(max(0.0, (first - start).total_seconds()) / 60, 1) if first else None
 
 
 def _cause_of(row: Row) -> str:
@@ -145,36 +143,42 @@ def _cause_of(row: Row) -> str:
 
 def _tallies(named: Iterable[tuple[str, Row]]) -> list[Tally]:
     """The costliest first."""
-    outages, lost = Counter[str](), Counter[str]()
+    lost = defaultdict(list)
     for name, row in named:
-        outages[name] += 1
-        lost[name] += row.subscriber_minutes
-    return [Tally(name, outages[name], minutes) for name, minutes in lost.most_common()]
+        lost[name].append(row.subscriber_minutes)
+    tallies = (Tally(name, len(minutes), sum(minutes)) for name, minutes in lost.items())
+    return sorted(tallies, key=lambda it: -it.subscriber_minutes)
+
+
+def _offenders(rows: list[Row]) -> list[Tally]:
+    faults = [row for row in rows if row.cause != "maintenance"]
+    sites = [f"{row.node} ↔ {row.to}" if row.to else row.node for row in faults]
+    counts = Counter(sites)
+    fewest = max(2, min((count for _, count in counts.most_common(_OFFENDERS)), default=0))
+    worst = _tallies((site, row) for site, row in zip(sites, faults, strict=True) if counts[site] >= fewest)
+    return sorted(worst, key=lambda it: -it.outages)[:_OFFENDERS]
 
 
 def _regions(rows: list[Row], topology: Topology, minutes: float) -> list[Tally]:
     """By today's node table, the worst first. An outage above several regions is shared out by their subscribers."""
-    places, heads = topology.region + 1, np.flatnonzero(topology.is_region)  # 0 stands for no region
-    served = np.bincount(places, topology.subscribers, len(topology) + 1)
-    above = {node for head in heads.tolist() for node in topology.lineage(head)[:-1]}
-    tallies, place_of = defaultdict[int, Tally](lambda: Tally("")), places.tolist()
-    for at in _tallies((row.node, row) for row in rows):
-        node = topology.index.get(at.name)
-        shares = {0 if node is None else place_of[node]: 1.0}
-        if node in above and topology.behind[node]:
-            parts = np.bincount(places[topology.below(node)], topology.subscribers[topology.below(node)])
-            shares = {place: parts[place] / parts.sum() for place in np.flatnonzero(parts).tolist()}
-        for place, share in shares.items():
-            tallies[place].outages += at.outages
-            tallies[place].subscriber_minutes += float(share * at.subscriber_minutes)
+    size = len(topology) + 1  # the last place stands for a node that has left the table, and for no region
+    region = np.append(topology.region, -1) % size
+    nodes = np.array([topology.index.get(row.node, size - 1) for row in rows], np.intp)
+    at_nodes = np.array(
+        [np.bincount(nodes, by, size) for by in (None, [row.subscriber_minutes for row in rows])], float
+    )
+    totals = np.zeros((2, size))
+    above = {node for head in np.flatnonzero(topology.is_region).tolist() for node in topology.lineage(head)[:-1]}
+    for node in above:
+        if at_nodes[0, node] and topology.behind[node]:
+            parts = np.bincount(region[topology.below(node)], topology.subscribers[topology.below(node)], size)
+            totals += at_nodes[:, node, None] * [parts > 0, parts / parts.sum()]
+            at_nodes[:, node] = 0
+    outages, lost = totals + [np.bincount(region, each, size) for each in at_nodes]
+    served, names = np.bincount(region[:-1], topology.subscribers, size), [*topology.names, _NO_REGION]
     found = [
-        Tally(
-            topology.names[place - 1] if place else _NO_REGION,
-            tallies[place].outages,
-            round(tallies[place].subscriber_minutes),
-            availability(tallies[place].subscriber_minutes, float(served[place]) * minutes),
-        )
-        for place in sorted({*np.flatnonzero(served).tolist(), *tallies})
+        Tally(names[i], int(outages[i]), round(lost[i]), availability(float(lost[i]), float(served[i]) * minutes))
+        for i in np.flatnonzero(served + outages).tolist()
     ]
     return sorted(found, key=lambda it: 1 if it.availability is None else it.availability)
 
@@ -192,6 +196,6 @@ def _band(low: float, high: float, sent: list[Job]) -> Band:
     return Band(low, high, len(sent), len(reported), sum(job.found == "repaired" for job in reported), stated)
 
 
-def _median(values: Iterable[float | None]) -> float | None:
-    known = [value for value in values if value is not None]
+def _median(rows: list[Row], field: str) -> float | None:
+    known: list[float] = [value for value in map(attrgetter(field), rows) if value is not None]
     return median(known) if known else None

@@ -13,11 +13,11 @@ from msgspec.structs import astuple
 from truckroll.decisions import Action, Deed, Outage
 from truckroll.events import YEAR_1990, YEAR_2200, Name, Text
 from truckroll.inputs.common.parsed import shown
-from truckroll.outputs.spreadsheet import as_csv
+from truckroll.outputs.report import outages_as_csv
 from truckroll.store import Store
 from truckroll.store.jobs import Job
 from truckroll.store.periods import Period, RecordTable, Wanted
-from truckroll.store.report import Row, as_of, compile_report
+from truckroll.store.report import as_of, compile_report
 from truckroll.web.cache import CACHE
 from truckroll.web.common import BACKEND, Parameters, Refusal, download, read_query, reply_page, time_zone, to_utc
 from truckroll.web.upstream import UpstreamIndex
@@ -141,7 +141,7 @@ async def get_report(request: web.Request) -> web.Response:
     def read(store: Store) -> bytes:
         report = compile_report(store, topology, since, until)
         if query.format == "csv":
-            return as_csv(Row.__struct_fields__, map(astuple, report.outages), time_zone(request))
+            return outages_as_csv(report, time_zone(request))
         report.outages = report.outages[query.offset : query.offset + query.limit]
         return msgspec.json.encode(report)
 
