@@ -40,6 +40,7 @@ call_out_cost = 1e9
 remind_minutes = 5
 [staffing]
 agents = 1
+shift_hours = 12
 [[feeds]]
 name = "work"
 path = "work.ics"
@@ -263,11 +264,18 @@ def test_the_wall_has_room_for_eight_jobs_and_puts_trouble_first(isp, page):
 def test_staffing_has_one_basis_and_its_bars_keep_their_width(isp, page):
     isp.play(20, lambda time: [{"type": "call", "id": f"{time}-{i}"} for i in range(12)]).play(12)
     summary = isp.read("summary")
-    told, forecast = summary["staffing"]["decision"]["expected_calls"], summary["calls"]["next"]["expected_calls"]
-    assert round(told) != round(forecast), "the forecast should have moved on"
+    told, calls = summary["staffing"]["decision"], region(page, "Calls per half hour")
     go(page, "")
-    expect(page.locator("article.staffing")).to_contain_text(f"{round(forecast)} calls expected in the next 30 min")
-    expect(page.locator("article.staffing")).not_to_contain_text(f"{round(told)} calls")
+    expect(calls).to_contain_text("The need has eased since")
+    expect(calls).to_contain_text(
+        re.compile(f"{told['agents']} agents needed.* {told['expected_calls']:.0f} calls exp")
+    )
+    expect(figure(page, "Agents needed").locator("strong")).to_have_text(str(told["agents"]))
+    drawn = calls.get_by_role("group").evaluate("chart => chart.spec.series[1].values.filter(Boolean)")
+    assert (drawn[0], 2 * drawn[-1]) == pytest.approx((told["expected_calls"], told["hours"][-1]["expected_calls"]))
+    asked = [hour["agents"] for hour in told["hours"] if hour["start"] >= summary["calls"]["hours"][0]["start"]]
+    hours = [int(text.lstrip("▲")) for text in calls.locator(".shift b").all_inner_texts()]
+    assert (len(hours), hours[: len(asked)]) == (12, asked)
     isp.play(31 - isp.minute % 30)
     go(page, "")
     assert region(page, "Calls per half hour").locator("canvas").evaluate(WIDEST_BAR) >= 10
@@ -283,6 +291,8 @@ WIDEST_BAR = """(canvas) => {
 
 def test_on_a_phone_deep_names_stay_readable(page):
     page.set_viewport_size({"width": 360, "height": 740})
+    go(page, "")
+    expect(page.get_by_role("list", name="Agents needed / on the roster").locator("li:visible")).to_have_count(12)
     go(page, f"network?under=south&flip={'%0A'.join(DEEP)}")
     assert region(page, "Tree").get_by_role("link", name=DEEP[-1], exact=True).bounding_box()["height"] < 60
     for place in ("log", "reports"):

@@ -98,22 +98,6 @@ def test_what_nobody_has_taken_comes_first_and_an_emptied_page_is_not_shown(stag
     )
 
 
-def test_staffing_has_one_figure_and_the_whole_shift(stage, visit):
-    isp = stage(streets(6), tables="[staffing]\nagents = 1\nshift_hours = 12").play(30)
-    isp.play(20, lambda time: [{"type": "call", "id": f"{time}-{i}"} for i in range(6)]).play(12)
-    summary = isp.read("summary")
-    told = summary["staffing"]["decision"]
-    assert told["agents"] != summary["calls"]["next"]["agents"], "the forecast should have moved on"
-    page = visit(isp, viewport={"width": 360, "height": 740})
-    expect(figure(page, "Agents needed").locator("strong")).to_have_text(str(told["agents"]))
-    expect(page.locator("article.staffing")).to_contain_text(f"{told['agents']} agents needed")
-    hours = page.get_by_role("list", name="Agents needed / on the roster").locator("li:visible")
-    expect(hours).to_have_count(12)
-    expect(region(page, "Calls per half hour")).to_contain_text("on the roster, as decided at")
-    asked = [hour["agents"] for hour in told["hours"] if hour["start"] >= summary["calls"]["hours"][0]["start"]]
-    assert [int(text.lstrip("▲")) for text in hours.locator("b").all_inner_texts()][: len(asked)] == asked
-
-
 def test_a_nodes_page_dates_its_words_and_owns_up_to_what_it_has_not_kept(stage, visit):
     isp = stage(streets(4)).play(10)
     isp.dark.add("street-0")

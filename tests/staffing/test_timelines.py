@@ -149,6 +149,17 @@ def test_the_rhythm_and_the_roster_go_by_the_local_clock():
     assert london.usual_calls > 10 * sydney.usual_calls
 
 
+def test_the_plan_keeps_up_with_a_cut_that_lasts_and_no_fault_is_blamed_once_it_is_over():
+    timeline = Timeline(isp(cabinets=6, subscribers=500), staffing={"agents": 2}).cut(HUB, 20, 260)
+    timeline.calls(timeline.below(HUB)[1:], 700, 23, 260).run(241)
+    coming, plan = view(timeline).hours[0], staffing(timeline)[-1].hours
+    assert {hour.start: hour.agents for hour in plan}[coming.start] == pytest.approx(coming.agents, abs=2)
+    assert HUB in view(timeline).cause
+    after = view(timeline.run(275))
+    assert after.next.expected_calls > 2 * after.next.usual_calls
+    assert "fault" not in after.cause
+
+
 def test_a_later_hour_that_the_roster_will_not_cover_is_told_ahead():
     roster = {"mon": {"0-16": 60, "16-24": 1}}
     [notice] = Timeline(isp(subscribers=20_000), staffing={"agents": roster}).run(130).opened(Notice)

@@ -4,7 +4,6 @@ import re
 import time
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
-from weakref import WeakKeyDictionary
 
 from aiohttp import web
 
@@ -20,7 +19,8 @@ _MAX_AGE = re.compile(r"max-age=(\d{1,4})\b")
 class Cache:
     def __init__(self) -> None:
         self._answers: dict[str, tuple[float, bytes]] = {}
-        self._results: WeakKeyDictionary[Topology, dict[object, tuple[object, Any]]] = WeakKeyDictionary()
+        self._topology: Topology | None = None  # that the results are for
+        self._results: dict[object, tuple[object, Any]] = {}
 
     async def answer(self, request: web.Request, build: Callable[[], Awaitable[bytes]]) -> web.Response:
         """Builds the JSON afresh, unless the last answer is younger than the request's `max-age`."""
@@ -39,14 +39,19 @@ class Cache:
     def per_step(self, view: View, build: Callable[[View], Result]) -> Result:
         return self._kept(view, build, view.revision())
 
+    def per_decision(self, view: View, build: Callable[[View], Result]) -> Result:
+        """Until the next step, or until a decision opens, changes or resolves."""
+        return self._kept(view, build, (view.revision(), view.open_decisions()))
+
     def per_table(self, view: View, build: Callable[[View], Result]) -> Result:
         return self._kept(view, build, None)
 
     def _kept(self, view: View, build: Callable[[View], Result], version: object) -> Result:
-        results = self._results.setdefault(view.topology, {})
-        if build not in results or results[build][0] != version:
-            results[build] = version, build(view)
-        result: Result = results[build][1]
+        if view.topology is not self._topology:
+            self._topology, self._results = view.topology, {}
+        if build not in self._results or self._results[build][0] != version:
+            self._results[build] = version, build(view)
+        result: Result = self._results[build][1]
         return result
 
 

@@ -14,6 +14,7 @@ from truckroll.settings.policy import StaffingPolicy
 from truckroll_models.arrays import Floats
 from truckroll_models.demand import tracker, week
 from truckroll_models.demand.tracker import CALLBACKS, FROM_FAULTS, MEAN, USUAL, VARIANCE
+from truckroll_models.fleet.detectors.base import DARK, LOSSY, PART
 from truckroll_models.fleet.outlook import Audience
 
 HALF_HOUR, HOUR, DAY = 1800, 3600, 86_400
@@ -152,7 +153,6 @@ class Calls(Struct, dict=True):
         )
         covers = list(network.facts.windows.between(now, middles[-1] + span / 2))
         faults = audience.project(*network.windows_ahead(middles - span / 2, span, covers), span / 60)
-        worst = None if faults.worst is None else reasons.title(network.site_names[faults.worst])
 
         plans: Sequence[Floats] = [np.zeros(HALF_HOUR // span), np.maximum(-1, (middles - first_hour) // HOUR)]
         parts = []
@@ -173,9 +173,8 @@ class Calls(Struct, dict=True):
         usual = np.maximum(usual, np.minimum(ordinary, usual * self._doubt(audience, usual_rate) - margin))
         share = tracker.reported_share(state)
         unreported = max(0.0, min(ordinary[0], rows[0, USUAL]) - share * rows[0, USUAL]) if share < 1 else 0
-        return Expected(
-            rows[:, MEAN], rows[:, VARIANCE], usual, _cause(rows[0], worst, network, bool(covers)), float(unreported)
-        )
+        cause = _cause(rows[0], faults.worst, network, bool(covers))
+        return Expected(rows[:, MEAN], rows[:, VARIANCE], usual, cause, float(unreported))
 
     def _under(self, audience: Audience) -> tuple[Floats, _Level]:
         """The tracker's state and the level. Both start afresh with a new model, whose rates they correct."""
@@ -234,7 +233,7 @@ class Calls(Struct, dict=True):
             tracker.rebase(state, old * rhythm, level.calls_an_hour(audience.subscribers) * rhythm)
 
 
-def _cause(row: Floats, worst: str | None, network: LiveNetwork, has_windows: bool) -> str:
+def _cause(row: Floats, worst: int | None, network: LiveNetwork, has_windows: bool) -> str:
     above, explained = row[MEAN] - row[USUAL], row[FROM_FAULTS] + row[CALLBACKS]
     if above < row[USUAL] / 4:
         return ""
@@ -242,8 +241,11 @@ def _cause(row: Floats, worst: str | None, network: LiveNetwork, has_windows: bo
         return "no known fault explains them"
     if row[CALLBACKS] > row[FROM_FAULTS]:
         return "people are ringing about the night's outages"
-    if worst:
-        return f"the fault that brings most is at {worst}"
-    if network.fleet.seen["depth"].any():
+    # A node that has just come back, or is never heard from, adds to the forecast too. It has no fault to speak of.
+    fleet = network.fleet
+    faulty = np.isin(fleet.seen["depth"], (LOSSY, PART, DARK)) | (fleet.status["damage"] > 0.5)
+    if worst is not None and faulty[worst]:
+        return f"the fault that brings most is at {reasons.title(network.site_names[worst])}"
+    if (faulty & ~fleet.graph.is_cpe).any():
         return "faults in the network bring them"
     return "announced weather or maintenance may bring them" if has_windows else ""

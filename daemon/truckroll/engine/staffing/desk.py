@@ -16,7 +16,7 @@ from truckroll.events import Shard, utc
 from truckroll.settings.policy import StaffingPolicy
 from truckroll_models.fleet.detectors.base import Step
 
-_SUBJECT, _AHEAD = "staffing/", "staffing_ahead"
+_SUBJECT, _AHEAD = "staffing/", "staffing_ahead/"
 _REVIEW_SECONDS, _STEADY_REVIEW_SECONDS = 300, 900
 _CALM_SECONDS = 1200  # before a decision is resolved
 _SECONDS_BEFORE_MORE, _SECONDS_BEFORE_FEWER = 600, 1800
@@ -69,7 +69,7 @@ class CallDesk(Struct):
             rough += sum(report.mean[0] for report in self.shards.reports.values())
             usual += sum(report.usual[0] for report in self.shards.reports.values())
         if not policy.shards.decides:
-            for subject in (_SUBJECT, f"{_AHEAD}/"):
+            for subject in (_SUBJECT, _AHEAD):
                 ledger.resolve(subject, f"the shard {policy.shards.members[0]} now decides on staffing")
             return
         # A forecast is costly, so one is made only near the limit: every few minutes, or as soon as things worsen.
@@ -80,7 +80,11 @@ class CallDesk(Struct):
             near = limit_of(network, now, 30, usual)[1] * min(0.9, 1.5 * policy.staffing.threshold)
             if _SUBJECT in ledger.open or rough + 1 >= near:
                 self._review(network, ledger)
-        if now % HOUR == 0 and (policy.staffing.agents or f"{_AHEAD}/" in ledger.open):
+        if isinstance(told := ledger.open.get(_SUBJECT), Staffing):
+            ledger.resolve(_AHEAD, "the staffing decision now has the plan for the coming hours")
+            if now % HOUR == 0:
+                self._review_plan(network, ledger, told)
+        elif now % HOUR == 0 and (policy.staffing.agents or _AHEAD in ledger.open):
             self._review_shift(network, ledger)
 
     def _review(self, network: LiveNetwork, ledger: Ledger) -> None:
@@ -95,11 +99,22 @@ class CallDesk(Struct):
         elif now - self.busy_at >= _CALM_SECONDS:
             ledger.resolve(_SUBJECT, **self._tell(network, now, "no more agents are needed: "))
         elif self._changed_much(told.agents, coming.agents, now) and self.busy_at == now:
-            still_met = told.acknowledged and coming.agents < told.agents  # whoever took it on has yet to hear of more
-            ledger.update(_SUBJECT, acknowledged=still_met, **self._tell(network, now))
+            self._update(network, ledger, told)
+
+    def _review_plan(self, network: LiveNetwork, ledger: Ledger, told: Staffing) -> None:
+        """A plan counts on repairs. If they do not come, the need stays as it is while the plan's hours fall."""
+        (_, coming), _ = self.periods(network, ledger.now, hours=1)
+        planned = next((hour.agents for hour in told.hours if hour.start == coming.start), coming.agents)
+        if coming.agents >= planned + _margin(planned):
+            self._update(network, ledger, told)
+
+    def _update(self, network: LiveNetwork, ledger: Ledger, told: Staffing) -> None:
+        """A rise takes back the acknowledgement, since whoever took it on has yet to hear of it."""
+        fields = self._tell(network, ledger.now)
+        ledger.update(_SUBJECT, acknowledged=told.acknowledged and fields["agents"] <= told.agents, **fields)
 
     def _changed_much(self, told: int, needed: int, now: float) -> bool:
-        margin = max(2, told / 5)
+        margin = _margin(told)
         if needed <= told - margin:
             return now - self.needed_at >= _SECONDS_BEFORE_FEWER
         self.needed_at = now
@@ -125,17 +140,22 @@ class CallDesk(Struct):
 
     def _review_shift(self, network: LiveNetwork, ledger: Ledger) -> None:
         """Agents need notice, so tell of a later hour that the roster will not cover."""
-        policy, subject = network.policy.staffing, f"{_AHEAD}/"
+        policy = network.policy.staffing
         (coming, *hours), _ = self.periods(network, ledger.now, policy.shift_hours)
         rostered = [hour for hour in hours if hour.roster is not None]
         short = next((hour for hour in rostered if _is_short(hour, policy)), None)
-        if _SUBJECT in ledger.open:
-            ledger.resolve(subject, "the staffing decision now has the plan for the coming hours")
-        elif short:
+        if short:
             when = f"in the hour from {reasons.clock_time(short.start.timestamp(), ledger.now, network.zone)}"
-            ledger.notice(_AHEAD, "", f"{reasons.count(short.agents, 'agent')} needed later: {_in_words(short, when)}")
+            need, told = f"{reasons.count(short.agents, 'agent')} needed later", ledger.open.get(_AHEAD)
+            if not (told and told.reason.startswith(need) and when in told.reason):
+                ledger.tell(_AHEAD, reason=f"{need}: {_in_words(short, when)}")
         elif not any(_is_short(period, policy, still=True) for period in (coming, *rostered)):
-            ledger.resolve(subject, "the roster covers the coming hours")
+            ledger.resolve(_AHEAD, "the roster covers the coming hours")
+
+
+def _margin(agents: int) -> float:
+    """A smaller change in the need is no news."""
+    return max(2, agents / 5)
 
 
 def _is_short(period: Period, policy: StaffingPolicy, still: bool = False) -> bool:

@@ -32,12 +32,11 @@ class Component(Struct):
     detail: str
 
 
-def feeds(settings: Settings, view: View, vitals: Vitals) -> list[Component]:
+def feeds(settings: Settings, view: View, vitals: Vitals, heard: dict[str, Heard]) -> list[Component]:
     failed = vitals.broker_error
     broker = Component("MQTT broker", "failing" if failed else "ok", failed or f"subscribed at {vitals.broker}")
-    heard = view.heard()
     streams = [
-        _stream(name, view.accepted[kind], heard.get(kind), view.now or 0)
+        _stream(name, view.accepted[kind], heard.get(kind), view.last_step or 0)
         for kind, name in _STREAMS.items()
         if kind in _ALWAYS_LISTED or view.accepted[kind]
     ]

@@ -1,17 +1,19 @@
 """The open decisions in the order to deal with them: as incidents, and as a queue of jobs."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Container
 from datetime import datetime
 from itertools import groupby
 from operator import attrgetter, itemgetter
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from truckroll.decisions import Action, Decision, Dispatch, Notice, Staffing, incident_of, names_in
 from truckroll.engine.view import View
 from truckroll.events import utc
 from truckroll.web.backend import Backend
+from truckroll.web.cache import Cache
 from truckroll.web.console.paging import Page, Paging
 
 _NOTES_SHOWN = 5
@@ -29,10 +31,6 @@ class OpenDecision(Struct, omit_defaults=True):
     crew_until: datetime | None = None  # when the crew that has the job should be free
     back_since: datetime | None = None  # its nodes are back, and it ends if that lasts
     actions: list[Action] = []  # the latest on it, and notes on its incident; the earliest first
-
-    @property
-    def incident(self) -> str:
-        return incident_of(self.decision)
 
 
 class Incident(Struct):
@@ -57,21 +55,43 @@ class Jobs(Struct):
     out: list[CrewOut]
 
 
+class _Order:
+    """The open decisions with their present stakes, sorted, and the size and the cost of each incident."""
+
+    def __init__(self, view: View) -> None:
+        decisions = view.open_decisions()
+        dispatches = [each for each in decisions if isinstance(each, Dispatch)]
+        found = [OpenDecision(each) for each in decisions if not isinstance(each, Dispatch)]
+        self.sizes, self.costs = Counter(map(incident_of, decisions)), defaultdict[str, float](float)
+        for job, (chance, cost) in zip(dispatches, view.stakes(dispatches), strict=True):
+            found.append(OpenDecision(job, round(chance, 4) if job.job == "repair" else None, round(cost, 2)))
+            self.costs[job.incident] += round(cost, 2)
+        self.ranked = sorted(found, key=self._sort_key)
+
+    def _sort_key(self, each: OpenDecision) -> tuple[int, float, str, float, int]:
+        """Jobs come before notices, and within each, those that are not acknowledged come first."""
+        decision, incident = each.decision, incident_of(each.decision)
+        if isinstance(decision, Dispatch):
+            tier = 3 if decision.acknowledged else 2 if decision.urgency == "scheduled" else 0
+        else:
+            tier = 1 if isinstance(decision, Staffing) else 4 + decision.acknowledged
+        cost, subscribers = self.costs[incident], getattr(decision, "subscribers", None) or 0
+        return tier, -cost, incident if cost else "", -each.cost_per_hour, -subscribers
+
+
 class Ranking:
-    def __init__(self, view: View, backend: Backend) -> None:
-        self._store, self._view, self._crews = backend.store, view, view.crews()
-        decisions = _open_decisions(view)
-        self._sizes = Counter(each.incident for each in decisions)
-        self._costs = dict.fromkeys(self._sizes, 0.0)
-        for each in decisions:
-            self._costs[each.incident] += each.cost_per_hour
-        self._ranked = sorted(decisions, key=self._sort_key)
+    def __init__(self, backend: Backend, cache: Cache) -> None:
+        view = self._view = backend.view()
+        order = cache.per_decision(view, _Order)
+        self._store, self._crews = backend.store, view.crews()
+        self._ranked, self._sizes, self._costs = order.ranked, order.sizes, order.costs
         self.cost_per_hour = round(sum(self._costs.values()), 2)
 
     def incidents(self, paging: Paging, only: str | None = None) -> Page[Incident]:
         """Pages by decision, since one incident can hold thousands."""
-        page = self._page([each for each in self._ranked if only in (None, each.incident)], paging)
-        runs = groupby(page.items, lambda each: each.incident)
+        wanted = [each for each in self._ranked if incident_of(each.decision) == only] if only else self._ranked
+        page = self._page(wanted, paging)
+        runs = groupby(page.items, lambda each: incident_of(each.decision))
         incidents = [Incident(name, round(self._costs[name], 2), self._sizes[name], [*run]) for name, run in runs]
         return Page(page.total, incidents)
 
@@ -90,8 +110,7 @@ class Ranking:
         )
 
     def staffing(self) -> OpenDecision | None:
-        found = [each for each in self._ranked if isinstance(each.decision, Staffing)]
-        return next(iter(self._page(found, Paging()).items), None)
+        return next((self._with_details(each) for each in self._ranked if isinstance(each.decision, Staffing)), None)
 
     def notices(self, paging: Paging, without: Container[str]) -> Page[OpenDecision]:
         """Leaves out those about just one of the nodes in `without`."""
@@ -102,25 +121,12 @@ class Ranking:
         """Those that name the node: as their own, as a span's other end, or among their members."""
         return self._page([each for each in self._ranked if node in names_in(each.decision)], paging)
 
-    def _sort_key(self, each: OpenDecision) -> tuple[int, float, str, float, int]:
-        """The sort key. Jobs come before notices, and within each, those that are not acknowledged come first."""
-        decision, cost = each.decision, self._costs[each.incident]
-        if isinstance(decision, Dispatch):
-            tier = 3 if decision.acknowledged else 2 if decision.urgency == "scheduled" else 0
-        else:
-            tier = 1 if isinstance(decision, Staffing) else 4 + decision.acknowledged
-        subscribers = getattr(decision, "subscribers", None) or 0
-        return tier, -cost, each.incident if cost else "", -each.cost_per_hour, -subscribers
-
     def _page(self, decisions: list[OpenDecision], paging: Paging) -> Page[OpenDecision]:
-        page = paging.of(decisions)
-        for each in page.items:
-            self._add_details(each)
-        return page
+        return Page(len(decisions), [self._with_details(each) for each in decisions[paging.indices]])
 
-    def _add_details(self, each: OpenDecision) -> None:
+    def _with_details(self, bare: OpenDecision) -> OpenDecision:
         """These take queries of the store, so they are filled in only for the decisions on a page."""
-        decision, audit = each.decision, self._store.audit
+        each, decision, audit = replace(bare), bare.decision, self._store.audit
         timeline = self._store.decisions.timeline(decision.id) or [decision]
         each.opened, each.reason_time = timeline[0].time, _unchanged_since(timeline, "reason")
         if isinstance(decision, Dispatch) and decision.latest:
@@ -128,20 +134,12 @@ class Ranking:
         if isinstance(decision, Dispatch) and decision.job != "generator" and not decision.to:
             back = self._view.back_since(decision.nodes or [decision.node], each.opened.timestamp())
             each.back_since = utc(back) if back else None
-        notes = audit.latest(limit=_NOTES_SHOWN, incident=each.incident, action="note")
+        notes = audit.latest(limit=_NOTES_SHOWN, incident=incident_of(decision), action="note")
         own = audit.latest(limit=_NOTES_SHOWN, decision=decision.id)
         each.actions = sorted({*decision.actions, *notes, *own}, key=lambda action: action.id)
         if self._crews and decision.id in self._crews.out:
             each.crew_until = utc(self._crews.out[decision.id])
-
-
-def _open_decisions(view: View) -> list[OpenDecision]:
-    decisions = view.open_decisions()
-    dispatches = [each for each in decisions if isinstance(each, Dispatch)]
-    return [OpenDecision(each) for each in decisions if not isinstance(each, Dispatch)] + [
-        OpenDecision(dispatch, round(chance, 4) if dispatch.job == "repair" else None, round(cost, 2))
-        for dispatch, (chance, cost) in zip(dispatches, view.stakes(dispatches), strict=True)
-    ]
+        return each
 
 
 def _unchanged_since(timeline: list[Decision], field: str) -> datetime:

@@ -7,7 +7,7 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
-from truckroll.decisions import Dispatch, Notice
+from truckroll.decisions import Dispatch, Notice, names_in
 from truckroll.engine.view import State, View
 from truckroll.web.cache import Cache
 from truckroll.web.console.paging import Page, Paging
@@ -43,36 +43,39 @@ class Group(Struct):
     leaves: Page[NodeRow]
 
 
-class NodeStates:
-    """Beliefs as of the last step, and dispatches as of now."""
+class Troubles:
+    """Each node's state, from the beliefs as of the last step and the decisions as of now."""
 
+    def __init__(self, view: View) -> None:
+        topology, decisions, beliefs = view.topology, view.open_decisions(), view.beliefs()
+
+        def numbers(names: Iterable[str]) -> list[int]:
+            """Skips unknown names, since a decision can stay open after its node has left the table."""
+            return [topology.index[name] for name in names if name in topology.index]
+
+        jobs = [each for each in decisions if isinstance(each, Dispatch) and each.to is None]
+        state, stakes = beliefs.state.copy(), beliefs.damage * topology.behind
+        state[numbers(name for job in jobs for name in names_in(job))] = _SCHEDULED
+        state[numbers(name for job in jobs if job.urgency != "scheduled" for name in names_in(job))] = _DISPATCHED
+        self.beliefs, self.state, self.nodes = beliefs, state, np.flatnonzero(state > State.HEALTHY)
+        self.severity = (state + stakes / (1 + stakes))[self.nodes]  # by state, then by the subscribers at stake
+        self.counts = dict(zip(_STATE_NAMES, np.bincount(state, minlength=len(_STATE_NAMES)).tolist(), strict=True))
+        self.subscribers_dark = round(beliefs.subscribers_dark.sum())
+        self.last_seen_dark = round(beliefs.subscribers_dark[beliefs.state == State.LAST_SEEN_DARK].sum())
+
+        without_a_truck = np.flatnonzero(beliefs.own_trouble & (state < _SCHEDULED) & (state > State.HEALTHY))
+        shared = (each for each in decisions if isinstance(each, Notice) and each.topic in _SHARED_CAUSES)
+        alone = without_a_truck[~np.isin(without_a_truck, numbers(name for each in shared for name in each.nodes))]
+        self.waiting_alone: Nodes = alone[np.argsort(-stakes[alone], kind="stable")]  # the worst first
+        self.waiting_together = len(without_a_truck) - len(alone)
+
+
+class NodeStates:
     def __init__(self, view: View, cache: Cache) -> None:
         self._view, self._cache, self._topology = view, cache, view.topology
-        self._beliefs = cache.per_step(view, View.beliefs)
-        self._state = self._beliefs.state.copy()
-        jobs = [each for each in view.open_decisions() if isinstance(each, Dispatch) and each.to is None]
-        served = [(node, job.urgency) for job in jobs for node in (job.node, *job.nodes)]
-        self._state[self._numbers(node for node, _ in served)] = _SCHEDULED
-        self._state[self._numbers(node for node, urgency in served if urgency != "scheduled")] = _DISPATCHED
-        self._troubled = np.flatnonzero(self._state > State.HEALTHY)
-        stake = self._beliefs.damage[self._troubled] * self._topology.behind[self._troubled]
-        self._severity = self._state[self._troubled] + stake / (1 + stake)  # by state, then by the subscribers at stake
-        self.subscribers_dark = round(self._beliefs.subscribers_dark.sum())
-        self.last_seen_dark = round(self._beliefs.subscribers_dark[self._beliefs.state == State.LAST_SEEN_DARK].sum())
-
-    def counts(self) -> dict[str, int]:
-        return {name: int(np.count_nonzero(self._state == state)) for state, name in enumerate(_STATE_NAMES)}
-
-    def without_a_truck(self) -> tuple[Nodes, int]:
-        """The nodes that wait with trouble of their own, worst first, and how many more are in a shared notice."""
-        waiting = self._beliefs.own_trouble & (self._state < _SCHEDULED) & (self._state > State.HEALTHY)
-        in_all = np.count_nonzero(waiting)
-        for notice in self._view.open_decisions():
-            if isinstance(notice, Notice) and notice.topic in _SHARED_CAUSES:
-                waiting[self._numbers(notice.nodes)] = False
-        own = np.flatnonzero(waiting)
-        stakes = self._beliefs.damage[own] * self._topology.behind[own]
-        return own[np.argsort(-stakes, kind="stable")], int(in_all) - len(own)
+        troubles = cache.per_decision(view, Troubles)
+        self._beliefs, self._state = troubles.beliefs, troubles.state
+        self._troubled, self._severity = troubles.nodes, troubles.severity
 
     def children(self, parent: int, paging: Paging) -> Page[NodeRow]:
         """For -1, the nodes with no parent."""
@@ -136,10 +139,6 @@ class NodeStates:
         leaves = children[self._topology.is_leaf[children]]
         shown = self.rows(np.sort(self._worst_first(leaves)[tiles]))
         return Group(self.rows(np.array([head]))[0] if head >= 0 else None, Page(len(leaves), shown))
-
-    def _numbers(self, names: Iterable[str]) -> list[int]:
-        """Skips unknown names, since a decision can stay open after its node has left the table."""
-        return [self._topology.index[name] for name in names if name in self._topology.index]
 
     def _page(self, nodes: Nodes, paging: Paging) -> Page[NodeRow]:
         return Page(len(nodes), self.rows(nodes[paging.indices]))

@@ -17,12 +17,12 @@ class Ring(Struct):
 
 def rings(view: View, cache: Cache, through: str | None = None) -> list[Ring]:
     """The broken ones first."""
-    down = {pair for span in view.spans() if span.down for pair in ((span.node, span.to), (span.to, span.node))}
-    found, exposed = [], view.exposed()
+    down = {frozenset((span.node, span.to)) for span in cache.per_step(view, View.spans) if span.down}
+    found, exposed = [], cache.per_step(view, View.exposed)
     for nodes in cache.per_table(view, _loops):
         if through is None or through in nodes:
             hanging = {name: exposed[name] for name in nodes if name in exposed}
-            broken = [i for i, span in enumerate(pairwise(nodes)) if span in down]
+            broken = [i for i, span in enumerate(pairwise(nodes)) if frozenset(span) in down]
             found.append(Ring(nodes, broken, list(hanging), round(sum(hanging.values()))))
     return sorted(found, key=lambda ring: -len(ring.down))
 

@@ -1,33 +1,36 @@
-"""The agents to have on the phones. An open decision sets the figures, so that all screens and receivers agree."""
+"""The calls to expect and the agents for them, on one basis for every screen and receiver."""
 
-from datetime import datetime
+from typing import Any
 
-from msgspec import Struct
+from msgspec.structs import asdict
 
-from truckroll.decisions import Staffing
-from truckroll.engine.view import Outlook, View
-
-
-class Need(Struct):
-    start: datetime
-    agents: int
-    roster: int | None
-    short: bool
+from truckroll.decisions import Shift, Staffing
+from truckroll.engine.staffing import Outlook
+from truckroll.engine.staffing.periods import Period
 
 
-class Plan(Struct):
-    next: Need  # the next 30 minutes
-    hours: list[Need]  # the whole shift
+def staffing_plan(outlook: Outlook, decision: Staffing | None) -> dict[str, Any]:
+    """An open decision follows the forecast only in large steps, so its figures take the place of the forecast's."""
+    asked = {hour.start: hour for hour in decision.hours} if decision else {}
+    return asdict(outlook) | {
+        "next": _need(outlook.next, decision),
+        "hours": [_need(hour, asked.get(hour.start)) for hour in outlook.hours],
+        "easing": decision is not None and outlook.next.agents < decision.agents,
+    }
 
 
-def staffing_plan(view: View, outlook: Outlook) -> Plan:
-    """An open decision is slow to lower its figures, so the latest forecast alone would often contradict it."""
-    decision = next((each for each in view.open_decisions() if isinstance(each, Staffing)), None)
-    asked = {hour.start: hour.agents for hour in decision.hours} if decision else {}
-    periods = [outlook.next, *outlook.hours]
-    figures = [(decision or outlook.next).agents, *(asked.get(hour.start, hour.agents) for hour in outlook.hours)]
-    first, *hours = (
-        Need(each.start, agents, each.roster, each.probability > 0.5 if each.roster is None else agents > each.roster)
-        for each, agents in zip(periods, figures, strict=True)
-    )
-    return Plan(first, hours)
+def _need(period: Period, told: Staffing | Shift | None) -> dict[str, Any]:
+    basis, roster = told or period, period.roster
+    return {
+        "start": period.start,
+        "minutes": period.minutes,
+        "usual_calls": period.usual_calls,
+        "roster": roster,
+        "limit": period.limit,
+        "expected_calls": basis.expected_calls,
+        "low": None if told else period.low,
+        "high": None if told else period.high,
+        "probability": None if isinstance(basis, Shift) else basis.probability,
+        "agents": basis.agents,
+        "short": basis.expected_calls > period.limit if roster is None else basis.agents > roster,
+    }

@@ -9,6 +9,7 @@ import numpy as np
 from aiohttp import web
 from msgspec import Meta
 
+from truckroll.decisions import Staffing
 from truckroll.engine.view import LONGEST_WINDOW_SECONDS, View
 from truckroll.events import Name, utc
 from truckroll.web.backend import Backend
@@ -17,7 +18,7 @@ from truckroll.web.common import BACKEND, Parameters, read_query
 from truckroll.web.console import health
 from truckroll.web.console.history import node_history
 from truckroll.web.console.incidents import Ranking
-from truckroll.web.console.nodes import TILES_ALONE, NodeStates
+from truckroll.web.console.nodes import TILES_ALONE, NodeStates, Troubles
 from truckroll.web.console.outages import node_outages
 from truckroll.web.console.paging import Page, Paging
 from truckroll.web.console.rings import rings
@@ -27,7 +28,7 @@ from truckroll.web.console.windows import coming_windows, holds_in_force
 from truckroll.web.upstream import UpstreamIndex
 
 Query = TypeVar("Query")
-Reader = Callable[[Backend, Cache, Query], object]
+Reader = Callable[[Backend, Cache, Query], Any]
 
 routes = web.RouteTableDef()
 
@@ -87,10 +88,12 @@ def _view(path: str, shape: type[Query]) -> Callable[[Reader[Query]], Reader[Que
 @_view("/api/summary", Parameters)
 def _summary(backend: Backend, cache: Cache, _: Parameters) -> dict[str, Any]:
     view, vitals = backend.view(), backend.vitals()
-    states, ranking = NodeStates(view, cache), Ranking(view, backend)
+    troubles, ranking = cache.per_decision(view, Troubles), Ranking(backend, cache)
     kinds = Counter(each.kind for each in view.open_decisions())
     jobs = ranking.jobs(Paging(limit=10))
-    outlook, watching = cache.per_step(view, View.outlook), _waiting(view, states, _FIRST_FEW)
+    outlook, watching = cache.per_step(view, View.outlook), _watching(backend, cache, _FIRST_FEW)
+    staffing = next((each for each in view.open_decisions() if isinstance(each, Staffing)), None)
+    plan = outlook and staffing_plan(outlook, staffing)
     return {
         "time": utc(backend.now()),
         "timezone": view.policy.timezone,
@@ -99,10 +102,10 @@ def _summary(backend: Backend, cache: Cache, _: Parameters) -> dict[str, Any]:
         "events": view.accepted.total(),
         "rejected": view.rejected + vitals.refused,
         "nodes": len(view.topology),
-        "states": states.counts(),
+        "states": troubles.counts,
         "subscribers": round(view.topology.subscribers.sum()),
-        "subscribers_dark": states.subscribers_dark,
-        "subscribers_last_seen_dark": states.last_seen_dark,
+        "subscribers_dark": troubles.subscribers_dark,
+        "subscribers_last_seen_dark": troubles.last_seen_dark,
         "open": {kind: kinds[kind] for kind in ("dispatch", "staffing", "notice")},
         "unacknowledged": jobs.now.total,
         "cost_per_hour": ranking.cost_per_hour,
@@ -111,13 +114,13 @@ def _summary(backend: Backend, cache: Cache, _: Parameters) -> dict[str, Any]:
         "staffing": ranking.staffing(),
         "notices": ranking.notices(_FIRST_FEW, without={row["node"] for row in watching["items"]}),
         "watching": watching,
-        "calls": outlook,
-        "agents": outlook and staffing_plan(view, outlook),
-        "spans_down": [span for span in view.spans() if span.down][:100],
+        "calls": plan,
+        "agents": plan and {"next": plan["next"], "hours": plan["hours"]},
+        "spans_down": [span for span in cache.per_step(view, View.spans) if span.down][:100],
         "hold_hours": view.policy.dispatch.hold_hours,
         "longest_window_hours": LONGEST_WINDOW_SECONDS // 3600,
         "has_subscribers": backend.settings.calls.subscribers is not None,
-        "feeds": health.feeds(backend.settings, view, vitals),
+        "feeds": health.feeds(backend.settings, view, vitals, cache.per_decision(view, View.heard)),
         "receivers": list(map(health.receiver, vitals.receivers)),
         "unmatched": _unmatched(backend, cache, _FIRST_FEW),
         "model": health.model_in_use(vitals),
@@ -127,23 +130,19 @@ def _summary(backend: Backend, cache: Cache, _: Parameters) -> dict[str, Any]:
 
 
 @_view("/api/incidents", _IncidentQuery)
-def _incidents(backend: Backend, _: Cache, query: _IncidentQuery) -> object:
-    return Ranking(backend.view(), backend).incidents(query, query.incident)
+def _incidents(backend: Backend, cache: Cache, query: _IncidentQuery) -> object:
+    return Ranking(backend, cache).incidents(query, query.incident)
 
 
 @_view("/api/watching", Paging)
-def _watching(backend: Backend, cache: Cache, paging: Paging) -> object:
+def _watching(backend: Backend, cache: Cache, paging: Paging) -> dict[str, Any]:
     view = backend.view()
-    return _waiting(view, NodeStates(view, cache), paging)
-
-
-def _waiting(view: View, states: NodeStates, paging: Paging) -> dict[str, Any]:
-    nodes, together = states.without_a_truck()
+    troubles = cache.per_decision(view, Troubles)
     items = [
         msgspec.to_builtins(row) | view.waiting(view.topology.index[row.node])._asdict()
-        for row in states.rows(nodes[paging.indices])
+        for row in NodeStates(view, cache).rows(troubles.waiting_alone[paging.indices])
     ]
-    return {"total": len(nodes), "items": items, "together": together}
+    return {"total": len(troubles.waiting_alone), "items": items, "together": troubles.waiting_together}
 
 
 @_view("/api/nodes", _NodesQuery)
@@ -185,7 +184,7 @@ def _explanation(backend: Backend, cache: Cache, query: _NodeQuery) -> object:
         "muted_by": next((name for name in reversed(path) if name in muted), None),
         "holds": holds_in_force(view, holds, now, Paging()).items,
         "maintenance": coming_windows(windows, "schedule", now, _FIRST_FEW),
-        "open": Ranking(view, backend).about(listed.name, Paging()).items,
+        "open": Ranking(backend, cache).about(listed.name, Paging()).items,
         "reported": (report := view.last_report(node)) and msgspec.structs.asdict(report) | {"time": utc(report.time)},
         "pinged": view.is_pinged(node),
         "readings": view.readings(node),

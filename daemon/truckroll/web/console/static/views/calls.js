@@ -11,21 +11,22 @@ const HALF_HOURS_BACK = 8;
 
 const seconds = (period) => Date.parse(period.start) / 1000;
 
-export function agentFigure({ calls, agents, staffing }) {
+export function agentFigure({ calls, staffing }) {
   if (!calls) return figure("Agents needed", "–", "no forecast yet");
-  const { roster } = agents.next;
+  const { roster, agents } = calls.next;
   const basis = staffing
     ? `as decided at ${when(staffing.reason_time)}`
     : `for ${count(calls.next.expected_calls, "call")} in 30 min`;
   const note = roster === null ? basis : `${basis}; ${number(roster)} on the roster`;
-  return figure("Agents needed", number(agents.next.agents), note, staffing ? "warn" : "");
+  return figure("Agents needed", number(agents), note, staffing ? "warn" : "");
 }
 
 function plot({ recent, next, hours }) {
   const past = recent.slice(-HALF_HOURS_BACK);
   const middle = (period) => seconds(period) + 30 * period.minutes;
   const ahead = [next, ...hours.filter((hour) => middle(hour) > middle(next) + HALF_HOUR / 2)];
-  const forecast = (pick) => [...past.map(() => null), ...ahead.map((period) => (pick(period) * 30) / period.minutes)];
+  const halfHourly = (name) => (period) => period[name] && (period[name] * 30) / period.minutes;
+  const forecast = (name) => [...past.map(() => null), ...ahead.map(halfHourly(name))];
   const limit = next.roster === null ? "A surge begins at" : "Roster can take";
   return chart("Calls in each half hour: received and forecast", {
     time: [...past.map((half) => Math.min(seconds(half) + HALF_HOUR / 2, middle(next) - 60)), ...ahead.map(middle)],
@@ -37,10 +38,10 @@ function plot({ recent, next, hours }) {
         shape: "bars",
         thinnest: 12, // the running half hour can be close to the first forecast
       },
-      { label: "Forecast", values: forecast((period) => period.expected_calls), colour: "accent", shape: "line" },
-      { label: limit, values: forecast((period) => period.limit), colour: "warn", shape: "line", dashed: true },
+      { label: "Forecast", values: forecast("expected_calls"), colour: "accent", shape: "line" },
+      { label: limit, values: forecast("limit"), colour: "warn", shape: "line", dashed: true },
     ],
-    range: [forecast((period) => period.low), forecast((period) => period.high)],
+    range: [forecast("low"), forecast("high")],
     axis: { format: number, least: 10 },
   });
 }
@@ -58,7 +59,7 @@ function shift(hours, staffing) {
   return [h("p.hint", heading, basis), h("ol.shift", { "aria-label": heading }, hours.map(hour))];
 }
 
-export function callPanel({ calls, agents, staffing }) {
+export function callPanel({ calls, staffing }) {
   if (!calls) return panel("Calls", null, nothing("The forecast begins with the first event."));
   const risk = `${percent(calls.next.probability)} chance of ${calls.next.roster === null ? "a surge" : "more than the roster can take"}`;
   const caveats = [
@@ -72,7 +73,7 @@ export function callPanel({ calls, agents, staffing }) {
     h("span", risk),
     staffing && card(staffing),
     plot(calls),
-    shift(agents.hours, staffing),
+    shift(calls.hours, staffing),
     caveats.filter(Boolean).map((caveat) => h("p.hint", caveat)),
   );
 }

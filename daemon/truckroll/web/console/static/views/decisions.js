@@ -2,7 +2,7 @@
 
 import { h } from "../dom.js";
 import { address, button, chip, chips, gauge, icon, moment, more, nodeLink, nothing, place } from "../parts.js";
-import { age, clock, count, daemon, number, sentence, when } from "../words.js";
+import { age, clock, count, daemon, number, sentence } from "../words.js";
 import { deeds, incidentLink } from "./records.js";
 
 export const KINDS = { dispatch: ["truck", "Dispatch"], staffing: ["phone", "Staffing"], notice: ["info", "Notice"] };
@@ -70,24 +70,24 @@ export function crewTime({ decision, crew_until, back_since }, isBrief = false) 
 export const batteryTime = ({ deadline }) => deadline && h("p.due", "The battery lasts until ", moment(deadline));
 
 function forecast({ expected_calls, low, high, roster, limit, usual_calls }, time) {
-  const against = roster ? `and a roster of ${number(roster)} can take ${number(limit)}` : `against a usual ${number(usual_calls)}`;
-  return `${count(expected_calls, "call")} expected ${time} (${number(low)} to ${number(high)}), ${against}`;
+  const range = low === null ? "" : ` (${number(low)} to ${number(high)})`;
+  const against = roster
+    ? `and a roster of ${number(roster)} can take ${number(limit)}`
+    : `against a usual ${number(usual_calls)}`;
+  return `${count(expected_calls, "call")} expected ${time}${range}, ${against}`;
 }
 
-/** These stand beside the chart and the hours, so they go by the same forecast, and not by that of when they were said. */
+/** These stand beside the chart and the hours, so they are worded from the same figures and the same roster. */
 function staffingWords({ decision, reason_time }) {
-  const { calls, agents } = daemon.summary;
-  if (decision.kind === "staffing") {
-    const fewer = calls.next.agents < decision.agents;
+  const { next, hours, cause, easing } = daemon.summary.calls;
+  if (decision.kind === "staffing")
     return [
-      h("p.said", forecast(calls.next, "in the next 30 min"), calls.cause && `; ${calls.cause}`),
-      h("small", `Asked for at ${when(reason_time)}${fewer ? `. ${number(calls.next.agents)} would do now, if the calm lasts.` : "."}`),
+      h("p.said", moment(reason_time), " · ", forecast(next, "in the next 30 min"), cause && `; ${cause}`),
+      easing && h("small", "The need has eased since. These figures follow if that lasts."),
     ];
-  }
-  const first = agents.hours.findIndex((hour) => hour.short);
-  if (first < 0) return h("p.said", "The roster now covers the coming hours.");
-  const { start, agents: needed } = agents.hours[first];
-  return h("p.said", `${count(needed, "agent")}: ${forecast(calls.hours[first], `in the hour from ${clock(start)}`)}`);
+  const short = hours.find((hour) => hour.short);
+  if (!short) return h("p.said", "The roster now covers the coming hours.");
+  return h("p.said", `${count(short.agents, "agent")}: ${forecast(short, `in the hour from ${clock(short.start)}`)}`);
 }
 
 /** Words age, so each has its time in front. */
