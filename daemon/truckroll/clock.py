@@ -20,6 +20,7 @@ from truckroll.engine import Engine
 from truckroll.engine.clock import DAY, LONG_LEAP_SECONDS
 from truckroll.engine.following import FADED_SECONDS
 from truckroll.engine.gate import LATE_SECONDS
+from truckroll.engine.holds import LONGEST_WINDOW_SECONDS
 from truckroll.engine.state import State
 from truckroll.engine.view import duration
 from truckroll.events import YEAR_2200, utc
@@ -30,7 +31,9 @@ _QUIET_SECONDS = 600
 _LASTING_SECONDS = 120  # a few late readings, or a backlog, do not stay wrong by the same amount for so long
 _NOTICE_SECONDS = 3600
 _YEAR_2020 = 1_577_836_800  # a clock before this has never been set
-_AS_GIVEN = {"span", "listed", "withdrawn", "keep_until", "muted_until", "shards", "carried"}  # not by our clock
+_SMALLEST_TIME = 1e9  # times are known by their size, since no other figure comes near this
+_LEAPS_KEPT = 10
+_AS_GIVEN = {"span", "listed", "withdrawn", "keep_until", "muted_until", "shards", "carried", "leaps", "leapt"}
 
 
 class Clock:
@@ -81,7 +84,7 @@ class Clock:
             self._contradicted_at = steady
         # A late reading seems to bear out a slow clock, so it does not count beside readings that are on time.
         is_borne_out = any(bear_out) and (wall > own or steady - self._contradicted_at >= _LASTING_SECONDS)
-        # After a start, the first event may have no time. It is then the clock's to date, and need not wait.
+        # After a start, silence must last before a clock that is ahead is believed. An undated event need not wait.
         doubted_at = max(self._contradicted_at, self._jumped_at, self._started if times is None or wall < own else -inf)
         if wall < _YEAR_2020 and self._jumped_at < self._started:  # only readings know how long the stop was
             latest = inf if own < _YEAR_2020 + LONG_LEAP_SECONDS else own + LONG_LEAP_SECONDS
@@ -122,15 +125,28 @@ def _offset(seconds: float) -> str:
 
 
 def set_clock(engine: Engine, now: float, is_jump: bool) -> None:
-    """Without `is_jump`, a leap ahead is time that has passed, as in a stop."""
+    """`is_jump` says that the machine's clock has jumped. Otherwise a leap ahead is a stop of the daemon."""
     was = engine.now or now
     _carry_entries(engine, was, now, is_jump)
-    if now < was:
-        _set_back(engine, was, now)
+    since, error = false_stretch(engine, now)
+    if error:
+        _correct_memory(engine, since, error)
     else:
         _prepare_leap(engine, was, now)
-    engine.clock.leapt += now - was
+    engine.clock.leapt, engine.clock.set_back = engine.clock.leapt + now - was, max(0, error) * is_jump
     engine.clock.advance(engine, now)
+
+
+def false_stretch(engine: Engine, now: float) -> tuple[float, float]:
+    """Since when the engine's time has been wrong, and by how much it is ahead, if the true time is `now`.
+
+    A step back means that it has been fast since its last leap, or since its start. A leap that matches the last step
+    back means that it has been slow. Any other leap is time that has passed, and the error is 0.
+    """
+    leap, set_back = now - (engine.now or now), engine.clock.set_back
+    is_undoing = abs(leap - set_back) < min(DAY, set_back / 4)
+    since = max((each for each in engine.clock.leaps if each <= now), default=_SMALLEST_TIME)
+    return since, -leap if leap < 0 else -min(leap, set_back) * is_undoing
 
 
 def _carry_entries(engine: Engine, was: float, now: float, is_jump: bool) -> None:
@@ -157,14 +173,15 @@ def _carry_entries(engine: Engine, was: float, now: float, is_jump: bool) -> Non
         if span := version.span:
             by = shift(key, version.issued, span.start, span.end)
             start = min(span.start + by, now) if span.start <= was < span.end else span.start + by
-            span = replace(span, start=start, end=span.end + by)
+            longest = max(LONGEST_WINDOW_SECONDS, span.end - span.start)  # any longer, and it would hold no truck
+            span = replace(span, start=start, end=min(span.end + by, start + longest))
         facts.windows.versions[key] = replace(version, span=span, keep_until=version.keep_until + max(0, leap))
     facts.windows.reindex()
     facts.windows.next_change = 0
 
 
 def _prepare_leap(engine: Engine, was: float, now: float) -> None:
-    engine.clock.leapt_from = was
+    engine.clock.leaps = [*engine.clock.leaps[-_LEAPS_KEPT:], was]
     for job in engine.deciders.dispatcher.jobs.values():
         if (job.unseen or not job.seen) and now - job.sent >= FADED_SECONDS:  # the leap alone would close it
             job.sent += now - was
@@ -173,17 +190,16 @@ def _prepare_leap(engine: Engine, was: float, now: float) -> None:
         engine.clock.step_end = max(engine.clock.step_end, now - now % engine.step_seconds)
 
 
-def _set_back(engine: Engine, was: float, now: float) -> None:
-    """Cuts the false stretch out of the engine's memory. What happened in it has happened just now, and what was due
-    after it is due as soon as it was. Times are known by their size, since no other figure comes near it."""
+def _correct_memory(engine: Engine, since: float, error: float) -> None:
+    """Takes the error off every time after `since` that the engine remembers, but for those that others have given."""
 
-    def cut(times: Floats) -> Floats:
-        return np.where((times > now) & (times <= YEAR_2200), np.maximum(now, times - (was - now)), times)
+    def corrected(times: Floats) -> Floats:
+        return np.where((times > since) & (times <= YEAR_2200), np.maximum(since, times - error), times)
 
     def moved(value: Any) -> Any:
         match value:
-            case float() if value > now:
-                return float(cut(np.array(value)))
+            case float() if value > since:
+                return float(corrected(np.array(value)))
             case datetime():
                 return utc(moved(value.timestamp()))
             case list() | tuple():
@@ -198,11 +214,13 @@ def _set_back(engine: Engine, was: float, now: float) -> None:
     told, (state, arrays) = dict(engine.deciders.ledger.open), engine.export()
     for column in (rows[field] for rows in arrays.values() for field in rows.dtype.names or ()):
         if column.dtype == np.float64:
-            column[...] = cut(column)
+            column[...] = corrected(column)
     del arrays["pings"], arrays["earlier_pings"]  # or readings of the time that comes again would pass for repeats
     typed = msgspec.convert(plain(state), State)  # so that every time is a float
     engine.load(msgspec.convert(moved(plain(typed)), State), arrays)
+    now = engine.now or 0
     engine.clock.step_end = now - now % engine.step_seconds + engine.step_seconds
+    engine.clock.leaps = [each for each in engine.clock.leaps if each <= since]
     ledger = engine.deciders.ledger
     ledger.set_time(now)
     for subject, decision in told.items():

@@ -194,11 +194,29 @@ async def test_entries_hold_under_a_wrong_clock_and_then_end_as_given(embedded, 
         await running.stop()
         running = await embedded(time=time)
     await live(running, time, 3)
-    assert [each.id for each in open_dispatches(running)] == [dispatch.id]
+    assert [(each.id, each.since) for each in open_dispatches(running)] == [(dispatch.id, dispatch.since)]
+    running.service.leader.recorder.snapshot()
+    assert running.service.store.outages.latest(node="harbour")[0].start == dispatch.since
+    assert next(running.service.store.journal.history())[0].time == START
     view = View(running.engine)
     [mute], [window] = [hold for hold in view.holds() if hold.kind == "mute"], view.windows()
     longer = -error + 60 if -DAY < error < 0 else 0  # it cannot tell that they were not given by the slow clock
     assert [mute.until, window.end] == pytest.approx([STOPPED + HOUR + 1800 + longer] * 2, abs=1)
+
+
+async def test_a_stop_under_a_fast_clock_does_not_hide_where_it_went_wrong(embedded, stopped):
+    time, dispatch = stopped
+    time.error = 20 * DAY
+    for _ in range(2):
+        running = await embedded(time=time)
+        await live(running, time, 1, time.error)
+        await running.stop()
+        time.now += 1200
+    time.error = 0
+    running = await embedded(time=time)
+    await live(running, time, 1)
+    assert [(each.id, each.since) for each in open_dispatches(running)] == [(dispatch.id, dispatch.since)]
+    assert next(running.service.store.journal.history())[0].time == START
 
 
 async def test_entries_that_end_in_a_true_stop_are_over(embedded, stopped):
@@ -225,6 +243,16 @@ async def test_a_window_that_was_begun_by_a_wrong_clock_stays_in_force(embedded,
     [window] = View(running.engine).windows()
     assert window.start <= running.engine.now == time.now
     assert STOPPED + HOUR <= window.end <= STOPPED + 3 * HOUR + 60
+
+
+async def test_a_step_back_does_not_stretch_a_window_until_it_holds_no_truck(embedded, stopped):
+    time, _ = stopped
+    running = await embedded(time=time)
+    await running.post([ENTERED[1] | {"end": STOPPED + 71 * HOUR}])
+    time.error = -3 * HOUR
+    await live(running, time, 1, time.error)
+    [window] = View(running.engine).windows()
+    assert (window.start, window.end) == (running.engine.now, running.engine.now + 72 * HOUR)
 
 
 async def test_a_crews_report_counts_while_the_clock_is_in_doubt(embedded, stopped):

@@ -41,8 +41,9 @@ class EngineClock(Struct):
     gate_rotated: float = 0
     leaping: list[Event] = []
     leapt: float = 0  # the seconds by which it has been set ahead, less those by which it has been set back
-    leapt_from: float = 0  # when it was last set ahead
-    carried: dict[str, float] = {}  # how far that has moved mutes and windows, by name and present end
+    leaps: list[float] = []  # the last few times from which it was set ahead
+    set_back: float = 0  # by how much, if that was the last that a jump did to it
+    carried: dict[str, float] = {}  # how far jumps have moved mutes and windows, by name and present end
 
     @property
     def unsettled(self) -> bool:

@@ -54,7 +54,7 @@ class SavedEngine(NamedTuple):
 
 
 class SetBack(msgspec.Struct):
-    """The clock was corrected after this `row` of the history. From the time `since`, it was `fast` seconds ahead."""
+    """The clock was corrected after this `row` of the history. From `since` on it was `fast`, or slow if negative."""
 
     row: int
     since: float

@@ -12,6 +12,7 @@ from math import inf
 
 import structlog
 
+from truckroll.clock import false_stretch
 from truckroll.decisions import Decision
 from truckroll.engine import Engine
 from truckroll.errors import Failure
@@ -61,9 +62,9 @@ class Recorder:
         """Raises Unavailable, with nothing changed."""
         self._require_writable()
         self._store.db.limit_size()
-        was, began = self.engine.now or 0, time.monotonic()
-        set_back_to = entry.change.now if isinstance(entry.change, SetClock) and entry.change.now < was else None
-        if set_back_to or len(self._live.history) > self._store.db.largest_commit:
+        began = time.monotonic()
+        since, error = false_stretch(self.engine, entry.change.now) if isinstance(entry.change, SetClock) else (0, 0)
+        if error or len(self._live.history) > self._store.db.largest_commit:
             self.snapshot()  # which stores the history
         try:
             decisions, rejected = self._live.apply(entry)
@@ -75,8 +76,8 @@ class Recorder:
             decisions[:] = self.screen(decisions)  # in place, since `_commit` holds the list
             self._store.journal.append(self._live.seq, entry, self.engine)
             self._store.notes.put_positions(positions or {})
-            if set_back_to:
-                self._store.journal.note_set_back(self.engine.clock.leapt_from, was - set_back_to)
+            if error:
+                self._store.journal.note_set_back(since, error)
             if not self._has_begun_outages and entry.events and (now := self.engine.now):
                 self._store.outages.begin(min(now, seconds(entry.events[0].time or now)))
         self._has_begun_outages |= bool(entry.events and self.engine.now)
