@@ -53,12 +53,14 @@ def test_batching_snapshots_and_crashes_never_change_the_decisions(tmp_path_fact
         for size, then in [*plan, (len(events), "snapshot")]:
             if batch := events[done : done + size]:
                 recorder.record(Entry(batch, None))
+            elif size < len(events):  # the plan has outlasted the events
+                continue
             done += size
             if then == "snapshot":
                 recorder.snapshot()
             elif then == "crash":
                 recorder = Recorder(store, Outbox(store.db), recover(store))
-        assert list(store.decisions) == unbroken
+        assert list(store.decisions.all()) == unbroken
         assert [event for batch in store.journal.history() for event in batch] == events
 
 
@@ -201,7 +203,7 @@ async def test_retention_drops_what_is_old_but_nothing_that_recovery_needs(embed
     await running.post(pings(START + 2 * 86_400 + 7200, 1))
     await eventually(lambda: all(seq > 1 for seq, _ in store.journal.entries()))
     assert all(batch[0].time > START for batch in store.journal.history())
-    assert early and not early & {decision.id for decision in store.decisions}
+    assert early and not early & {decision.id for decision in store.decisions.all()}
     assert recovered(running.settings.location).accepted == running.engine.accepted
 
 

@@ -147,7 +147,7 @@ async def test_a_state_folder_carries_on(folder, ending, store, tmp_path, hook, 
         await eventually(
             lambda: not any(each.waiting for each in service.leader.outbox.health() if each.name == "tickets")
         )
-        made = list(service.store.decisions)
+        made = list(service.store.decisions.all())
 
     for decision in {each.id for each in made}:
         assert re.fullmatch("open (updated )*(resolved )?", "".join(f"{d.status} " for d in made if d.id == decision))
@@ -162,7 +162,7 @@ def test_the_records_of_the_first_format_can_be_read_and_backed_up_before_an_upg
         archive.extractall(tmp_path, filter="data")
     back_up(tmp_path / "state", tmp_path / "copy")
     with open_store(tmp_path / "copy", "reader") as store:
-        assert len(list(store.decisions)) == len(stored(tmp_path, "SELECT seq FROM decisions"))
+        assert len(list(store.decisions.all())) == len(stored(tmp_path, "SELECT seq FROM decisions"))
         assert sum(len(entry.events) for _, entry in store.journal.entries()) > END * len(scene.NODES)
 
 

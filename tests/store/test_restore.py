@@ -171,7 +171,13 @@ async def test_a_state_moves_to_postgres_and_back_whole(embedded, hook, tmp_path
 
     def records(store):
         tables = (store.outages.latest(), store.jobs.latest(), store.audit.latest(), store.models.versions())
-        return *tables, list(store.decisions), list(store.journal.entries()), store.caller_key(), store.journal.last
+        return (
+            *tables,
+            list(store.decisions.all()),
+            list(store.journal.entries()),
+            store.caller_key(),
+            store.journal.last,
+        )
 
     hook.status, running = 503, await in_store({})
     await running.post([*outage(START), {"type": "mute", "node": "hub-1", "until": END, "by": "a\0na"}])
@@ -193,6 +199,6 @@ async def test_a_state_moves_to_postgres_and_back_whole(embedded, hook, tmp_path
     await running.post(pings(START + 92 * 60, 30))
     await eventually(lambda: list(trucks(hook).values()) == ["resolved"])
     assert [(each["id"], each["status"]) for each in hook.received] == [
-        (each.id, each.status) for each in running.service.store.decisions
+        (each.id, each.status) for each in running.service.store.decisions.all()
     ][: len(hook.received)]
     assert "store" not in [each.get("topic") for each in hook.received]

@@ -94,8 +94,6 @@ class DecisionLog:
         """Every opening, update and resolution, in the order made."""
         return read_rows(self._db, "decisions", "body", lambda _, body: _decoder.decode(body), on_damage)
 
-    __iter__ = all
-
     def prune(self, before: float) -> None:
         self._db.execute(
             "DELETE FROM decisions WHERE seq IN"
