@@ -98,7 +98,7 @@ class Clock:
 
     def fault(self) -> str | None:
         """What an operator should be told."""
-        if self._is_skewed:
+        if self._is_skewed and self._steady() - self._contradicted_at < _NOTICE_SECONDS:
             return f"it is {_offset(self._skew)} the times in readings; set whichever clock is wrong"
         if (gap := self._wall() - self.own) < -BEHIND:
             return f"it is {_offset(gap)} the daemon's own count, which holds unless readings say otherwise"

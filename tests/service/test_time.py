@@ -121,6 +121,8 @@ def test_a_slow_clock_that_makes_every_reading_too_early_is_told():
         clock.observe([time.now + 7200])
         assert (clock.fault() or "").startswith("it is 2 h behind the times in readings") == (minute >= 2)
         time.now += 60
+    time.now += 3600
+    assert clock.fault() is None
 
 
 async def test_ticks_move_the_engine_and_survive_a_restart(embedded, brisk):
