@@ -58,8 +58,9 @@ def test_the_demo_shows_its_scenes_and_leaves_nothing_behind(tmp_path):
 
 
 def test_the_demo_stops_by_itself(truckroll):
-    done = truckroll("demo", "--exit-after", 0.5, "--listen", "127.0.0.1:0")
+    done = truckroll("demo", "--exit-after", 0.5, "--listen", "127.0.0.1:0", "--sign-in")
     assert (done.returncode, done.stderr) == (0, "")
+    assert re.search(r"Sign in: ana \(operator\), ben \(operator\), .* password \w{16}", done.stdout)
 
 
 def test_the_demo_stops_quietly_when_its_reader_leaves():

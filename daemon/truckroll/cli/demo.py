@@ -14,6 +14,7 @@ def command(
     ] = None,
     speed: Annotated[float, typer.Option(min=1, help="Times real time.")] = 180,
     listen: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="The console's address, on loopback.")] = None,
+    sign_in: Annotated[bool, typer.Option("--sign-in", help="Have two operators and a viewer sign in.")] = False,
 ) -> None:
     """Watch the real daemon at work on a simulated ISP, with time sped up. It needs no set-up and keeps nothing."""
     import asyncio
@@ -31,4 +32,4 @@ def command(
     from truckroll.simulation.demo import Demo
 
     with tempfile.TemporaryDirectory(prefix="truckroll-demo-") as folder:
-        asyncio.run(Demo(Path(folder), speed, http).run(exit_after))
+        asyncio.run(Demo(Path(folder), speed, http, sign_in).run(exit_after))

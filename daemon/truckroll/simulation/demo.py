@@ -2,11 +2,13 @@
 
 import asyncio
 import os
+import secrets
 import signal
 from contextlib import AsyncExitStack, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
+import argon2
 import msgspec
 from rich.console import Console
 
@@ -23,6 +25,7 @@ from truckroll.simulation.narrator import Narrator
 from truckroll.simulation.recording import Publication
 
 _ANY_PORT = "127.0.0.1:0"
+_USERS = {"ana": "operator", "ben": "operator", "vic": "viewer"}
 
 
 class _Console(Console):
@@ -36,8 +39,9 @@ class _Console(Console):
 class Demo:
     """The daemon's clock moves only as the simulation does, so a slow machine makes the same decisions, later."""
 
-    def __init__(self, folder: Path, speed: float, http: HttpSettings | None) -> None:
+    def __init__(self, folder: Path, speed: float, http: HttpSettings | None, sign_in: bool = False) -> None:
         self._folder, self._speed, self._http = folder, speed, http
+        self._password = secrets.token_hex(8) if sign_in else None  # of every user, and the token too
         self._network = script.demo_network()
         self._first = datetime.now(UTC).replace(hour=script.FIRST_HOUR, minute=0, second=0, microsecond=0)
         self._now = self._first.timestamp()
@@ -75,10 +79,14 @@ class Demo:
         (accounts := self._folder / "subscribers.csv").write_text(f"account,node\n{rows}")
         common = {"nodes": nodes, "state_dir": self._folder / "state", "calls": {"subscribers": accounts}}
         common |= {"staffing": {"agents": script.AGENTS}, "crews": script.CREWS}
+        if self._password:
+            hashed = argon2.PasswordHasher().hash(self._password)
+            common["users"] = [{"name": name, "role": role, "password_hash": hashed} for name, role in _USERS.items()]
         clock = Clock(wall=lambda: self._now, steady=lambda: self._now)
 
         async def start(http: HttpSettings, broker: BrokerSettings) -> Service:
-            settings = Settings.model_validate({**common, "http": http, "broker": broker})
+            guarded = {"listen": http.listen, "token": self._password}
+            settings = Settings.model_validate({**common, "http": guarded, "broker": broker})
             return await stack.enter_async_context(Service(settings, clock, self._tell_progress))
 
         any_broker = BrokerSettings(listen=_ANY_PORT)
@@ -97,12 +105,16 @@ class Demo:
         topology = self._network.topology
         account = next(account for account, node in script.demo_accounts(self._network) if node == "elm-road")
         self._console.print(f"\nConsole: {service.http_url}", style="bold")
+        if self._password:
+            users = ", ".join(f"{name} ({role})" for name, role in _USERS.items())
+            self._console.print(f"Sign in: {users}, with the password {self._password}", style="bold")
         self._console.print(
             f"Broker:  mqtt://{service.broker_address}, topics truckroll/#\n\n"
             f"A simulated ISP with {len(topology)} nodes, {topology.subscribers.sum():,.0f} subscribers and "
             f"{script.AGENTS} agents on the phones, at {self._speed:g} times real time. Ctrl-C stops it.\n"
             "Three crews work from 07:00 to 19:00, and one is on call. They do what the daemon says.\n"
-            f"Log and Reports show who did what. Search for the account {account} to answer as the call centre would.\n"
+            "Log and Reports show who did what. With --sign-in, people act under their own names.\n"
+            f"Search for the account {account} to answer as the call centre would.\n"
             "The `network` lines tell what really happens. The daemon sees only what monitors and callers report.\n"
         )
 
