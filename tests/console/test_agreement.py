@@ -98,6 +98,23 @@ def test_a_form_that_has_stayed_open_is_told_what_has_changed(isp, page):
     assert (windows(isp, "calm-1"), isp.read("mutes")["total"]) == ([], 0)
 
 
+def test_so_is_a_form_that_changes_nothing_on_the_screen(isp, page):
+    def refused(form, confirm, change, words, choose=None):
+        go(page, "node?node=street-11")
+        press(page, f"{form}…: street-11")
+        colleague(isp, *change)
+        fill_in(page, confirm, choose)
+        expect(refusal(page)).to_contain_text(f"Ben {words}")
+
+    at, soon = {"node": "street-11"}, "2026-03-16T12:01:00"
+    refused("Retire", "Retire the node", ("POST", "dispatches", at), "sent a truck")
+    colleague(isp, "POST", "outcomes", at | {"result": "no_fault"})
+    refused("Lift", "Lift the hold", ("DELETE", "holds?node=street-11&by=Ben"), "lifted the hold")
+    refused("Report an outcome", "Report", ("POST", "outcomes", at | {"result": "repaired"}), "reported", "Upstream")
+    refused("Mute", "Mute", ("POST", "mutes", at | {"until": soon}), "muted street-11")
+    colleague(isp, "DELETE", "mutes?node=street-11")
+
+
 def test_the_forms_say_what_a_window_or_an_unmute_will_not_do(isp, page):
     for node, until_ in (("south", "2026-03-17T09:00:00"), ("calm-1", "2026-03-17T08:00:00")):
         colleague(isp, "POST", "mutes", {"node": node, "until": until_})

@@ -5,14 +5,31 @@ import re
 import shlex
 from urllib.parse import urlencode
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.console.pages import act, card, go, press, region
-from tests.console.scene import BY_COST, MARKUP, NAMES, NOW, TOKEN, dark
+from tests.console.scene import BY_COST, COLUMNS, MARKUP, NAMES, NODES, NOW, TOKEN, dark
 from tests.service.rig import http, pings
 
 MARKED_UP_NODE = f"node?{urlencode({'node': MARKUP})}"
 VIEWS = ["", "incidents", "network", "network?q=spare", "maintenance", "system", "node?node=hub-2", MARKED_UP_NODE]
+
+
+@pytest.fixture(scope="module")
+def lasting_page(isp, lasting_visit):
+    return lasting_visit(isp)
+
+
+@pytest.fixture
+def look_at(lasting_page):
+    """For tests that change nothing. They share a page, since opening one costs more than most of them do."""
+
+    def at(place=""):
+        go(lasting_page, place)
+        return lasting_page
+
+    return at
 
 
 def test_every_action_takes_effect_and_survives_a_crash(new_isp, visit):
@@ -88,8 +105,8 @@ def test_every_action_takes_effect_and_survives_a_crash(new_isp, visit):
     expect(region(page, "Verdict")).to_contain_text("Why a truck was sent")
 
 
-def test_with_no_data_it_gives_a_command_that_works(new_isp, visit):
-    page = visit(new_isp)
+def test_with_no_data_it_gives_a_command_that_works(stage, visit):
+    page = visit(stage([dict(zip(COLUMNS, row, strict=True)) for row in NODES]))
     expect(page.get_by_role("heading", name="No events yet")).to_be_visible()
     words = shlex.split(page.locator("pre").first.inner_text().replace("\\\n", "").replace("$TOKEN", TOKEN))
     _, _, header, url, _, event = words
@@ -100,8 +117,8 @@ def test_with_no_data_it_gives_a_command_that_works(new_isp, visit):
     expect(region(page, "Jobs")).to_contain_text("No open jobs")
 
 
-def test_the_overview_has_it_all_at_a_glance(isp, visit):
-    page = visit(isp)
+def test_the_overview_has_it_all_at_a_glance(isp, look_at):
+    page = look_at()
     expect(page.locator("article.dispatch h3 a")).to_have_text(BY_COST)
     expect(card(page, "hub-2")).to_contain_text(isp.dispatch("hub-2")["reason"])
     expect(page).to_have_title("(4) Overview · truckroll")
@@ -113,8 +130,8 @@ def test_the_overview_has_it_all_at_a_glance(isp, visit):
         expect(health).to_contain_text(words)
 
 
-def test_the_map_tells_states_apart_without_colour(isp, visit):
-    tiles = region(visit(isp), "Network")
+def test_the_map_tells_states_apart_without_colour(look_at):
+    tiles = region(look_at(), "Network")
     shapes = [
         tiles.get_by_role("link", name=f"{node}: {state}").evaluate("tile => tile.innerHTML")
         for node, state in (("harbour", "truck sent"), ("mill", "dark"), ("oak", "healthy"))
@@ -122,8 +139,8 @@ def test_the_map_tells_states_apart_without_colour(isp, visit):
     assert len(set(shapes)) == 3
 
 
-def test_a_nodes_page_says_why_and_why_not(isp, visit):
-    page = visit(isp, "node?node=hub-2")
+def test_a_nodes_page_says_why_and_why_not(look_at):
+    page = look_at("node?node=hub-2")
     expect(region(page, "Verdict")).to_contain_text("Why a truck was sent")
     expect(region(page, "Most probable cause")).to_contain_text(re.compile("since 11:25.*Damage that has cut it off"))
     expect(region(page, "What moved the belief").get_by_role("row").nth(1)).to_contain_text("Pings▲")
@@ -139,8 +156,8 @@ def test_a_nodes_page_says_why_and_why_not(isp, visit):
     expect(page.get_by_role("heading", level=1)).to_have_text("There is no node 'nowhere'")
 
 
-def test_the_tree_unfolds_and_lists_are_paged(isp, visit):
-    page = visit(isp, "network")
+def test_the_tree_unfolds_and_lists_are_paged(look_at):
+    page = look_at("network")
     tree = region(page, "Tree")
     tree.get_by_role("link", name="Nodes below hub-3").click()
     tree.get_by_role("link", name="All 30").click()
@@ -149,8 +166,8 @@ def test_the_tree_unfolds_and_lists_are_paged(isp, visit):
     expect(tree.locator("tbody .name")).to_have_text([f"spare-{number}" for number in range(25, 30)])
 
 
-def test_the_keyboard_alone_will_do(isp, visit):
-    page = visit(isp)
+def test_the_keyboard_alone_will_do(look_at):
+    page = look_at()
     page.get_by_role("link", name="hub-1: healthy").focus()
     for key in ("ArrowRight", "ArrowRight", "Enter"):
         page.keyboard.press(key)
@@ -174,8 +191,8 @@ def test_the_keyboard_alone_will_do(isp, visit):
     expect(mute).to_be_focused()
 
 
-def test_a_refused_form_stays_open_and_names_the_cause(isp, visit):
-    page = visit(isp, "maintenance")
+def test_a_refused_form_stays_open_and_names_the_cause(look_at):
+    page = look_at("maintenance")
     press(page, "Enter a window…")
     dialog = page.get_by_role("dialog")
     page.get_by_label("Node", exact=True).fill("harb")

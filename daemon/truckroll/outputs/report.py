@@ -6,7 +6,7 @@ from operator import attrgetter
 
 from truckroll.engine.reasons import count, duration
 from truckroll.outputs.spreadsheet import as_csv
-from truckroll.store.report import Band, Report, Row
+from truckroll.store.report import Band, Report, Row, cause_of
 
 _OUTAGE_TITLES = ("Outage at", "Start", "Lasted", "Subscribers", "Subscriber-minutes", "Cause")
 
@@ -46,7 +46,7 @@ def _outage(it: Row, zone: tzinfo) -> tuple[str | int, ...]:
     site, start = f"{it.node} to {it.to}" if it.to else it.node, f"{it.start.astimezone(zone):%F %R}"
     lasted = duration((it.end - it.start).total_seconds()) if it.end else "still out"
     times = map(_length, (it.minutes_to_dispatch, it.minutes_to_acknowledge, it.minutes_to_repair))
-    return site, start, lasted, it.subscribers, it.subscriber_minutes, it.cause, *times
+    return site, start, lasted, it.subscribers, it.subscriber_minutes, cause_of(it), *times
 
 
 def _band(name: str, it: Band) -> tuple[str | int, ...]:

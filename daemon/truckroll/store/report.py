@@ -94,7 +94,7 @@ def compile_report(store: Store, topology: Topology, since: float, until: float)
         until=closes,
         total=Tally("all", len(rows), lost, availability(lost, float(topology.subscribers.sum()) * minutes)),
         median_minutes={step: _median(rows, f"minutes_to_{step}") for step in ("dispatch", "acknowledge", "repair")},
-        causes=_tallies((_cause_of(row), row) for row in rows),
+        causes=_tallies((cause_of(row), row) for row in rows),
         regions=_regions(rows, topology, minutes),
         offenders=_offenders(rows),
         trucks=_band(0, 1, trucks),
@@ -136,7 +136,7 @@ def _minutes_to(start: datetime, times: Iterable[datetime | None]) -> float | No
     return round(max(0.0, (first - start).total_seconds()) / 60, 1) if first else None
 
 
-def _cause_of(row: Row) -> str:
+def cause_of(row: Row) -> str:
     """A record says `passing` for a fault upstream too, and for an open outage that is only expected to pass."""
     return "upstream" if row.found == "upstream" else "unknown" if row.cause == "passing" and not row.end else row.cause
 

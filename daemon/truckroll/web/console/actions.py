@@ -27,6 +27,7 @@ from truckroll.web.console.search import find_node
 routes = web.RouteTableDef()
 ACTING = web.AppKey("acting", asyncio.Lock)  # held from an action's checks until its commit
 
+_REPORTS = ("close", "report", "correct")
 _IGNORED = {
     "unknown_decision": "that decision is no longer open",
     "unknown_node": "that node is no longer in the node table",
@@ -40,6 +41,7 @@ class _Signing(Parameters, kw_only=True):
     by: Text | None = None
     note: Text | None = None
     ticket: Text | int | None = None
+    seen: Name | None = None  # the summary's `last_action` when the form opened
 
 
 class _AtNode(_Signing, kw_only=True):
@@ -149,7 +151,7 @@ def _report_outcome(request: web.Request, asked: _Report) -> list[Signed]:
     audit, name = request.app[BACKEND].store.audit, _node_named(request, asked.node)
     event = events.Outcome(node=name, result=asked.result)
     # `last` is any report that the form did not know of.
-    last = audit.last(decision=asked.decision, action=("close", "report", "correct")) if asked.decision else None
+    last = audit.last(decision=asked.decision, action=_REPORTS) if asked.decision else None
     if asked.corrects or asked.was:
         if (first := audit.get(asked.corrects) or last) is None or first.result is None:
             raise Refusal(404, "there is no such report on record")
@@ -160,6 +162,8 @@ def _report_outcome(request: web.Request, asked: _Report) -> list[Signed]:
         raise _Done(event) if _is_repeat(asked, last) and last.result == asked.result else _changed(request, last)
     if not event.corrects:
         event.node = _node_that_closes(request, asked, name)
+    if not (event.corrects or asked.decision):
+        _refuse_if_unseen(request, asked, name, _REPORTS)
     return [event]
 
 
@@ -223,12 +227,16 @@ def _add_note(request: web.Request, asked: _Noting) -> list[Signed]:
 
 @_action("POST", "/api/retirements", _AtNode)
 def _retire(request: web.Request, asked: _AtNode) -> list[Signed]:
-    return [events.Override(node=_node_named(request, asked.node), action="retire")]
+    name = _node_named(request, asked.node)
+    _refuse_if_unseen(request, asked, name, ("send", "acknowledge", "retire"))
+    return [events.Override(node=name, action="retire")]
 
 
 @_action("DELETE", "/api/holds", _AtNode)
 def _lift_hold(request: web.Request, asked: _AtNode) -> list[Signed]:
-    return [events.Override(node=_node_named(request, asked.node), action="lift")]
+    name = _node_named(request, asked.node)
+    _refuse_if_unseen(request, asked, name, (*_REPORTS, "lift"))
+    return [events.Override(node=name, action="lift")]
 
 
 @_action("POST", "/api/maintenance", _Work)
@@ -261,6 +269,7 @@ def _mute(request: web.Request, asked: _Muting) -> list[Signed]:
     if muted and muted > until and not (asked.shorten or asked.was):
         end = muted.astimezone(time_zone(request))
         raise Refusal(409, f"{name} is already muted until {end:%F %R}; change that mute to shorten it")
+    _refuse_if_unseen(request, asked, name, ("mute", "unmute"))
     return [events.Mute(node=name, until=until)]
 
 
@@ -274,6 +283,15 @@ def _unmute(request: web.Request, asked: _Unmuting) -> list[Signed]:
 
 def _is_repeat(asked: _Signing, done: Action) -> bool:
     return asked.by == done.by and (asked.note or None) in (None, done.note)
+
+
+def _refuse_if_unseen(request: web.Request, asked: _Signing, node: str, deeds: tuple[str, ...]) -> None:
+    """Refuses if a colleague has done one of these at the node since the form opened."""
+    audit = request.app[BACKEND].store.audit
+    if asked.seen and (last := audit.last(node=node, action=deeds)) and last.by != asked.by:
+        seen = audit.get(asked.seen)
+        if seen is None or (seen.time, seen.id) < (last.time, last.id):
+            raise _changed(request, last)
 
 
 def _changed(request: web.Request, last: Action | None, otherwise: str = "") -> Refusal:

@@ -117,6 +117,7 @@ def _summary(backend: Backend, cache: Cache, _: Parameters) -> dict[str, Any]:
         "calls": plan,
         "agents": plan and {"next": plan["next"], "hours": plan["hours"]},
         "spans_down": [span for span in cache.per_step(view, View.spans) if span.down][:100],
+        "last_action": last.id if (last := backend.store.audit.last()) else "none",
         "hold_hours": view.policy.dispatch.hold_hours,
         "longest_window_hours": LONGEST_WINDOW_SECONDS // 3600,
         "has_subscribers": backend.settings.calls.subscribers is not None,

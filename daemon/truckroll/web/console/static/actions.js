@@ -63,8 +63,8 @@ export function outcome({ node, to, decision, job, was, corrects, late }) {
     correcting && "This replaces the report, which keeps its time. ",
     judgesDamage && "The model learns from the answer. ",
     judgesDamage &&
-      daemon.holdHours > 0 &&
-      `New trucks to the node may then be held for up to ${duration(daemon.holdHours * HOUR)}; its page shows the hold, and can lift it.`,
+      daemon.summary.hold_hours > 0 &&
+      `New trucks to the node may then be held for up to ${duration(daemon.summary.hold_hours * HOUR)}; its page shows the hold, and can lift it.`,
   ];
   const [where, choices] = [site({ node, to }), h("fieldset", { "aria-label": "What the crew found" }, options)];
   const confirm = closes ? "Close dispatch" : "Report";
@@ -134,11 +134,11 @@ function windowTimes(start, end) {
   let lasts;
   const measure = () => {
     const typed = instant(to.value) - instant(from.value);
-    const isLong = typed > daemon.longestWindowHours * HOUR;
+    const isLong = typed > daemon.summary.longest_window_hours * HOUR;
     if (typed > 0) lasts = typed;
     length.className = isLong ? "hint caution" : "hint";
     length.textContent = typed > 0 ? `It lasts ${duration(typed)}.` : "";
-    if (isLong) length.append(` A window of over ${daemon.longestWindowHours} hours holds no truck; a mute does.`);
+    if (isLong) length.append(` A window of over ${daemon.summary.longest_window_hours} hours holds no truck; a mute does.`);
   };
   from.addEventListener("input", () => {
     if (from.value && from.validity.valid) to.value = local(instant(from.value) + lasts);

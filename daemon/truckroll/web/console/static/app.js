@@ -71,8 +71,7 @@ function explainRefusal(error) {
 }
 
 function showLive(route, summary, draw) {
-  const { timezone: zone, hold_hours: holdHours, longest_window_hours: longestWindowHours } = summary;
-  Object.assign(daemon, { now: Date.parse(summary.time), zone, holdHours, longestWindowHours, summary });
+  Object.assign(daemon, { now: Date.parse(summary.time), zone: summary.timezone, summary });
   show(who, badge());
   heardAt = Date.now();
   document.body.classList.remove("lost", "signed-out");

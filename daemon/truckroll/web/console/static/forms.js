@@ -43,9 +43,10 @@ export function nameField() {
 export function askSigned(title, hint, fields, confirm, submit) {
   const text = (label, name) => field(label, h("input", { name, maxlength: 1024, autocomplete: "off" }));
   const signing = [h("div.signing", text("Note (optional)", "note"), text("Ticket", "ticket")), needsName() && nameField()];
+  const seen = daemon.summary.last_action;
   return ask(title, hint, [fields, signing], confirm, ({ by, note, ticket, ...rest }) => {
     if (by) keepName(by);
-    return submit({ by: typedName(), note: note.trim(), ticket: ticket.trim() }, rest);
+    return submit({ by: typedName(), note: note.trim(), ticket: ticket.trim(), seen }, rest);
   });
 }
 

@@ -1,6 +1,6 @@
 // Numbers and times as people read them. Times are in the daemon's zone, as they are in its reasons.
 
-export const daemon = { now: Date.now(), zone: "UTC", holdHours: 0, longestWindowHours: Infinity, summary: null };
+export const daemon = { now: Date.now(), zone: "UTC", summary: null };
 
 const formats = new Map();
 

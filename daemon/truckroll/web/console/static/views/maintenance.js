@@ -18,7 +18,7 @@ export function windowTable({ items }) {
   const work = items[0].kind === "schedule";
   const state = ({ start, in_force, too_long }) => [
     in_force && !too_long ? chip("notice", [work ? "tool" : "storm", "In force"]) : in_force ? "begun" : `in ${from(start)}`,
-    too_long && h("small.under.caution", `Over ${daemon.longestWindowHours} hours, so it holds no truck`),
+    too_long && h("small.under.caution", `Over ${daemon.summary.longest_window_hours} hours, so it holds no truck`),
   ];
   const actions = ({ id, node, start, end, title }) =>
     h(

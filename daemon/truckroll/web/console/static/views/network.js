@@ -65,8 +65,10 @@ async function search(route, ask) {
     row.parent && h("small", ` under ${row.parent}`),
     h("small.under", row.matched?.join(" · ") ?? row.host),
   ];
-  const none = (table) => `No node has that in its name, hosts, circuits or details${table ? ", and no subscriber as account or phone number" : ""}.`;
-  const found = (table) => (total ? nodeTable(items, name) : nothing(none(table)));
+  const found = (hasSubscribers) => {
+    const also = hasSubscribers ? ", and no subscriber as account or phone number" : "";
+    return total ? nodeTable(items, name) : nothing(`No node has that in its name, hosts, circuits or details${also}.`);
+  };
   return ({ has_subscribers }) => [
     trail([], "Search"),
     subscriber && subscriberCard(subscriber),
