@@ -9,6 +9,7 @@ import io
 import json
 import re
 import subprocess
+from functools import cache
 
 import argon2
 import pytest
@@ -72,17 +73,24 @@ def noc(tmp_path_factory, hooks):
         yield isp
 
 
-@pytest.fixture
-def signed_in(noc, visit):
-    def sign_in(name, place=""):
-        page = visit(noc, place, name="Mallory", ready=".sign-in", http_credentials=None)
+@pytest.fixture(scope="module")
+def signed_in(noc, lasting_visit):
+    """Each user keeps one browser through the night."""
+
+    @cache
+    def sign_in(name):
+        page = lasting_visit(noc, name="Mallory", ready=".sign-in", http_credentials=None)
         page.get_by_label("Name").fill(name.lower())
         page.get_by_label("Password").fill(PASSWORD)
         press(page, "Sign in")
         page.wait_for_selector(".view")
         return page
 
-    return sign_in
+    def at(name, place=""):
+        go(page := sign_in(name), place)
+        return page
+
+    return at
 
 
 def audit(isp, **query):
@@ -124,6 +132,7 @@ def test_the_call_centre_is_told_who_is_out_and_a_viewer_changes_nothing(noc, si
     press(page, "Sign out")
     expect(page.get_by_role("heading", name="Sign in")).to_be_visible()
     assert page.request.get(f"{noc.url}/api/summary").status == 401
+    page.close()
 
 
 def test_two_operators_see_who_did_what_and_cannot_undo_each_other(noc, signed_in, hooks):

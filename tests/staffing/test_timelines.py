@@ -150,11 +150,13 @@ def test_the_rhythm_and_the_roster_go_by_the_local_clock():
 
 
 def test_the_plan_keeps_up_with_a_cut_that_lasts_and_no_fault_is_blamed_once_it_is_over():
-    timeline = Timeline(isp(cabinets=6, subscribers=500), staffing={"agents": 2}).cut(HUB, 20, 260)
+    roster = {"default": 2, "mon": {"8-16": 4}}
+    timeline = Timeline(isp(cabinets=6, subscribers=500), staffing={"agents": roster}).cut(HUB, 20, 260)
     timeline.calls(timeline.below(HUB)[1:], 700, 23, 260).run(241)
     coming, plan = view(timeline).hours[0], staffing(timeline)[-1].hours
     assert {hour.start: hour.agents for hour in plan}[coming.start] == pytest.approx(coming.agents, abs=2)
     assert HUB in view(timeline).cause
+    assert "a roster of 2" in staffing(timeline)[-1].reason
     after = view(timeline.run(275))
     assert after.next.expected_calls > 2 * after.next.usual_calls
     assert "fault" not in after.cause

@@ -39,7 +39,7 @@ class _Console(Console):
 class Demo:
     """The daemon's clock moves only as the simulation does, so a slow machine makes the same decisions, later."""
 
-    def __init__(self, folder: Path, speed: float, http: HttpSettings | None, sign_in: bool = False) -> None:
+    def __init__(self, folder: Path, speed: float, http: HttpSettings | None, sign_in: bool) -> None:
         self._folder, self._speed, self._http = folder, speed, http
         self._password = secrets.token_hex(8) if sign_in else None  # of every user, and the token too
         self._network = script.demo_network()

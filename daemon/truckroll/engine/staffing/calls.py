@@ -84,10 +84,11 @@ class Calls(Struct, dict=True):
     heard: int = 0  # in this step
     tally: _Tally | None = None  # of this half hour
     recent: list[tuple[float, int]] = []  # the start and the calls of each of the last day's half hours
-    ordinary_at: float = 0
+    ordinary_at: float = 0  # the end of the last half hour without a surge
     factors: list[float] = []  # on each half hour of the model's rhythm
 
-    def audience(self, network: LiveNetwork) -> Audience:
+    def _audience_of(self, network: LiveNetwork) -> Audience:
+        """Also drops the cached rhythm when the audience has been replaced."""
         if self.__dict__.get("_audience") is not network.audience:
             self.__dict__.update(_audience=network.audience, _rhythm=None)
         return network.audience
@@ -116,7 +117,7 @@ class Calls(Struct, dict=True):
 
     def end_step(self, network: LiveNetwork, now: float, seconds: float) -> tuple[float, float]:
         """Returns a rough, high figure for the next 30 minutes' calls, and the usual one."""
-        audience = self.audience(network)
+        audience = self._audience_of(network)
         state, usual_rate = self._under(audience)
         if usual_rate is not self.level:
             self.level, self.factors = usual_rate, []
@@ -140,17 +141,15 @@ class Calls(Struct, dict=True):
         return tracker.rough_rate(state, level, max(rhythm, ahead), upset) / 2, level * min(rhythm, ahead) / 2
 
     def expect(self, network: LiveNetwork, now: float, hours: int) -> Expected:
-        audience, step, policy = self.audience(network), network.policy.step_seconds, network.policy.staffing
+        audience, step, policy = self._audience_of(network), network.policy.step_seconds, network.policy.staffing
         state, usual_rate = self._under(audience)
         level = usual_rate.calls_an_hour(audience.subscribers)
         span = next(s for s in range(step, HALF_HOUR + 1, step) if s >= _SHORTEST_SPAN_SECONDS and HALF_HOUR % s == 0)
         now -= now % step
         first_hour = next_hour(network, now)
         middles = np.arange(now + span / 2, first_hour + hours * HOUR if hours else now + HALF_HOUR, span)
-        rhythm, minutes = (
-            self._spans(audience)[[week.span_of_week(t, network.zone) for t in middles.tolist()], 0],
-            np.full(len(middles), span / 60),
-        )
+        rhythm = self._spans(audience)[[week.span_of_week(t, network.zone) for t in middles.tolist()], 0]
+        minutes = np.full(len(middles), span / 60)
         covers = list(network.facts.windows.between(now, middles[-1] + span / 2))
         faults = audience.project(*network.windows_ahead(middles - span / 2, span, covers), span / 60)
 
@@ -184,6 +183,7 @@ class Calls(Struct, dict=True):
         return tracker.start(audience.params, np.array(self.state) if self.state else None), level
 
     def _doubt(self, audience: Audience, level: _Level) -> float:
+        """How many times the model's usual calls may still be ordinary. Any number may, until `_settle` has run."""
         days = audience.demand.days
         if days >= 6.5:
             return 1
@@ -204,6 +204,7 @@ class Calls(Struct, dict=True):
             tracker.rebase(state, old * rhythm, self.level.calls_an_hour(audience.subscribers) * rhythm)
 
     def _end_half_hour(self, network: LiveNetwork, state: Floats, now: float) -> None:
+        """Corrects the rhythm and the level by the half hour's calls, less those that faults have brought."""
         level, tally, audience = self.level, self.tally, network.audience
         assert level is not None
         assert tally is not None
@@ -224,10 +225,8 @@ class Calls(Struct, dict=True):
             due = usual * tracker.lasting_swing(state)
             calls = due + (tally.calls * ordinary - due) * ordinary**2
             factors = week.corrected(self._factors(audience), half_hour, calls, due, days)
-            self.factors, self.__dict__["_rhythm"] = (
-                (factors * len(factors) / (factors @ audience.rhythm)).tolist(),
-                None,
-            )
+            self.factors = (factors * len(factors) / (factors @ audience.rhythm)).tolist()
+            self.__dict__["_rhythm"] = None
         if not surging and not silent:
             level.add(tally.calls * ordinary**2, tally.hours * ordinary)  # an hour of faults says little
             tracker.rebase(state, old * rhythm, level.calls_an_hour(audience.subscribers) * rhythm)

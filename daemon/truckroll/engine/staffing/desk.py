@@ -10,7 +10,7 @@ from truckroll.engine import reasons
 from truckroll.engine.ledger import Ledger
 from truckroll.engine.network import LiveNetwork
 from truckroll.engine.staffing.calls import HALF_HOUR, HOUR, Calls, next_hour
-from truckroll.engine.staffing.periods import Period, limit_of, period_of
+from truckroll.engine.staffing.periods import Period, limit_of, period_of, roster_of
 from truckroll.engine.staffing.shards import Shards
 from truckroll.events import Shard, utc
 from truckroll.settings.policy import StaffingPolicy
@@ -42,11 +42,11 @@ class CallDesk(Struct):
     shards: Shards = field(default_factory=Shards)
     reviewed_at: float = 0
     borderline: bool = False  # the last review came close to opening or resolving a decision
-    reviewed_at_calls: float = 0
-    busy_at: float = 0
+    reviewed_at_calls: float = 0  # the rough forecast at that review
+    busy_at: float = 0  # when the roster was last found short
     told_at: float = 0
     needed_at: float = 0  # when about as many agents as were asked for were last needed
-    missing: list[str] = []
+    missing: list[str] = []  # shards
 
     def forecast(self, network: LiveNetwork, now: float) -> Forecast:
         """What the feed will show, which on a holiday is little. Staffing never relies on that."""
@@ -77,7 +77,7 @@ class CallDesk(Struct):
         steady = abs(change) < rough / 10 and not self.borderline
         if waited >= (_STEADY_REVIEW_SECONDS if steady else _REVIEW_SECONDS) or change > rough / 5 + 1:
             self.reviewed_at, self.reviewed_at_calls, self.borderline = now, rough, False
-            near = limit_of(network, now, 30, usual)[1] * min(0.9, 1.5 * policy.staffing.threshold)
+            near = limit_of(network, roster_of(network, now, 30), 30, usual) * min(0.9, 1.5 * policy.staffing.threshold)
             if _SUBJECT in ledger.open or rough + 1 >= near:
                 self._review(network, ledger)
         if isinstance(told := ledger.open.get(_SUBJECT), Staffing):
@@ -102,10 +102,10 @@ class CallDesk(Struct):
             self._update(network, ledger, told)
 
     def _review_plan(self, network: LiveNetwork, ledger: Ledger, told: Staffing) -> None:
-        """A plan counts on repairs. If they do not come, the need stays as it is while the plan's hours fall."""
-        (_, coming), _ = self.periods(network, ledger.now, hours=1)
+        """A plan counts on repairs, which may not come, and its reason names a roster, which may have changed."""
+        (present, coming), _ = self.periods(network, ledger.now, hours=1)
         planned = next((hour.agents for hour in told.hours if hour.start == coming.start), coming.agents)
-        if coming.agents >= planned + _margin(planned):
+        if coming.agents >= planned + _margin(planned) or present.roster != roster_of(network, self.told_at, 30):
             self._update(network, ledger, told)
 
     def _update(self, network: LiveNetwork, ledger: Ledger, told: Staffing) -> None:
@@ -159,7 +159,7 @@ def _margin(agents: int) -> float:
 
 
 def _is_short(period: Period, policy: StaffingPolicy, still: bool = False) -> bool:
-    """Whether more agents are worth asking for. Less is needed for it to be so `still`, or a decision would flap.
+    """Whether more agents are worth asking for. With `still`, the test is milder, or a decision would flap.
 
     A small desk passes its limit by a call or two on most days, and nobody is fetched for that. So the calls beyond a
     roster's limit must be enough to keep `least_shortfall` agents busy. A surge's limit has its own margin.

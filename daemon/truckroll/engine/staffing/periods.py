@@ -27,18 +27,22 @@ class Period(Struct, frozen=True):
     high: int  # and one time in ten more
 
 
-def limit_of(network: LiveNetwork, start: float, minutes: int, usual: float) -> tuple[int | None, int]:
-    """The agents on the roster in the middle of a period, and the most calls that need no more."""
+def roster_of(network: LiveNetwork, start: float, minutes: int) -> int | None:
+    """The agents on the roster in the middle of a period."""
+    agents = network.policy.staffing.agents
+    return agents.at(datetime.fromtimestamp(start + 30 * minutes, network.zone)) if agents else None
+
+
+def limit_of(network: LiveNetwork, roster: int | None, minutes: int, usual: float) -> int:
+    """The most calls that need no more agents. A closed desk is opened for a surge, and not for the odd call."""
     policy = network.policy.staffing
-    roster = policy.agents.at(datetime.fromtimestamp(start + 30 * minutes, network.zone)) if policy.agents else None
-    if not roster:  # a closed desk is opened for a surge, and not for the odd call
-        return roster, floor(surge_limit(usual, minutes, policy))
-    return roster, erlang.capacity(roster, minutes, policy)
+    return erlang.capacity(roster, minutes, policy) if roster else floor(surge_limit(usual, minutes, policy))
 
 
 def period_of(network: LiveNetwork, start: float, minutes: int, mean: float, variance: float, usual: float) -> Period:
     """The calls are taken to be negative binomial."""
-    roster, limit = limit_of(network, start, minutes, usual)
+    roster = roster_of(network, start, minutes)
+    limit = limit_of(network, roster, minutes, usual)
     mean = max(mean, 1e-9)
     variance = max(variance, 1.0001 * mean)
     success, size = mean / variance, mean**2 / (variance - mean)

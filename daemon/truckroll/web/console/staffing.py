@@ -4,13 +4,14 @@ from typing import Any
 
 from msgspec.structs import asdict
 
-from truckroll.decisions import Shift, Staffing
+from truckroll.decisions import Decision, Shift, Staffing
 from truckroll.engine.staffing import Outlook
 from truckroll.engine.staffing.periods import Period
 
 
-def staffing_plan(outlook: Outlook, decision: Staffing | None) -> dict[str, Any]:
+def staffing_plan(outlook: Outlook, open_decisions: list[Decision]) -> dict[str, Any]:
     """An open decision follows the forecast only in large steps, so its figures take the place of the forecast's."""
+    decision = next((each for each in open_decisions if isinstance(each, Staffing)), None)
     asked = {hour.start: hour for hour in decision.hours} if decision else {}
     return asdict(outlook) | {
         "next": _need(outlook.next, decision),

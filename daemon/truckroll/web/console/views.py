@@ -9,7 +9,6 @@ import numpy as np
 from aiohttp import web
 from msgspec import Meta
 
-from truckroll.decisions import Staffing
 from truckroll.engine.view import LONGEST_WINDOW_SECONDS, View
 from truckroll.events import Name, utc
 from truckroll.web.backend import Backend
@@ -39,7 +38,7 @@ class _NodeQuery(Parameters, kw_only=True):
     node: Name
 
 
-class _PastQuery(_NodeQuery, kw_only=True):
+class _HistoryQuery(_NodeQuery, kw_only=True):
     hours: Annotated[float, Meta(gt=0, le=24)] = 3
 
 
@@ -59,7 +58,7 @@ class _IncidentQuery(Paging, kw_only=True):
     incident: Name | None = None
 
 
-class _OutagesQuery(Paging, kw_only=True):
+class _PastQuery(Paging, kw_only=True):
     node: Name
 
 
@@ -92,8 +91,7 @@ def _summary(backend: Backend, cache: Cache, _: Parameters) -> dict[str, Any]:
     kinds = Counter(each.kind for each in view.open_decisions())
     jobs = ranking.jobs(Paging(limit=10))
     outlook, watching = cache.per_step(view, View.outlook), _watching(backend, cache, _FIRST_FEW)
-    staffing = next((each for each in view.open_decisions() if isinstance(each, Staffing)), None)
-    plan = outlook and staffing_plan(outlook, staffing)
+    plan = outlook and staffing_plan(outlook, view.open_decisions())
     return {
         "time": utc(backend.now()),
         "timezone": view.policy.timezone,
@@ -198,14 +196,14 @@ def _explanation(backend: Backend, cache: Cache, query: _NodeQuery) -> object:
     }
 
 
-@_view("/api/history", _PastQuery)
-def _history(backend: Backend, cache: Cache, query: _PastQuery) -> object:
+@_view("/api/history", _HistoryQuery)
+def _history(backend: Backend, cache: Cache, query: _HistoryQuery) -> object:
     view = backend.view()
     return node_history(view, backend.store.decisions, find_node(view, cache, query.node), query.hours)
 
 
-@_view("/api/past", _OutagesQuery)
-def _past(backend: Backend, cache: Cache, query: _OutagesQuery) -> object:
+@_view("/api/past", _PastQuery)
+def _past(backend: Backend, cache: Cache, query: _PastQuery) -> object:
     view = backend.view()
     node = find_node(view, cache, query.node)
     upstream = cache.per_table(view, UpstreamIndex).of(view.topology.names[node])

@@ -51,7 +51,9 @@ export function duration(milliseconds) {
   return [hours && `${hours} h`, minutes && `${minutes} min`].filter(Boolean).join(" ");
 }
 
-export const age = (time) => duration(daemon.now - new Date(time));
+const wholeMinutes = (time) => 60000 * Math.floor(new Date(time) / 60000);
+/** The difference between the two times as they are shown, which is without their seconds. */
+export const age = (time, until = daemon.now) => duration(wholeMinutes(until) - wholeMinutes(time));
 export const number = (value) => Math.round(value).toLocaleString("en-US");
 export const count = (value, noun) => `${number(value)} ${noun}${Math.round(value) === 1 ? "" : "s"}`;
 /** A name such as hub-1 keeps its case. */

@@ -93,7 +93,7 @@ function staffingWords({ decision, reason_time }) {
 /** Words age, so each has its time in front. */
 export function wording(standing) {
   const { decision, reason_time, latest_time, actions } = standing;
-  const isStaffing = (decision.kind === "staffing" || decision.topic === "staffing_ahead") && daemon.summary.calls;
+  const isStaffing = decision.kind === "staffing" || decision.topic === "staffing_ahead";
   const isDeed = actions?.some(({ action, time }) => time === latest_time && ["merge", "send"].includes(action));
   return [
     isStaffing ? staffingWords(standing) : h("p.said", moment(reason_time), " · ", decision.reason),
@@ -165,9 +165,11 @@ export function noneOpen({ states, watching, open, feeds, warnings, spans_down }
 }
 
 export function watchList({ items, together }) {
-  const shared = together > 0 && h("p.nothing", `${count(together, "node")} failed together, and wait under `, more(address("incidents"), "a shared notice"));
+  const notice = more(address("incidents"), "a shared notice");
+  const shared = together > 0 && h("p.nothing", `${count(together, "node")} failed together, and wait under `, notice);
   const spans = daemon.summary.spans_down.length;
-  if (!items.length) return shared || nothing(`No other node has trouble of its own${spans ? `, beside ${count(spans, "span")} down` : ""}.`);
+  const beside = spans ? `, beside ${count(spans, "span")} down` : "";
+  if (!items.length) return shared || nothing(`No other node has trouble of its own${beside}.`);
   const line = (row) =>
     h(
       "li",

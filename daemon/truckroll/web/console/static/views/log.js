@@ -43,7 +43,7 @@ function lines(route, { items, before, unknown_node }) {
 function stillOpen(open, holds, work, watching = { total: 0 }) {
   const standings = open.items.flatMap((incident) => incident.decisions);
   const rest = (page, shown, view, noun) =>
-    page.total > shown && more(address(view), `${count(page.total - shown, `more ${noun}`)}`);
+    page.total > shown && more(address(view), count(page.total - shown, `more ${noun}`));
   const inForce = { items: work.items.filter((window) => window.in_force) };
   return panel(
     "Still open",

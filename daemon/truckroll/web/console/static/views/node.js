@@ -85,12 +85,16 @@ function whyNot({ verdict, reported }, { decisions }) {
   const last = decisions.find(({ opened }) => opened.kind === "dispatch")?.latest;
   const ended = last?.status === "resolved" && daemon.now - Date.parse(last.time) < RECENT_MS && last;
   const why = verdict.slice(verdict.indexOf(":") + 2);
+  const [crew, dispatch] = [
+    reported?.to ? `A crew at ${site(reported)}` : "A crew",
+    ended?.to ? `The dispatch to ${site(ended)}` : "Its dispatch",
+  ];
   return [
     h("h2", ended || reported ? "Why no further truck is going" : "Why no truck has been sent"),
     h("p", sentence(why)),
     reported
-      ? h("small", `A crew${reported.to ? ` at ${site(reported)}` : ""} reported at `, moment(reported.time), `: ${RESULTS[reported.result][0].toLowerCase()}.`)
-      : ended && h("small", `${ended.to ? `The dispatch to ${site(ended)}` : "Its dispatch"} ended at `, moment(ended.time), `: ${ended.reason}.`),
+      ? h("small", `${crew} reported at `, moment(reported.time), `: ${RESULTS[reported.result][0].toLowerCase()}.`)
+      : ended && h("small", `${dispatch} ended at `, moment(ended.time), `: ${ended.reason}.`),
   ];
 }
 
@@ -103,7 +107,12 @@ function verdict(about, history, standing) {
     "section.verdict",
     { class: standing ? "sent" : "", "aria-label": "Verdict" },
     icon(standing ? "truck" : "info"),
-    h("div", standing ? whySent(standing) : whyNot(about, history), ownTrouble && h("small", `${about.node} itself: ${about.verdict}`), Object.entries(about.distrusted).map(doubt)),
+    h(
+      "div",
+      standing ? whySent(standing) : whyNot(about, history),
+      ownTrouble && h("small", `${about.node} itself: ${about.verdict}`),
+      Object.entries(about.distrusted).map(doubt),
+    ),
     standing && decisionActions(standing, { here: about.node }),
     corrects && button("outcome", "Correct the outcome…", { node, to, corrects }),
   );
@@ -180,11 +189,7 @@ function pastPanel({ decisions }) {
     h(
       "li",
       { "data-key": opened.id },
-      h(
-        "div",
-        chip("flag", KINDS[opened.kind]),
-        h("b", moment(opened.time), " – ", moment(latest.time)),
-      ),
+      h("div", chip("flag", KINDS[opened.kind]), h("b", moment(opened.time), " – ", moment(latest.time))),
       h("p", opened.reason),
       h("p", `Ended: ${latest.reason}`),
       deeds(latest.actions),

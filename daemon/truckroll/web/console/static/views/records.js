@@ -2,7 +2,7 @@
 
 import { h } from "../dom.js";
 import { address, button, chip, moment, place } from "../parts.js";
-import { RESULTS, count, daemon, duration, local } from "../words.js";
+import { RESULTS, age, count, daemon, local } from "../words.js";
 
 export const CAUSES = {
   damage: "Damage",
@@ -18,7 +18,7 @@ const LATE_REPORT_MS = 24 * 3600e3;
 export const author = ({ by, source }) => by ?? SOURCES[source] ?? "Somebody";
 export const incidentLink = ({ incident }, label = "Incident") =>
   incident && h("a", { href: address("log", { incident }) }, label);
-export const lasted = ({ start, end }) => duration(new Date(end ?? daemon.now) - new Date(start));
+export const lasted = ({ start, end }) => age(start, end ?? daemon.now);
 
 /** An outage that lasts has not passed, whatever the model expects of it. */
 export const cause = ({ cause, found, end }) =>
@@ -29,7 +29,7 @@ export const signature = ({ note, ticket }) => [
   note && [" ", h("q", note)],
 ];
 
-export const deed = (action) => [h("b", author(action)), ` ${action.text}`, signature(action)];
+const deed = (action) => [h("b", author(action)), ` ${action.text}`, signature(action)];
 
 export function deeds(actions = []) {
   const line = (action) => h("li", { "data-key": action.id }, moment(action.time), " · ", deed(action));

@@ -57,7 +57,8 @@ function rejectedPanel({ events, rejected }, latest) {
     ["Cause", (it) => [h("b", sentence(it.reason.replaceAll("_", " "))), `: ${it.cause}`]],
   ];
   const body = counts.length ? table(columns, counts, ([reason]) => reason) : nothing("None.");
-  return panel("Events that did not count", h("span", `${number(events)} did`), body, latest.total > 0 && table(each, latest.items, () => ""), latest.pager);
+  const causes = latest.total > 0 && table(each, latest.items, () => "");
+  return panel("Events that did not count", h("span", `${number(events)} did`), body, causes, latest.pager);
 }
 
 export async function system(route, ask) {
