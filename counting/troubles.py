@@ -92,6 +92,8 @@ class Troubles:
         self._congestion(region)
         self._shared(nodes, [site for site in sites if site >= graph.nodes], storm)
         self._power_cuts(plant, storm, squalls)
+        for hub in (node for node in nodes if isp.is_trunk[node]):
+            self._left_behind(hub)
         if climate.radio:
             in_the_air = (node for node in plant if isp.levelled[node] or graph.layout.plants[node] != "buried")
             self._rain([node for node in in_the_air if isp.levelled[node] or dice.chance(0.7)], storm)
@@ -332,6 +334,24 @@ class Troubles:
         for hub in (node for node in nodes if self.isp.counted[self.isp.graph.listed_parent == node].any()):
             for start in self.onsets(1 / 70):
                 self.paint(hub, start, start + dice.minutes(12, 1), Cause.MISCOUNTED)
+
+    def _left_behind(self, hub: int) -> None:
+        """When a hub is back, one of its cards may be slow to start or stay dead, or its repair may be half done."""
+        dice, graph = self.aside, self.isp.graph
+        children = np.flatnonzero((graph.listed_parent == hub)[: graph.nodes] & ~graph.is_cpe[: graph.nodes])
+        for start, back in np.flatnonzero(np.diff(self.dark[hub], prepend=False, append=False)).reshape(-1, 2).tolist():
+            is_slow, is_partial = dice.chance(0.15), dice.chance(0.2)
+            if not (is_slow or dice.chance(0.04)):
+                continue
+            left = dice.rng.permutation(children)[: max(1, round(len(children) * dice.scale(0.05, 0.9)))].tolist()
+            end = back + (dice.minutes(7, 0.7) if is_slow else dice.minutes(480, 0.5))
+            for node in left:
+                if is_slow:
+                    self.paint(node, start, end, Cause.SHARED_PASSING if left[1:] else Cause.PASSING)
+                elif is_partial and not self.isp.is_trunk[node]:
+                    self.gone[node, self.paint(node, start, end, Cause.SILENT)] += dice.within(0.2, 0.9)
+                else:
+                    self.paint(node, start, end, Cause.SHARED_CUT if left[1:] else Cause.CUT)
 
     def _power_cuts(self, nodes: list[int], storm: Flags, squalls: list[int]) -> None:
         """A power line follows the map and not the tree, though neighbours in the table tend to share one."""

@@ -51,7 +51,7 @@ def test_replay_imports_no_library_that_only_the_daemon_needs(truckroll):
     done = truckroll("replay", "-", input=PING, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert done.returncode == 0 and "numba" in imported
-    assert not imported & {"aiohttp", "icalendar", "paho", "phonenumbers", "prometheus_client"}
+    assert not imported & {"aiohttp", "icalendar", "paho", "phonenumbers", "prometheus_client", "structlog"}
 
 
 def test_train_does_not_overwrite_a_table_that_the_settings_name(truckroll, tmp_path):

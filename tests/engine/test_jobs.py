@@ -428,3 +428,26 @@ def test_a_job_for_several_grows_when_their_parent_goes_dark():
 
 def test_loss_that_has_ended_leaves_no_notice_below():
     assert Day(call_feed=False).cut("r0-h0", 60, 120, 0.3).play(200).open_at(141, Notice) == []
+
+
+def test_a_ups_that_has_yet_to_notice_the_generator_gets_no_second_one():
+    day = Day(nodes=isp(subscribers=600)).outcome(HUB, 150.5, "generator_placed")
+    for minute in range(60, 155):
+        day.add(Power, minute, node=HUB, mains=False, battery_minutes=180 - minute)
+    assert [job.job for job in day.mains(HUB, 155, True).play(170).jobs()] == ["generator"]
+
+
+def test_an_evening_of_congestion_has_one_notice():
+    towers = [Node(f"t{i}", "r", 100, "wireless") for i in range(8)]
+    day = Day(nodes=[Node("r", role="region"), *towers], hour=17).lose([f"t{i}" for i in range(5)], 120, 300, 0.15)
+    assert (len(day.play(340).topics), day.trucks, day.open_at(340)) == (1, [], [])
+
+
+@pytest.mark.parametrize("is_warned", [False, True])
+def test_a_storm_that_no_warning_names_is_said_to_be_a_guess(is_warned):
+    day = Day(nodes=isp(hubs=4, cabinets=6))
+    for i, name in enumerate(["r0-h0-c0", "r0-h1-c2", "r0-h2-c4", "r0-h3-c0", "r0-h3-c4", "r0-h1-c0"]):
+        day.cut(name, 60 + 7 * i)
+    day = day.alert("r0", 30, 200) if is_warned else day
+    told = [each.reason for each in day.play(120).decisions if getattr(each, "topic", "") == "storm"]
+    assert told and any("looks like a storm" in reason for reason in told) != is_warned

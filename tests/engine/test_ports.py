@@ -108,3 +108,49 @@ def test_dying_gasps_hold_a_truck_past_the_ceiling():
 def test_a_wait_names_a_time_only_until_one_has_passed():
     day = gpon(at(PORT, lambda m: 6 * (m >= 60))).play(590)
     assert 1 <= len([each for each in day.decisions if isinstance(each, Notice) and each.status != "resolved"]) <= 2
+
+
+@pytest.mark.parametrize(("minutes", "since"), [(15, 100), (60, 100), (200, 400)])
+def test_a_count_that_reads_high_for_a_while_leaves_no_outage(minutes, since):
+    day = gpon(at(PORT, lambda m: -40 * (since <= m < since + minutes)), size=200).play(since + minutes + 60)
+    assert (day.decisions, records(day)) == ([], [])
+
+
+def test_homes_that_have_moved_in_are_missed_when_they_go():
+    day = gpon(lambda name, m: 20 * (name == PORT and m >= 120) - 20 * (name == SIBLING and 130 <= m < 180)).play(200)
+    assert [(each.node, each.subscribers) for each in records(day)] == [(SIBLING, 20)]
+
+
+def test_homes_that_were_out_at_the_start_are_missed_when_they_go_again():
+    day = gpon(at(PORT, lambda m: 20 * (m < 30 or m >= 90))).play(110)
+    assert [(each.node, each.subscribers) for each in records(day)] == [(PORT, 20)]
+
+
+def restart(dead_for, lasts=5):
+    """The first OLT is dark from minute 60, and one of its cards stays so for longer."""
+
+    def gone(name, minute):
+        return 50 * (name.startswith("p1") and 60 <= minute < 61 + lasts + dead_for * (name in CARD))
+
+    return gpon(gone).cut("olt-1", 60, 60 + lasts)
+
+
+def test_a_card_that_stays_dead_when_its_olt_is_back_gets_one_truck():
+    day = restart(dead_for=600).play(150)
+    assert [sorted(job.nodes) for job in day.jobs()] == [CARD]
+
+
+def test_a_card_that_is_slow_to_follow_its_olt_gets_none():
+    assert restart(dead_for=8).play(150).jobs() == []
+
+
+def test_an_olt_is_not_called_healthy_without_a_word_of_the_homes_that_are_still_out():
+    day = restart(dead_for=600, lasts=60).play(150)
+    *_, back, over = day.history(day.jobs()[0])
+    assert "below it not yet seen back" in back.latest and "200 subscribers below it not yet" in over.reason
+
+
+@pytest.mark.parametrize(("until", "words"), [(90, "all 4 nodes are back"), (600, "all 4 nodes now have a dispatch")])
+def test_a_notice_for_several_says_how_they_ended(until, words):
+    day = gpon(lambda name, m: 50 * (name in CARD and 60 <= m < until)).mute("olt-1", 0, 100).play(120)
+    assert day.history(*day.opened(Notice))[-1].reason == words

@@ -13,10 +13,10 @@ from truckroll_models.fleet.detectors.habits import AGES
 from truckroll_models.fleet.factors import factor
 from truckroll_models.fleet.filtering import Fleet
 from truckroll_models.fleet.graph import Layout
-from truckroll_models.fleet.likelihoods import TABLES
+from truckroll_models.fleet.likelihoods import LOOKS, NUMBER, TABLES
 from truckroll_models.fleet.parameters import DEFAULTS, Parameters
 from truckroll_models.fleet.signs import COLUMN, SIZES, SYMBOLS, Tier, as_bytes
-from truckroll_models.fleet.states import DAMAGED, OWN_DARK, STATES, Cause
+from truckroll_models.fleet.states import CLEAR, DAMAGED, OWN_DARK, STATES, Cause
 from truckroll_models.fleet.tables import Counts, Factor, Lookup, Table, fit
 
 DATA = Path(__file__).parents[1] / "store/data"
@@ -88,6 +88,15 @@ def test_every_likelihood_and_every_move_sums_to_one(model, minutes):
             assert chances.min() >= 0 and not chances[..., table.symbols :].any()
             np.testing.assert_allclose(chances.sum(axis=2), 1, atol=1e-5, err_msg=table.name)
     np.testing.assert_allclose(parameters.weather.sum(axis=2), 1)
+
+
+@pytest.mark.parametrize("name", ["callers", "their_callers"])
+def test_silence_never_makes_a_cut_likelier_than_a_power_cut(name):
+    signs = np.random.default_rng(0).integers(0, list(SIZES.values()), (2000, len(SIZES))).astype(np.uint8)
+    signs[:, : len(SYMBOLS)], symbols = 1, Parameters(Model(), 1).symbols
+    slots, looks = symbols.slots(signs)[:, NUMBER[name]], LOOKS[NUMBER[name], CLEAR]
+    silence = symbols.chances[slots, :, 0]
+    assert (silence[:, looks[Cause.UNPOWERED]] >= silence[:, looks[Cause.SHARED_CUT]]).all()
 
 
 def test_the_shipped_tables_were_counted_by_this_simulator_and_these_detectors():

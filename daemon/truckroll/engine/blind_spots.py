@@ -7,7 +7,7 @@ import numpy as np
 from truckroll.engine import reasons
 from truckroll.engine.holds import operators_hold
 from truckroll.engine.ledger import Ledger
-from truckroll.engine.network import LiveNetwork, is_stale
+from truckroll.engine.network import LiveNetwork, have_stopped
 from truckroll.engine.notices import MOST_APART
 from truckroll.engine.reasons import Wording, naming
 from truckroll.events import Feed
@@ -53,13 +53,13 @@ def _stopped(words: Wording, detector: Detector) -> Found:
     """One notice for each region whose results have stopped, or one for all if those are all or too many."""
     network, graph = words.network, words.network.fleet.graph
     expected = _expected_from(network, detector, words.now)
-    if not len(stale := np.flatnonzero(expected & is_stale(detector.memory, words.now))):
+    if not len(stale := np.flatnonzero(expected & have_stopped(detector.heard_at, detector.interval, words.now))):
         return {}
     everywhere, regions = len(stale) == np.count_nonzero(expected), np.unique(graph.region[stale]).tolist()
     found, as_one = Found(), len(regions) > (1 if everywhere else MOST_APART)
     for region in [graph.root] if as_one else regions:
         members = stale if as_one else stale[graph.region[stale] == region]
-        head, since = network.node_of(region), words.time(detector.memory["heard_at"][members].max())
+        head, since = network.node_of(region), words.time(detector.heard_at[members].max())
         nodes = sorted({node for vertex in members.tolist() if (node := network.node_of(vertex)) is not None})
         if head is not None and len(members) == np.count_nonzero(expected & (graph.region == region)):
             nodes = [head]
@@ -73,12 +73,12 @@ def _stopped(words: Wording, detector: Detector) -> Found:
 
 def _expected_from(network: LiveNetwork, detector: Detector, now: float) -> Flags:
     """The vertices that should be sending its results. Only pings are expected from a node that is dark."""
-    fleet, memory, seen = network.fleet, detector.memory, network.fleet.seen
-    expected: Flags = (memory["heard_at"] > 0) & ~fleet.graph.is_cpe
+    fleet, seen = network.fleet, network.fleet.seen
+    expected: Flags = (detector.heard_at > 0) & ~fleet.graph.is_cpe
     if detector is not fleet.watch.pings:
         is_unreachable = np.isin(seen["depth"], (UNANSWERED, DARK)) | (seen["owner"] != np.arange(len(seen)))
-        has_had_time = now > np.maximum(seen["back_at"], seen["covered_at"]) + 3 * 60 * memory["interval"]
-        expected &= (memory["interval"] > 0) & ~is_unreachable & has_had_time
+        has_had_time = now > np.maximum(seen["back_at"], seen["covered_at"]) + 3 * 60 * detector.interval
+        expected &= (detector.interval > 0) & ~is_unreachable & has_had_time
     return expected
 
 
@@ -88,7 +88,7 @@ def _source_of(network: LiveNetwork, vertices: np.ndarray, nodes: list[int]) -> 
 
 
 def _no_calls(words: Wording, told: bool) -> Found:
-    callers, missed = words.network.facts.callers, words.network.fleet.watch.calls.feed["missed"][0]
+    callers, missed = words.network.facts.callers, words.network.fleet.watch.calls.missed
     was_alive = callers.total >= _CALLERS_OF_A_LIVE_FEED and words.now - callers.last >= _NO_CALLS_SECONDS
     if missed < _CALLS_DUE or not (told or was_alive):
         return {}

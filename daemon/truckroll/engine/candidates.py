@@ -244,12 +244,10 @@ def _best_clue(network: LiveNetwork, sites: list[int]) -> tuple[int, str]:
 
 def for_generator(network: LiveNetwork, site: int, now: float) -> Candidate | None:
     """Once the battery has only the drive left. It pays if the outage that it may prevent costs more than the truck."""
-    fleet, policy, memory = network.fleet, network.policy.dispatch, network.fleet.watch.mains.memory[site]
-    left, lasted = (float(memory["empty_at"]) - now) / 60, (now - float(memory["lost_since"])) / 60
-    # A poll may catch a self-test, so at a site that is polled the next one must show it too.
-    is_confirmed = memory["newest"] > memory["lost_since"] or lasted > 1.5 * memory["interval"]
-    is_due = 0 < left <= policy.drive_minutes + _SPARE_MINUTES and lasted > _SELF_TEST_MINUTES and is_confirmed
-    if not is_due or fleet.seen["unanswered_since"][site]:
+    fleet, policy, mains = network.fleet, network.policy.dispatch, network.fleet.watch.mains
+    left, lasted = (float(mains.empty_at[site]) - now) / 60, (now - float(mains.lost_since[site])) / 60
+    is_due = 0 < left <= policy.drive_minutes + _SPARE_MINUTES and lasted > _SELF_TEST_MINUTES
+    if not (is_due and mains.is_confirmed(site, now)) or fleet.seen["unanswered_since"][site]:
         return None
     remaining = max(_POWER_CUT_MINUTES, lasted)  # a power cut that has lasted is likely to last as long again
     own, offline = fleet.graph.subscribers[site], fleet.seen["offline"][site]

@@ -28,6 +28,7 @@ HARMLESS = (
     ("source", FALSE_SOURCE, "a fault of the monitoring", "other sources agree, or people ring"),
 )
 _UNEXPLAINED = "it lasts or gets worse, or people ring"
+_WORTH_NAMING = 0.2  # the chance of a harmless cause
 _SOONEST_SECONDS = 300
 
 
@@ -44,7 +45,7 @@ def distrust(network: LiveNetwork, site: int) -> str:
     fleet, pings = network.fleet, network.fleet.watch.pings
     if not pings.dark_since(site) or fleet.graph.is_cpe[site]:
         return ""
-    if not pings.memory["answered"][site]:
+    if not pings.answered[site]:
         return "it has never answered a ping, so its darkness says nothing"
     return "it answers no ping, but seems to carry traffic" if fleet.seen["depth"][site] == UNANSWERED else ""
 
@@ -77,12 +78,13 @@ def why_no_truck(words: Wording, dispatcher: Dispatcher, site: int, belief: Sing
     if odds[0] >= odds[1]:
         return Wait("one goes within minutes if it lasts", *odds)
     kind, states, cause, unless = max(HARMLESS, key=lambda each: belief @ each[1])
-    if kind == "power" and fleet.watch.mains.memory["lost_since"][site]:
+    if kind == "power" and fleet.watch.mains.lost_since[site]:
         is_up = "" if fleet.seen["depth"][site] == DARK else "it runs on its battery, and "
         return Wait(f"{is_up}one goes if it is out once mains is back, or people ring", *odds)
     if fleet.signs["habit"][site] in (HEALED_OFTEN, AT_ITS_TIME, AT_ITS_TIME + 1) and kind in ("outage", "busy"):
         cause += ", as it has done before"
-    likelier, unless = (f"it is more likely {cause}; ", unless) if belief @ states >= 0.2 else ("", _UNEXPLAINED)
+    how = "is more likely" if belief @ states > odds[0] else "may be only"
+    likelier, unless = (f"it {how} {cause}; ", unless) if belief @ states >= _WORTH_NAMING else ("", _UNEXPLAINED)
     due = candidates.waits_end(network, sites, network.subscribers_out(sites)).item()
     fixed = network.policy.dispatch.threshold
     if may_promise and not fixed and (minutes := stopping.minutes_to_wait(fleet, site, at_stake)) is not None:

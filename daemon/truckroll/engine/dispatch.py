@@ -25,6 +25,7 @@ from truckroll_models.fleet.outlook import CLEAR, SILENT
 from truckroll_models.fleet.states import DAMAGED
 
 MOST_A_STEP = 2000  # the costliest go first, and the rest in the next steps
+_REPORT_KEPT_SECONDS = 30 * 86_400
 _SAME_TROUBLE_MINUTES = 60  # of health, after which a crew's report belongs to the past
 
 
@@ -52,9 +53,9 @@ class Dispatcher(Struct):
         if len(sites):
             may_go = partial(self._may_go, network, now, self._attended(network))
             due, thresholds = candidates.due(network, sites, self.served(network), may_go, now, MOST_A_STEP)
-        for site in mains.memory["empty_at"].nonzero()[0].tolist() if mains.awake else ():
+        for site in mains.empty_at.nonzero()[0].tolist() if mains.awake else ():
             name = network.site_names[site]
-            attended = name in self.reports and self.reports[name].time >= mains.memory["lost_since"][site]
+            attended = name in self.reports and self.reports[name].time >= mains.lost_since[site]
             if f"generator/{name}" not in self.jobs and not attended and not network.fleet.graph.is_cpe[site]:
                 found = candidates.for_generator(network, site, now)
                 due += [found] if found and not operators_hold(network, site, now) else []
@@ -66,7 +67,7 @@ class Dispatcher(Struct):
     def reconsider(self, network: LiveNetwork, ledger: Ledger, node: int) -> None:
         """In mid-step, after a call. If others are out with it or ring too, the step will weigh them together."""
         fleet, calls = network.fleet, network.fleet.watch.calls
-        is_alone = fleet.seen["circle"][node] < 0 and calls.memory["heard"][node] == calls.feed["heard"][0]
+        is_alone = fleet.seen["circle"][node] < 0 and calls.are_all_from(node)
         if fleet.status["blame"][node] == node and is_alone:
             belief = fleet.with_callers_so_far(node)
             if belief @ DAMAGED > 0.01 and self._may_go(network, ledger.now, set(), node):
@@ -228,13 +229,15 @@ class Dispatcher(Struct):
 
     def _fields(self, network: LiveNetwork, found: Candidate, now: float) -> dict[str, Any]:
         fleet, topology, site, words = network.fleet, network.topology, found.site, Wording(network, now)
-        (node, *other), mains, sites = network.ends(site), fleet.watch.mains.memory[site], list(found.members or [site])
+        (node, *other), mains, sites = network.ends(site), fleet.watch.mains, list(found.members or [site])
         seen, incident = fleet.seen[sites], self.incidents.of(network, sites[0], now)
         network.marks["incident"][sites] = number_of(incident)
         subscribers = network.subscribers_affected(sites)
         if found.job == "generator":
-            since, subscribers = float(mains["lost_since"]), round(float(fleet.graph.behind[site]))
-            reason = sentences(words.one(site), f"its battery will be empty at about {words.time(mains['empty_at'])}")
+            since, subscribers = float(mains.lost_since[site]), round(float(fleet.graph.behind[site]))
+            reason = sentences(
+                words.one(site), f"its battery will be empty at about {words.time(mains.empty_at[site])}"
+            )
         else:
             since = float(seen["since"].min()) or _calls_began(network, site, now) or now
             report = self.reports.get(network.site_names[sites[0]])
@@ -251,31 +254,33 @@ class Dispatcher(Struct):
             "cost_per_hour": round(found.probability * found.cost_per_hour, 2),
             "incident": incident,
             "since": utc(since),
-            "deadline": utc(float(mains["empty_at"])) if found.job == "generator" else None,
+            "deadline": utc(float(mains.empty_at[site])) if found.job == "generator" else None,
             "regions": topology.regions_touched(node),
             "details": dict(topology.nodes[node].details),
             "reason": reason,
         }
 
     def _forget_reports(self, network: LiveNetwork, now: float) -> None:
+        """A report is kept while its trouble lasts, which may be only the loss of mains."""
         seen = network.fleet.seen
         for name, report in list(self.reports.items()):
             site = network.site_index.get(name)
-            well = site is not None and not seen["depth"][site] and seen["watched_for"][site] >= _SAME_TROUBLE_MINUTES
-            if (well and report.held_until <= now) or report.time < now - 30 * 86_400:
+            is_calm = site is not None and not (seen["depth"][site] or network.fleet.watch.mains.lost_since[site])
+            is_over = is_calm and seen["watched_for"][site] >= _SAME_TROUBLE_MINUTES
+            if (is_over and report.held_until <= now) or report.time < now - _REPORT_KEPT_SECONDS:
                 del self.reports[name]
 
 
 def _job_for(network: LiveNetwork, found: Candidate, now: float, at_once: bool) -> Job:
-    depth, mains = network.fleet.seen["depth"][found.site], network.fleet.watch.mains.memory[found.site]
+    depth, mains = network.fleet.seen["depth"][found.site], network.fleet.watch.mains
     return Job(
         network.site_names[found.site],
         now,
         members=[network.site_names[site] for site in found.members],
         seen=bool(depth or found.members),
         dark=bool(depth == DARK or found.members),
-        without_mains=bool(mains["lost_since"]),
-        deadline=float(mains["empty_at"]) if found.job == "generator" else 0,
+        without_mains=bool(mains.lost_since[found.site]),
+        deadline=float(mains.empty_at[found.site]) if found.job == "generator" else 0,
         at_once=at_once,
     )
 

@@ -66,7 +66,7 @@ class JobFollower:
             is_stale(seen, self._now),
             is_doubted | has_stayed_back,
             (seen["depth"] == DARK) & (seen["began"] > 0) & (seen["began"] < settled),
-            fleet.watch.mains.memory["lost_since"][sites] > 0,
+            fleet.watch.mains.lost_since[sites] > 0,
             seen["moved"] & (seen["depth"] == WELL),
             seen["offline"] * (seen["watched_for"] > _SETTLED_MINUTES),
             status["damage"],
@@ -127,10 +127,11 @@ class JobFollower:
             if seen["began"] < self._now - 60 * _RECOVERY_FROM_LOSS:
                 self._change(subject, Change.DOUBTED, probability=probability)
         elif seen["heard_at"] == self._now and seen["watched_for"] >= _recovery_minutes(job):
-            self._change(subject, Change.RECOVERS, reasons.duration(60 * seen["watched_for"]), probability=probability)
+            words = reasons.duration(60 * seen["watched_for"]) + self._words.still_out_below(site)
+            self._change(subject, Change.RECOVERS, words, probability=probability)
         elif job.dark and not job.back and seen["back_at"] > job.sent:
             job.back = True
-            self._change(subject, Change.RETURNS, self._words.time(seen["back_at"]))
+            self._change(subject, Change.RETURNS, self._words.time(seen["back_at"]) + self._words.still_out_below(site))
 
     def _follow_clue(self, subject: str, job: Job, condition: _Condition) -> None:
         """The parent that a job for several was sent to may go dark itself, and then the job is for all behind it."""
@@ -169,11 +170,11 @@ class JobFollower:
 
     def _follow_battery(self, subject: str, job: Job, site: int) -> None:
         """The queue goes by the battery's latest estimate. Receivers hear of it only when it has moved much."""
-        mains = self._fleet.watch.mains.memory[site]
-        if not mains["lost_since"]:
-            is_reported = self._fleet.watch.mains.is_said_to_be_back(site)
+        mains = self._fleet.watch.mains
+        if not mains.lost_since[site]:
+            is_reported = mains.is_said_to_be_back(site)
             self._change(subject, Change.MAINS_IS_BACK if is_reported else Change.RUNS_WITHOUT_A_REPORT)
-        elif (empty_at := float(mains["empty_at"])) > self._now:
+        elif (empty_at := float(mains.empty_at[site])) > self._now:
             job.deadline, told = empty_at, self._told(subject).deadline
             if told is None or abs(told.timestamp() - empty_at) > _DEADLINE_MOVED_SECONDS:
                 latest = f"its battery will now be empty at about {self._words.time(empty_at)}"

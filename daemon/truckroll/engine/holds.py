@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from truckroll.engine.network import LiveNetwork
 from truckroll_models.fleet.detectors.base import DARK, LOSSY
-from truckroll_models.fleet.detectors.symptoms import FLAPPING
+from truckroll_models.fleet.detectors.symptoms import FLAPPING, LEFT_BEHIND
 
 CONFIRM_MINUTES = 5  # before this, no symptom is worth a truck
 _CONFIRM_LOSS_MINUTES = 7
@@ -70,7 +70,8 @@ def _unconfirmed_until(network: LiveNetwork, site: int, now: float) -> float | N
     is_one_of_all = seen["owner"] >= fleet.graph.sites and are_all_out
     if not seen["depth"] or is_silent or fleet.graph.is_cpe[site] or (is_one_of_all and not seen["began"]):
         return None if _callers_show_it(network, site, now, is_silent * heard_at) else now
-    if awaits_mains(network, site, now):
+    # The model hears of an outage that its parent has left behind only now, and cannot yet say how soon it may end.
+    if awaits_mains(network, site, now) or fleet.signs["cover"][site] == LEFT_BEHIND:
         return now
     began = float(seen["out_since"] or seen["began"] or seen["since"] or now)
     least = max(_CONFIRM_LOSS_MINUTES if seen["depth"] == LOSSY else CONFIRM_MINUTES, 1.5 * interval)
@@ -79,7 +80,7 @@ def _unconfirmed_until(network: LiveNetwork, site: int, now: float) -> float | N
     if seen["drop_outs"] >= 2 * FLAPPING:  # it may never stay down for so long
         began, least = float(seen["first_drop_out"]), CONFIRM_MINUTES
     # A node needs some minutes to start, once mains is back or the cut that it shared is mended.
-    until = max(began, float(fleet.watch.mains.memory["back_at"][site])) + 60 * least
+    until = max(began, float(fleet.watch.mains.back_at[site])) + 60 * least
     until = max(until, float(network.marks["visited_at"][site]) + _FOLLOW_SECONDS)
     return None if until <= now and seen["watched_for"] >= least - 1 else until
 
@@ -88,8 +89,8 @@ def awaits_mains(network: LiveNetwork, site: int, now: float) -> bool:
     """Whether it has died without mains, which explains its darkness until many ring or `hold_hours` have passed.
 
     Its neighbours' mains says little, since power lines are restored one by one."""
-    mains = network.fleet.watch.mains.memory[site]
-    if not mains["died"] or now > mains["lost_since"] + 3600 * network.policy.dispatch.hold_hours:
+    mains = network.fleet.watch.mains
+    if not mains.died[site] or now > mains.lost_since[site] + 3600 * network.policy.dispatch.hold_hours:
         return False
     return len(network.callers_since(now - 3600, site)) < max(2, _RINGING_SHARE * network.fleet.graph.behind[site])
 
@@ -104,7 +105,7 @@ def _held_until(network: LiveNetwork, site: int, report: Report, now: float) -> 
 
 def _callers_show_it(network: LiveNetwork, site: int, now: float, since: float) -> bool:
     """One caller among hundreds of subscribers is an ordinary day, and people ring about a power cut too."""
-    if network.fleet.watch.mains.memory["lost_since"][site] > now - CALLERS_COUNT_SECONDS:
+    if network.fleet.watch.mains.lost_since[site] > now - CALLERS_COUNT_SECONDS:
         return False
     if since and network.fleet.graph.behind[site] > 10 and not network.fleet.seen["depth"][site]:
         return len(network.callers_since(max(since, now - 3600), site)) >= 2

@@ -23,9 +23,7 @@ def in_company(network: LiveNetwork, sites: np.ndarray) -> Flags:
     fleet = network.fleet
     company = fleet.watch.company[sites]
     is_near = (company["kin"] != NETWORK) | (company["company"] >= _ACROSS_REGIONS)
-    return np.asarray(
-        ((fleet.seen["circle"][sites] >= 0) & is_near) | (fleet.watch.mains.memory["lost_since"][sites] > 0)
-    )
+    return np.asarray(((fleet.seen["circle"][sites] >= 0) & is_near) | (fleet.watch.mains.lost_since[sites] > 0))
 
 
 def name_of(number: int) -> str:
@@ -55,7 +53,7 @@ class Incidents(Struct):
         return np.asarray(marks[sites])
 
     def _shared(self, network: LiveNetwork, sites: np.ndarray, now: float) -> np.ndarray:
-        fleet, lost = network.fleet, network.fleet.watch.mains.memory["lost_since"][sites]
+        fleet, lost = network.fleet, network.fleet.watch.mains.lost_since[sites]
         began = np.where(lost > 0, lost, fleet.seen["out_since"][sites]) // 60 * 60
         keys = np.column_stack([began, fleet.graph.region[sites], fleet.seen["circle"][sites] >= fleet.graph.root])
         distinct, picks = np.unique(keys, axis=0, return_inverse=True)

@@ -139,7 +139,7 @@ class LiveNetwork:
     def sites_of(self, names: Iterable[str]) -> Indices:
         """The sites of these names, without those that have left the node table."""
         sites = np.fromiter(map(self.site_index.get, names, repeat(NOWHERE)), np.int32)
-        return sites[sites != NOWHERE]
+        return sites.compress(sites != NOWHERE)
 
     def ends(self, site: int) -> tuple[int, ...]:
         """The node itself, or the two ends of a span."""
@@ -246,7 +246,7 @@ class LiveNetwork:
         """Forgets all that these nodes have shown."""
         fleet = self.fleet
         for detector in fleet.watch.awake:
-            detector.memory[nodes] = 0
+            detector.forget(nodes)
         for field in ("heard_at", "interval", "pinged", "depth", "began", "out_since", "last_out", "drop_outs"):
             fleet.seen[field][nodes] = 0
         fleet.beliefs.state[nodes] = np.eye(fleet.beliefs.state.shape[1])[0]

@@ -11,17 +11,19 @@ import numpy as np
 from msgspec import Struct
 
 from truckroll.decisions import Notice, Severity
-from truckroll.engine import causes, reasons, regional
+from truckroll.engine import causes, regional
 from truckroll.engine.dispatch import Dispatcher
+from truckroll.engine.endings import why_over
 from truckroll.engine.holds import Hold, operators_hold
 from truckroll.engine.incidents import in_company, name_of
 from truckroll.engine.ledger import Ledger, short_id
 from truckroll.engine.network import LiveNetwork, is_stale
 from truckroll.engine.reasons import Wording, naming, sentences
 from truckroll.engine.regional import LASTING, LASTING_FOR_ALL, LASTING_TOGETHER
-from truckroll_models.arrays import Flags, Indices, Records, Singles
+from truckroll_models.arrays import Flags, Floats, Indices, Records, Singles
 from truckroll_models.compiling import kernel
 from truckroll_models.fleet.detectors.base import COUNTS, DARK, LEVELS, LOSSY, PART, PINGS, UNANSWERED, WEAK, WELL
+from truckroll_models.fleet.detectors.pings import has_stopped_losing, never_answered_since
 from truckroll_models.fleet.detectors.symptoms import FOLLOWING
 from truckroll_models.fleet.tree import Tree
 
@@ -55,12 +57,12 @@ class Notices(Struct):
 
     def review(self, network: LiveNetwork, ledger: Ledger, dispatcher: Dispatcher) -> None:
         fleet, watch, marks = network.fleet, network.fleet.watch, network.marks["notice"]
-        sources = (watch.mains.memory, watch.pings.memory, fleet.graph.tree)
+        sources = (watch.mains.lost_since, watch.pings.memory, fleet.graph.tree)
         vertices, minutes = _troubled(fleet.seen, fleet.signs, fleet.status, network.marks, *sources, ledger.now)
         if not len(vertices) and not self.told:
             return
         subjects, served = {key_of(subject): subject for subject in self.told}, dispatcher.served(network)
-        is_over = (minutes < 0) | served[vertices]
+        is_over, were_in = (minutes < 0) | served[vertices], marks[vertices]
         marks[vertices[is_over | ~np.isin(marks[vertices], np.array(list(subjects), np.uint64))]] = 0
         new = ~is_over & (marks[vertices] == 0) & (minutes > 0)
         for vertex, subject in self._subjects(network, ledger, dispatcher, vertices[new], minutes[new]):
@@ -71,7 +73,8 @@ class Notices(Struct):
             if len(members := named[marks[named] == key]):
                 self._tell(network, ledger, dispatcher, subject, members)
             else:
-                ledger.resolve(subject, _why_over(network, served, subject, self.told.pop(subject).site))
+                words, last, name = Wording(network, ledger.now), vertices[were_in == key], self.told.pop(subject).site
+                ledger.resolve(subject, why_over(words, served, _topic_of(subject), name, last))
 
     def _subjects(
         self, network: LiveNetwork, ledger: Ledger, dispatcher: Dispatcher, vertices: Indices, minutes: Singles
@@ -113,6 +116,8 @@ class Notices(Struct):
         self.told[subject] = Told(members, len(sites), gist, now, only, retell_at, has_slipped)
         truck = "repair truck" if f"generator/{network.site_names[first]}" in dispatcher.jobs else "truck"
         lead = words.one(first) if only else _lead_for_several(words, topic, sites, subscribers)
+        if topic == "storm" and fleet.status["storm"][first] > 0.5 and not fleet.signs["warned"][first]:
+            lead += ", in what looks like a storm, though there is no warning"
         reason, last = sentences(lead, f"no {truck} yet: {wait.why}"), ledger.open.get(subject)
         if (
             isinstance(last, Notice)
@@ -162,9 +167,9 @@ class _Trouble(NamedTuple):
     def of(cls, network: LiveNetwork, vertices: Indices, minutes: Singles) -> Self:
         fleet, pings, seen = network.fleet, network.fleet.watch.pings, network.fleet.seen[vertices]
         is_large = fleet.graph.behind[vertices] >= network.policy.dispatch.notice_subscribers
-        without_mains = fleet.watch.mains.memory["lost_since"][vertices] > 0
+        without_mains = fleet.watch.mains.lost_since[vertices] > 0
         shows_nothing_else = (seen["depth"] == WELL) & (seen["children_alike"] == 0) & ~without_mains
-        never_answered = ~pings.memory["answered"][vertices] & (pings.dark_since(vertices) > 0) & shows_nothing_else
+        never_answered = ~pings.answered[vertices] & (pings.dark_since(vertices) > 0) & shows_nothing_else
         is_large &= seen["depth"] == DARK
         return cls(vertices, minutes, is_large, without_mains, in_company(network, vertices), never_answered)
 
@@ -215,7 +220,7 @@ def _gist(network: LiveNetwork, site: int, hold: Hold | None, severity: Severity
 
 def _lead_for_several(words: Wording, topic: str, sites: np.ndarray, subscribers: int) -> str:
     fleet = words.network.fleet
-    mains_lost = fleet.watch.mains.memory["lost_since"][sites]
+    mains_lost = fleet.watch.mains.lost_since[sites]
     began = np.where(
         mains_lost, mains_lost, np.maximum(fleet.seen["since"][sites], fleet.watch.pings.dark_since(sites))
     )
@@ -230,28 +235,6 @@ def _severity(network: LiveNetwork, sites: np.ndarray, now: float) -> Severity:
     if out.sum() < large or operators_hold(network, int(sites[out.argmax()]), now):
         return "info"
     return "critical" if out[since < now - 60 * CRITICAL_MINUTES].sum() >= large else "warning"
-
-
-def _why_over(network: LiveNetwork, served: Flags, subject: str, name: str | None) -> str:
-    topic, site = _topic_of(subject), network.site_index.get(name or "")
-    if name is None:
-        return regional.OVER.get(topic, "each of them has a truck, or shows no trouble of its own any more")
-    fleet, title = network.fleet, reasons.title(name)
-    if site is None:
-        return f"{title} is no longer in the node table"
-    if served[site]:
-        return f"{title} now has a dispatch"
-    if (owner := fleet.seen["owner"][site]) != site:
-        return f"{title} is part of the trouble at {reasons.title(network.vertex_name(owner))}"
-    if fleet.watch.mains.memory["lost_since"][site]:
-        return f"{title} shows no more sign of a power cut, though it has not said that mains is back"
-    if not (fleet.seen["heard_at"][site] or fleet.watch.mains.memory["newest"][site]):
-        return f"{title} has been retired"
-    if fleet.seen["moved"][site]:
-        return f"the subscribers who were missing at {title} have turned up at its siblings"
-    if topic == "mains" and not fleet.watch.mains.is_said_to_be_back(site):
-        return f"{title} is running, though it has not said that mains is back"
-    return f"{title}: mains power is back" if topic == "mains" else f"{title} is back"
 
 
 def _about_one(network: LiveNetwork, ledger: Ledger, site: int, minutes: float, is_large: bool) -> str:
@@ -278,7 +261,7 @@ def _troubled(
     signs: Records,
     status: Records,
     marks: Records,
-    mains: Records,
+    mains_lost: Floats,
     pings: Records,
     tree: Tree,
     now: float,
@@ -294,20 +277,26 @@ def _troubled(
         is_covered = me.owner != v and signs[me.owner].cover != FOLLOWING
         # Routers come and go at healthy nodes too, and that leaves nobody out.
         is_noise = me.depth == WEAK and me.sources == COUNTS and status[v].damage < _WORTH_A_NOTICE
-        # The mean of its loss takes some minutes to fall, and may take longer than that of the node that caused it.
-        is_noise |= me.depth == LOSSY and me.sources == PINGS and not pings[v].rising_since
+        # Loss that is over may show for longer than at the node that caused it.
+        is_noise |= me.depth == LOSSY and me.sources == PINGS and has_stopped_losing(pings[v])
         if me.depth and not is_noise and (me.began or is_covered) and not (v >= tree.sites and me.depth == DARK):
             culprit = status[me.owner].blame if me.depth != WEAK or me.owner != v else v
             if culprit < tree.sites and not seen[culprit].depth:  # a notice names only what is seen to be wrong
                 culprit = me.owner if me.owner < tree.sites else v
+            # A region and its top node show the same loss, so its notice stays with the one that was blamed first.
+            if me.depth == LOSSY and not marks[culprit].notice:
+                other = me.owner if culprit >= tree.sites else tree.parent[culprit]
+                is_same = max(culprit, other) >= tree.sites and signs[min(culprit, other)].top
+                culprit = other if is_same and marks[other].notice else culprit
             lasted = max(me.watched_for, (now - me.since) / 60)
             if me.depth == UNANSWERED and me.began:  # its next ping may yet follow its children back
                 lasted = (now - me.began) / 60
             minutes[culprit] = max(minutes[culprit], lasted)
-        if mains[v].lost_since and status[v].no_mains > _MAINS_FORGOTTEN:
-            minutes[v] = max(minutes[v], (now - mains[v].lost_since) / 60)
-        if pings[v].lost_since and not pings[v].answered and me.owner == v and v < tree.sites:
-            minutes[v] = max(minutes[v], (now - pings[v].lost_since) / 60)
+        if mains_lost[v] and status[v].no_mains > _MAINS_FORGOTTEN:
+            minutes[v] = max(minutes[v], (now - mains_lost[v]) / 60)
+        since = never_answered_since(pings[v])
+        if since and me.owner == v and v < tree.sites:
+            minutes[v] = max(minutes[v], (now - since) / 60)
         # Those below it may need some minutes to follow it back, and have no notice of their own meanwhile.
         following[v] |= signs[v].cover == FOLLOWING
         if tree.parent[v] >= 0:

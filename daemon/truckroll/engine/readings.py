@@ -79,17 +79,17 @@ KINDS: dict[type, Kind] = {
     Ping: Kind(
         _ping_figures,
         _deliver_pings,
-        lambda network, run: network.fleet.watch.pings.memory["newest"][_pinged(network, run)],
+        lambda network, run: network.fleet.watch.pings.newest[_pinged(network, run)],
     ),
     Presence: Kind(
         lambda run: ([one.online for one in run], [-1 if one.unpowered is None else one.unpowered for one in run], []),
         _deliver_counts,
-        lambda network, run: network.fleet.watch.counts.memory["newest"][run.nodes],
+        lambda network, run: network.fleet.watch.counts.newest[run.nodes],
     ),
     Level: Kind(
         lambda run: ([one.dbm for one in run], [0] * len(run), []),
         lambda network, run: network.fleet.watch.levels.hear(run.nodes, run.time, run.values[0]),
-        lambda network, run: network.fleet.watch.levels.memory["newest"][run.nodes],
+        lambda network, run: network.fleet.watch.levels.newest[run.nodes],
     ),
     Session: Kind(
         _session_figures,

@@ -106,6 +106,14 @@ class Wording:
         nodes = topology.end[site] - site - 1 if graph.behind[site] == topology.behind[site] else 0
         return f"{count(nodes, 'node')} and {size} behind it" if nodes else size
 
+    def still_out_below(self, site: int) -> str:
+        """To follow the news that it is back. Empty if all below it are back too."""
+        seen, topology = self.network.fleet.seen, self.network.topology
+        below = np.arange(site + 1, topology.end[site] if site < len(topology) else 0)
+        is_out = (seen["owner"][below] == below) & (seen["depth"][below] >= PART) & ~topology.is_cpe[below]
+        out = self.network.subscribers_out(below[is_out]).sum()
+        return f" (with {count(out, 'subscriber')} below it not yet seen back)" if out >= 1 else ""
+
     def one(self, site: int, calls_since: float | None = None) -> str:
         """For example: hub-1 dark since 14:02 UTC, 15 nodes and 2,310 subscribers behind it."""
         return ", ".join(filter(None, (self.symptoms(site, calls_since), self.size(site))))

@@ -38,7 +38,7 @@ def subject_for(network: LiveNetwork, vertex: int, minutes: float) -> str:
         return f"prober/{'' if everywhere else key}" if is_due or minutes >= LASTING else ""
     if fleet.watch.pings.dark_since(vertex):
         # A result from before the nodes came back says nothing of the Internet now.
-        is_own = fleet.watch.pings.memory["newest"][vertex] > fleet.seen["back_at"][vertex] + ROUND_SECONDS
+        is_own = fleet.watch.pings.newest[vertex] > fleet.seen["back_at"][vertex] + ROUND_SECONDS
         return f"internet/{key}" if is_own and minutes > max(LASTING_FOR_ALL, between_results) else ""
     return f"congestion/{key}" if minutes >= LASTING and line[BLIND] + line[CLEAR] < 0.5 else ""
 

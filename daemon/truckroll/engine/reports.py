@@ -103,7 +103,7 @@ def node_report(engine: Engine, name: str) -> NodeReport:
         call_probability=float(-np.expm1(-calls)),
         expected_calls=calls,
         threshold=asked.found.threshold,
-        usual_loss=float(network.fleet.watch.pings.memory["usual"][node]),
+        usual_loss=float(network.fleet.watch.pings.usual[node]),
         stale=bool(is_stale(network.fleet.seen[node], network.fleet.now)),
         muted_until=utc(muted_until) if muted_until > asked.now else None,
         dispatch=dispatch,
@@ -163,13 +163,13 @@ def _why_not(engine: Engine, asked: _Question) -> str:
     if is_quiet and asked.belief[State.NONE] > 0.95 and fleet.beliefs.line[site, CLEAR] > 0.95:
         if is_stale(seen, fleet.now):
             return "its pings have stopped, and silence is no evidence"
-        heard = seen["heard_at"] or fleet.watch.pings.memory["sent"][site]
+        heard = seen["heard_at"] or fleet.watch.pings.newest[site]
         return "it looks healthy" if heard else "no ping results have come from it, and nothing points to a fault"
     if culprit and (likeliest[0].node or fleet.status["hidden"][site]):
         sent = "and a truck has been sent there" if open_dispatch(engine, culprit) else "so any truck would go there"
         return f"the trouble is above it, at {reasons.title(culprit)}, {sent}"
-    if (mains := fleet.watch.mains.memory[site])["lost_since"] and seen["depth"] < PART:
-        empty_at = float(mains["empty_at"])
+    if fleet.watch.mains.lost_since[site] and seen["depth"] < PART:
+        empty_at = float(fleet.watch.mains.empty_at[site])
         lasts = f" until about {Wording(network, asked.now).time(empty_at)}" if empty_at > asked.now else ""
         return f"it has lost mains, and runs on its battery{lasts}"
     if likeliest[0].kind in ("congestion", "prober"):

@@ -55,7 +55,7 @@ class Sessions:
             known = known[(known["state"] == ON) | (known["time"] > end - _FORGOTTEN_SECONDS)]
             self._fill(known[np.argsort(known["time"], kind="stable")[-MAX_SUBSCRIBERS:]], room=0)
         # A node whose subscribers have all moved to another still needs a count, or it would stay out for ever.
-        is_counted = self._counts.any(axis=1) | (fleet.watch.counts.memory["counter"][: self._nodes] == SESSIONS)
+        is_counted = self._counts.any(axis=1) | (fleet.watch.counts.counter[: self._nodes] == SESSIONS)
         nodes = np.flatnonzero(is_counted).astype(np.int32)
         counts, times = self._counts[nodes], self._changed_at[nodes]
         everyone = np.maximum(fleet.graph.subscribers[nodes], counts.sum(axis=1))

@@ -17,7 +17,7 @@ from truckroll.decisions import Action, Decision, Dispatch
 from truckroll.engine import candidates, causes, crews, reports
 from truckroll.engine.core import Engine
 from truckroll.engine.holds import LONGEST_WINDOW_SECONDS
-from truckroll.engine.network import is_stale, site_name
+from truckroll.engine.network import have_stopped, is_stale, site_name
 from truckroll.engine.reasons import duration
 from truckroll.engine.reports import Explanation, NodeReport
 from truckroll.engine.staffing import Outlook, outlook
@@ -190,7 +190,7 @@ class View:
         flags = {
             "maintenance": signs["window"] > 0,
             "alert": alert,
-            "no_mains": fleet.watch.mains.memory["lost_since"][nodes] > 0,
+            "no_mains": fleet.watch.mains.lost_since[nodes] > 0,
         }
         dark = np.where(state >= State.LAST_SEEN_DARK, topology.subscribers, np.maximum(0, seen["offline"]))
         return Beliefs(damage, state, own, dark, flags)
@@ -245,11 +245,11 @@ class View:
     def readings(self, node: int) -> dict[str, Reading]:
         """The last of those that the node reports of `online`, `dbm` and `mains`."""
         watch, found = self._engine.network.fleet.watch, {}
-        for name, detector in (("online", watch.counts), ("dbm", watch.levels)):
-            if (memory := detector.memory[node])["heard_at"]:
-                found[name] = Reading(float(memory["newest"]), float(memory[name]), float(memory["usual"]))
-        if (power := watch.mains.memory[node])["newest"]:
-            found["mains"] = Reading(float(power["newest"]), float(power["lost_since"] == 0), 1)
+        for name, source in (("online", watch.counts), ("dbm", watch.levels)):
+            if source.heard_at[node]:
+                found[name] = Reading(*(float(it[node]) for it in (source.newest, getattr(source, name), source.usual)))
+        if watch.mains.newest[node]:
+            found["mains"] = Reading(float(watch.mains.newest[node]), float(watch.mains.lost_since[node] == 0), 1)
         return found
 
     def past(self, node: int) -> Past:
@@ -280,7 +280,7 @@ class View:
         return Reported(reports[site].result, reports[site].time, one, other or None, action)
 
     def is_pinged(self, node: int) -> bool:
-        return bool(self._engine.network.fleet.watch.pings.memory["newest"][node])
+        return bool(self._engine.network.fleet.watch.pings.newest[node])
 
     def holds(self) -> list[Hold]:
         """Those in force."""
@@ -325,11 +325,11 @@ class View:
         }
         for kind, detector in detectors.items():
             if detector.awake:
-                memory = detector.memory[: len(self.topology)]
-                sending, last = memory["newest"] > 0, float(detector.memory["newest"].max())
-                stopped = is_stale(memory, network.fleet.now) if detector.RESULTS else np.zeros(len(memory), bool)
-                stale = np.count_nonzero(stopped & ~excused.get(kind, depth == DARK))
-                found[kind] = Heard(last, int(sending.sum()), int(stale), bool(ledger.keys(f"no_{detector.NAME}")))
+                sending, last, stale = detector.newest[: len(seen)] > 0, float(detector.newest.max()), 0
+                if detector.RESULTS:
+                    stopped = have_stopped(detector.heard_at, detector.interval, network.fleet.now)[: len(seen)]
+                    stale = int(np.count_nonzero(stopped & ~excused.get(kind, depth == DARK)))
+                found[kind] = Heard(last, int(sending.sum()), stale, bool(ledger.keys(f"no_{detector.NAME}")))
         if self.accepted["session"] and "presence" in found:  # sessions end up as counts
             found["session"] = msgspec.structs.replace(found["presence"], last=network.sessions.last())
         if last := network.facts.callers.last:

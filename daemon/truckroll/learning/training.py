@@ -95,11 +95,9 @@ class History:
         model = self._demand.fit(self.engine.model, self.held_out_since, float(self._share))
         if not self.engine.topology:
             return model
-        pings, names = self.engine.network.fleet.watch.pings.memory, self.engine.topology.names
-        known = np.flatnonzero(pings["usual_packets"][: len(names)] > _KNOWN_FROM_PACKETS).tolist()
-        model = model.replace(
-            usual_loss={names[node]: float(f"{max(1e-5, pings['usual'][node]):.3g}") for node in known}
-        )
+        pings, names = self.engine.network.fleet.watch.pings, self.engine.topology.names
+        known = np.flatnonzero(pings.usual_packets[: len(names)] > _KNOWN_FROM_PACKETS).tolist()
+        model = model.replace(usual_loss={names[node]: float(f"{max(1e-5, pings.usual[node]):.3g}") for node in known})
         return training.learn(self.evidence, model, self.held_out_since, learners, progress)
 
     def with_latest_calls(self, model: Model) -> Model:

@@ -25,7 +25,6 @@ async def serve(settings: Settings, read_settings: Callable[[], Settings]) -> No
     for number, handler in ((signal.SIGTERM, stop), (signal.SIGINT, stop), (signal.SIGHUP, hangup.set)):
         loop.add_signal_handler(number, handler)
     heartbeat = asyncio.create_task(_heartbeat(service))
-    gc.set_threshold(50_000)  # events and nodes hold no cycles, so frequent collections would find nothing
     with suppress(asyncio.CancelledError):
         async with service:
             gc.freeze()

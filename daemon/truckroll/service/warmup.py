@@ -15,7 +15,6 @@ from truckroll.engine import Engine, candidates
 from truckroll.engine.view import View
 from truckroll.events import Call, Event, Level, Link, Outcome, Ping, Power, Presence, Schedule, Session
 from truckroll.settings.policy import Policy
-from truckroll.store import snapshot
 from truckroll.topology import Node, Topology
 from truckroll_models.compiling import on_compile
 from truckroll_models.fleet import Model
@@ -55,6 +54,8 @@ def _facts(time: float, bad: bool) -> Iterable[Event]:
 @cache
 def warm_up() -> None:
     """Plays an outage with each kind of event, and asks what the console asks."""
+    from truckroll.store import snapshot  # `replay` imports this module too, and needs no store
+
     for scene in (_calls, _counts, _levels, _facts):
         engine = Engine(Topology(_NODES), Policy(), Model())
         for minute in range(30):

@@ -78,6 +78,7 @@ MOVES = Table(
         # An outage may end in a count that lags or a level that has fallen, but only where there is one.
         *_factors(_out_of(OWN_DARK & ~DAMAGED), "counter", "noisy_level", "tier", spread=0.5),
         *_factors(_out_of(among(Cause.MISCOUNTED)), "last_count", "last_count age"),
+        *_factors(_out_of(among(Cause.MISCOUNTED)), "some_counted", spread=4),
         *_factors(_out_of(_TIMED), "hour", spread=0.5),
         *_factors(_out_of(RAIN), "wet", "murk", spread=0.5),
         *_factors(_out_of(among(Cause.CHANGED)), "fades", "noisy_level", "last_level"),

@@ -35,6 +35,9 @@ from truckroll_models.fleet.tables import Factor, Table
 
 _MEANINGLESS = 1e-6  # the share of symbols that no state explains better than another
 _ONLY_ADDED_TO = ("callers", "flutter", "level")  # trouble brings these, and never takes them away
+# People ring no more about a power cut than about other darkness, which is the next look. Where many have rung, power
+# cuts are so few that their counts could say otherwise, and each caller would then hold the truck back.
+_QUIETER_LOOK = {"callers": 1, "their_callers": 1}
 _DARK = OWN_DARK | (INHERITED == DARK)
 _DEGRADED = among(Cause.DEGRADED)
 _ALL_MAY_GO = _DARK | among(Cause.BATTERY, Cause.MISCOUNTED) | (INHERITED == UNCOUNTED)
@@ -168,7 +171,8 @@ def _table(name: str, looks: int, contexts: list[str]) -> Table:
     shared, factors = np.tile(np.arange(SYMBOLS[name]), (looks, 1)), [Factor((), spread=5)]
     for place, names in enumerate(map(tuple, map(str.split, contexts))):
         factors += [Factor(names, shared, spread=3), Factor(names, spread=(2, 1.2, 0.7, 0.4)[min(place, 3)])]
-    return Table(name, looks, SYMBOLS[name], tuple(factors), _MEANINGLESS, name in _ONLY_ADDED_TO)
+    order = name in _ONLY_ADDED_TO, _QUIETER_LOOK.get(name, 0)
+    return Table(name, looks, SYMBOLS[name], tuple(factors), _MEANINGLESS, *order)
 
 
 TABLES = tuple(_table(name, len(looks) + 1, contexts) for name, (looks, contexts) in _TABLES.items())

@@ -127,6 +127,7 @@ CONTEXTS = {
     "unrest": 4,  # others in its region that are out since the last quarter of an hour
     "churn": 4,  # others in its region that have come back in the last hour and a half, as they do in a storm
     "relief": 4,  # it has no company; that is still out; most of it has just come back; or did a while ago
+    "some_counted": 2,  # subscribers are missing at its children, and others are still counted there
     "their_exposure": 17,
     "their_rang": 7,
     "their_due": 6,

@@ -69,7 +69,7 @@ def stakes(fleet: Fleet, sites: Indices, belief: Singles, worth: Floats, truck: 
     tables = (parameters.moves.chances, slots, parameters.symbols.chances, said, LOOKS, paces)
     revealed, affected = _stakes(sites, belief, *tables, fleet.seen, fleet.graph.behind, parameters.minutes)
     # Those in company wait for what a first truck finds, and those without mains for its return.
-    has_power = (fleet.seen["no_mains_since"][sites] == 0) | (watch.mains.memory["empty_at"][sites] > fleet.now)
+    has_power = (fleet.seen["no_mains_since"][sites] == 0) | (watch.mains.empty_at[sites] > fleet.now)
     is_unexplained = (fleet.seen["circle"][sites] < 0) & has_power
     since = fleet.seen["out_since"][sites] * is_unexplained
     hours_out = (1 + (fleet.now - since) * (since > 0)) / 3600

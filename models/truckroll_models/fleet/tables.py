@@ -40,6 +40,7 @@ class Table(NamedTuple):
     factors: tuple[Factor, ...]
     floor: float = 0  # the share of symbols that mean nothing, which is the same in every row
     only_adds: bool = False  # no row makes the first symbol, which says that nothing happened, likelier than row 0 does
+    quieter_row: int = 0  # unless 0, this row makes the first symbol at least as likely as the next row does
 
     @property
     def contexts(self) -> tuple[str, ...]:
@@ -124,7 +125,7 @@ class Lookup:
             firsts,
             np.cumsum([0, *(factor.size for factor in factors)]),
             _Terms.of([factor.contexts for factor in factors]),
-            np.array([(table.symbols, table.floor, table.only_adds) for table in tables], float),
+            np.array([(table.symbols, table.floor, table.only_adds, table.quieter_row) for table in tables], float),
         )
         self._used = 0
         self._clear(_FIRST_SLOTS)
@@ -179,7 +180,7 @@ def _look_up(
 ) -> int:
     """Returns the slots in use. It stops early if that is all of them.
 
-    `kinds` has each table's `symbols`, `floor` and `only_adds`."""
+    `kinds` has each table's `symbols`, `floor`, `only_adds` and `quieter_row`."""
     tables, summed = len(keys.spoken), np.empty(logs.shape[1], np.float32)
     for v in range(len(signs)):
         for t in range(tables):
@@ -197,6 +198,7 @@ def _look_up(
                     for cell in range(len(summed)):
                         summed[cell] += factor[cell]
                 _normalise(summed, int(kinds[t, 0]), kinds[t, 1], kinds[t, 2] > 0, minutes, chances[used])
+                _keep_quieter(chances[used], int(kinds[t, 3]))
                 hashed[place], slot_of[place], used = key, used, used + 1
             out[v, t] = slot_of[place]
     return used
@@ -222,6 +224,13 @@ def _normalise(logs: Singles, symbols: int, floor: float, only_adds: bool, minut
             left = -np.expm1(minutes * np.log1p(-min(leaves, 1 - 1e-7)))
             for y in range(symbols):
                 out[row, y] = 1 - left if y == same else out[row, y] * left / leaves
+
+
+@inlined
+def _keep_quieter(chances: Singles, row: int) -> None:
+    if row and chances[row, 0] < chances[row + 1, 0]:
+        for y in range(chances.shape[1]):
+            chances[row, y] = chances[row + 1, y]
 
 
 class Counts(NamedTuple):

@@ -112,11 +112,24 @@ class Words(Protocol):
     def time(self, moment: float) -> str: ...
 
 
+class Fact:
+    """A field of a detector's memory that others may read, as an array by vertex."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, detector: "Detector", owner: type) -> np.ndarray:
+        return detector.memory[self._name]
+
+
 class Detector:
     """One source. `memory` has a row for each vertex, in which zeros mean that nothing is known.
 
-    It sleeps, and costs nothing, until it first hears.
+    Others read only its facts. It sleeps, and costs nothing, until it first hears.
     """
+
+    newest = Fact()  # the time of the latest reading
+    heard_at, interval = Fact(), Fact()  # only if it has `RESULTS`: the step that had one, and the minutes between them
 
     NAME: ClassVar[str]
     MEMORY: ClassVar[np.dtype]
@@ -130,6 +143,9 @@ class Detector:
     def look(self, step: Step, signs: Records, seen: Records) -> None:
         """Writes its own signs for what it has heard in the step, and adds its symptoms to `seen`."""
         raise NotImplementedError
+
+    def forget(self, vertices: np.ndarray) -> None:
+        self.memory[vertices] = 0
 
     def plotted(self, vertices: Indices, now: float) -> tuple[np.ndarray, ...]:
         """The readings of the step that ended `now`, as named in `PLOTTED`. NaN where there was none."""

@@ -65,6 +65,15 @@ class Calls(Detector):
     def ringing_minutes(self) -> float:
         return float(self.feed.item()[-1])
 
+    @property
+    def missed(self) -> float:
+        """The ordinary calls that were due since the last one came."""
+        return float(self.feed["missed"][0])
+
+    def are_all_from(self, node: int) -> bool:
+        """Of the calls in the step under way."""
+        return bool(self.memory["heard"][node] == self.feed["heard"][0])
+
     def hear(self, node: int | None) -> None:
         """The owner of a device rings about the node above it too. The root has the calls that name no node."""
         graph, self.awake = self.graph, True
@@ -87,7 +96,7 @@ class Calls(Detector):
         graph = self.graph
         tree = (graph.tree.parent, graph.tree.order, graph.is_cpe, graph.sites, self._subscribers, graph.behind)
         _look(self.memory, self.feed, signs, seen, *tree, self.audience, step.end, step.minutes, step.rhythm)
-        self.feed["ringing_minutes"] = step.minutes * step.rhythm * (self.feed.item()[1] < STOPPED_AFTER)
+        self.feed["ringing_minutes"] = step.minutes * step.rhythm * (self.missed < STOPPED_AFTER)
 
 
 @kernel

@@ -18,6 +18,7 @@ from truckroll_models.fleet.detectors.base import (
     PART,
     WEAK,
     Detector,
+    Fact,
     Missed,
     Step,
     Words,
@@ -47,7 +48,9 @@ _RESTLESS_TURNS = 2.2  # lately, beyond twice the usual, before they are a sympt
 _FIRST_FLUTTER = 100  # readings that the usual number of turns is taken from, whatever they show
 _TURN_MINUTES = 12  # within which a change the other way is flutter
 _RISING_MINUTES = 120
-_RISE_MINUTES = 12  # before a count that has leapt up is the usual
+# Before a count that has leapt up is the usual: if its siblings have lost subscribers, and at the most. A source may
+# count some twice for a while, and the end of that must not look like an outage.
+_MOVED_IN_MINUTES, _RISE_MINUTES = 12, 360
 _MOVE_SECONDS, _MOVED_SHARE = 5400, 0.7  # within which so many of the missing must turn up at siblings
 _GAINS_SECONDS = 1800  # within which the gains of several siblings add up
 _FALSE_ZEROS, _ZEROS_MINUTES = 3, 1440  # so many that came alone in about so long show a poller that times out
@@ -60,6 +63,7 @@ _SHARES_GONE, _GASPED_SHARE = (0.12, 0.45, 0.8), 0.2
 
 class Counts(Detector):
     NAME, RESULTS, PLOTTED = "counts", "subscriber counts", ("online", "unpowered")
+    counter, online, usual = Fact(), Fact(), Fact()
     MEMORY = np.dtype(
         [
             *((name, "f8") for name in ("heard_at", "newest", "missing_since", "zero_since", "back_at")),
@@ -81,8 +85,7 @@ class Counts(Detector):
             ("jumps", "f4"),  # how many that rests on
             ("usual_flutter", "f4"),  # the share of readings that turn round
             ("recent_flutter", "f4"),
-            ("high_for", "f4"),
-            ("leap", "f4"),  # by which its usual has just risen at a stroke
+            ("high_for", "f4"),  # minutes since it leapt above the usual
             ("gained", "f4"),  # the sum of its children's recent leaps
             ("zeros", "f4"),  # in a row
             ("false_zeros", "f4"),
@@ -178,15 +181,12 @@ def _look(memory: Records, signs: Records, seen: Records, parent: Indices, now: 
             _give_contexts(past, sign)
             if past.is_fresh:
                 _take(past, sign, note_result(past, now))
-            if past.leap:
-                above = memory[parent[v]]
-                above.gained = past.leap + above.gained * (now < above.gained_at + _GAINS_SECONDS)
-                above.gained_at, past.leap = now, 0
-            elif was_well and not past.missing_since:
+            if was_well and not past.missing_since:
                 usual_before, usual_now = usual_before + usual, usual_now + past.usual
             lost[parent[v]] += (past.usual - past.online) * (past.missing_since > now - _MOVE_SECONDS)
     for v in range(len(memory)):
         if memory[v].readings >= _FIRST_READINGS:
+            _accept_a_leap(memory[v], memory[parent[v]], lost[parent[v]] > 0, now)
             _follow_the_others(memory[v], usual_now / usual_before, usual_now, now, minutes)
             seen[v].moved = _have_moved(memory[v], memory[parent[v]], lost[parent[v]], now)
             _add_symptoms(memory[v], seen[v], now)
@@ -198,6 +198,18 @@ def _give_contexts(past: np.record, sign: np.record) -> None:
     sign.count_size = rank(past.usual, (12.0, 40.0, 150.0))
     sign.usual_flutter = rank(past.usual_flutter, (0.015, 0.06, 0.2))
     sign.recent_flutter = rank(past.recent_flutter - past.usual_flutter, (0.02, 0.055, 0.11))
+
+
+@inlined
+def _accept_a_leap(past: np.record, parent: np.record, siblings_have_lost: bool, now: float) -> None:
+    """A usual that is itself new gives way sooner, since the first counts may have come during an outage."""
+    usual_for = past.readings * past.interval - past.high_for
+    needed = _MOVED_IN_MINUTES if siblings_have_lost else min(_RISE_MINUTES, max(_MOVED_IN_MINUTES, usual_for))
+    if past.high_for >= needed and not past.missing_since:
+        if past.high_for < _MOVED_IN_MINUTES + 2 * past.interval:  # an older leap came before the siblings' loss
+            parent.gained = past.online - past.usual + parent.gained * (now < parent.gained_at + _GAINS_SECONDS)
+            parent.gained_at = now
+        past.usual, past.high_for = past.online, 0
 
 
 @inlined
@@ -349,9 +361,9 @@ def _follow(past: np.record, change: float, minutes: float, limit: float) -> Non
     """It rises more slowly than it falls, so that an hour with many online does not make the next look like a fault."""
     surplus = past.online - past.usual
     is_high = surplus >= max(2 * limit, _MOST_DIP * past.usual) and (past.high_for > 0 or change >= surplus / 2)
-    was_high, past.high_for = past.high_for > 0, past.high_for + minutes if is_high else 0
-    if was_high and past.high_for >= _RISE_MINUTES:
-        past.usual, past.leap, past.high_for = past.online, surplus, 0
-    elif not past.high_for:
+    if is_high:
+        past.high_for += minutes if past.high_for else 1  # one reading has lasted no time, however slow the polls
+    else:
+        past.high_for = 0
         _move_usual(past, past.online - max(0.0, surplus) * math.exp(-minutes / _RISING_MINUTES), minutes)
     past.usual_unpowered += _UNPOWERED_WEIGHT * (max(0, past.unpowered) - past.usual_unpowered)

@@ -6,7 +6,7 @@ import numpy as np
 
 from truckroll_models.arrays import Floats, Indices, Records
 from truckroll_models.compiling import inlined, kernel
-from truckroll_models.fleet.detectors.base import LEVELS, WEAK, Detector, Step, Words, note_result, show, vouch
+from truckroll_models.fleet.detectors.base import LEVELS, WEAK, Detector, Fact, Step, Words, note_result, show, vouch
 from truckroll_models.fleet.signs import rank
 
 SINKING_DB = 3
@@ -26,6 +26,7 @@ _SETTLE_MINUTES, _FADES_SECONDS = 30 * 1440, 7 * 86_400
 
 class Levels(Detector):
     NAME, RESULTS, PLOTTED = "levels", "levels", ("dbm",)
+    dbm, usual = Fact(), Fact()
     MEMORY = np.dtype(
         [
             *((name, "f8") for name in ("heard_at", "newest", "looked_at", "fallen_since", "rose_at")),

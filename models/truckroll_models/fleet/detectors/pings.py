@@ -13,6 +13,7 @@ from truckroll_models.fleet.detectors.base import (
     PINGS,
     ROUND_SECONDS,
     Detector,
+    Fact,
     Missed,
     Step,
     Words,
@@ -40,6 +41,7 @@ _OVERDUE_SECONDS = 900  # an older result says nothing of the present step
 
 class Pings(Detector):
     NAME, RESULTS, PLOTTED = "pings", "ping results", ("loss",)
+    answered, usual, usual_packets = Fact(), Fact(), Fact()
     MEMORY = np.dtype(
         [
             *(
@@ -102,6 +104,18 @@ class Pings(Detector):
         if memory["back_at"] == memory["newest"] and not memory["share"]:  # its mean is from before the outage
             return f"answering again since {words.time(memory['back_at'])} but lossy before that"
         return f"losing packets since {words.time(memory['lossy_since'])}"
+
+
+@inlined
+def has_stopped_losing(past: np.record) -> bool:
+    """The mean of its loss takes a quarter of an hour to fall to the usual, and this shows sooner where it is going."""
+    return bool(not past.rising_since or (past.share == 0 and past.recent < past.lasting / 2))
+
+
+@inlined
+def never_answered_since(past: np.record) -> float:
+    """0 for a target that has answered."""
+    return float(0 if past.answered else past.lost_since)
 
 
 @kernel

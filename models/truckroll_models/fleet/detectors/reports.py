@@ -4,7 +4,7 @@ import numpy as np
 
 from truckroll_models.arrays import Indices, Records
 from truckroll_models.compiling import inlined, kernel
-from truckroll_models.fleet.detectors.base import DARK, LINKS, Detector, Step, Words, vouch
+from truckroll_models.fleet.detectors.base import DARK, LINKS, Detector, Fact, Step, Words, vouch
 from truckroll_models.fleet.detectors.habits import QUIET
 from truckroll_models.fleet.signs import MAINS_HAS_CHANGED, rank
 
@@ -17,6 +17,7 @@ _LOST_MINUTES = (4.0, 15.0, 120.0, 720.0)
 _RESTART_SECONDS = 300  # that equipment takes once mains is back
 _BATTERY_MARGIN_SECONDS, _BATTERY_MARGIN = 1800, 0.3  # by which a battery may give out early, if that is more
 _POLLED_SECONDS = 1800  # a site that says that it has mains after so long a silence has just got it back
+_NEXT_POLL = 90  # seconds for each minute between polls, by which the next one has come
 _OUTLASTED_SECONDS = 3600
 _LEAST_BATTERY_MINUTES = 5  # a site that dies sooner had no battery to speak of
 _JUST_BACK_SECONDS, _MENDED_SECONDS = 1200, 180
@@ -66,6 +67,7 @@ class Mains(Detector):
     """A site's own word on its mains, from a UPS or a dying gasp, and how long its battery lasts."""
 
     NAME, PLOTTED = "power", ("mains", "battery_minutes")
+    lost_since, back_at, empty_at, died = Fact(), Fact(), Fact(), Fact()
     MEMORY = np.dtype(
         [
             ("newest", "f8"),
@@ -95,6 +97,13 @@ class Mains(Detector):
             memory["empty_at"] = time + 60 * battery_minutes
         elif memory["lasted"] and not memory["empty_at"]:
             memory["empty_at"] = memory["lost_since"] + 60 * float(memory["lasted"])
+
+    def is_confirmed(self, node: int, now: float) -> bool:
+        """Of a loss of mains. A poll may catch a self-test, so the next one must show it too, or be overdue."""
+        memory = self.memory[node]
+        return bool(
+            memory["newest"] > memory["lost_since"] or now > memory["lost_since"] + _NEXT_POLL * memory["interval"]
+        )
 
     def is_said_to_be_back(self, node: int) -> bool:
         """By its own report, and not only because it runs."""
@@ -144,7 +153,7 @@ def _look_at_mains(memory: Records, signs: Records, seen: Records, nodes: int, n
 def _follow_a_running_site(past: np.record, up_since: float, now: float) -> None:
     """One that runs again, or long after its battery was due to end, has power, whatever became of its report."""
     past.died &= past.newest < up_since  # unless it has said since then that mains is still off
-    is_back = past.died and now >= up_since + 1.5 * 60 * past.interval  # its next poll would have said otherwise
+    is_back = past.died and now >= up_since + _NEXT_POLL * past.interval
     outlasted = past.empty_at + max(_OUTLASTED_SECONDS, past.empty_at - past.lost_since)
     if is_back or (past.empty_at and now > max(outlasted, max(past.newest, up_since) + _OUTLASTED_SECONDS)):
         past.back_at, past.lost_since, past.empty_at, past.died = now, 0, 0, False

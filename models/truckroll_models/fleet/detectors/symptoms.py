@@ -41,7 +41,7 @@ _WATCHED_SECONDS = 3600  # a node that has been silent for longer adds nothing t
 _LEAF, _PASSIVE, _TRUNK, _UNWATCHED, _LONE = map(int, tuple(Tier)[:5])
 _BELOW = np.dtype(
     [
-        *((name, "i4") for name in ("children", "watched", "dark", "lossy", "serving")),
+        *((name, "i4") for name in ("children", "watched", "dark", "lossy", "serving", "short", "counted")),
         ("since", "f8", 2),
         ("alive_at", "f8"),
         ("unheard_since", "f8"),
@@ -76,6 +76,7 @@ def join(
             is_lone = mine.watched < 2 and me.offline < 0 and not me.unanswered_since
             as_trunk = _TRUNK if me.pinged else _LONE if is_lone else _UNWATCHED
             signs[v].tier = as_trunk if mine.children else _LEAF if me.pinged else _PASSIVE
+            signs[v].some_counted = mine.short > 0 and mine.counted > 0
             pinged[region[v] - sites] += me.pinged
             is_lossy[v] = me.depth == LOSSY and me.owner == v  # loss from above is not its own
             lossy[region[v] - sites] += is_lossy[v]
@@ -158,6 +159,8 @@ def _tell_parent(me: np.record, below: np.record, parent: np.record, tally: np.r
         tally.watched += me.pinged or me.offline >= 0 or me.depth == DARK or below.watched > 0
         tally.dark += me.depth == DARK
         tally.lossy += me.depth == LOSSY
+        tally.short += me.offline > 0
+        tally.counted += me.offline >= 0 and me.depth < DARK
         alive_at = max(me.answered_at - ROUND_SECONDS, me.served_at - LAG_SECONDS, below.alive_at)
         tally.serving += me.depth < DARK and alive_at > parent.unanswered_since
         tally.alive_at, parent.back_at = max(tally.alive_at, alive_at), max(parent.back_at, me.back_at)
