@@ -340,11 +340,11 @@ class Troubles:
         dice, graph = self.aside, self.isp.graph
         children = np.flatnonzero((graph.listed_parent == hub)[: graph.nodes] & ~graph.is_cpe[: graph.nodes])
         for start, back in np.flatnonzero(np.diff(self.dark[hub], prepend=False, append=False)).reshape(-1, 2).tolist():
-            is_slow, is_partial = dice.chance(0.15), dice.chance(0.2)
-            if not (is_slow or dice.chance(0.04)):
+            if not dice.chance(0.07):
                 continue
             left = dice.rng.permutation(children)[: max(1, round(len(children) * dice.scale(0.05, 0.9)))].tolist()
-            end = back + (dice.minutes(7, 0.7) if is_slow else dice.minutes(480, 0.5))
+            is_slow, is_partial = dice.chance(0.3), dice.chance(0.2)
+            end = back + (dice.minutes(12, 0.8) if is_slow else dice.minutes(480, 0.5))
             for node in left:
                 if is_slow:
                     self.paint(node, start, end, Cause.SHARED_PASSING if left[1:] else Cause.PASSING)

@@ -289,8 +289,9 @@ def test_staffing_has_one_basis_and_its_bars_keep_their_width(isp, page):
     )
     expect(figure(page, "Agents needed").locator("strong")).to_have_text(str(told["agents"]))
     drawn = calls.get_by_role("group").evaluate("chart => chart.spec.series[1].values.filter(Boolean)")
-    assert (drawn[0], 2 * drawn[-1]) == pytest.approx((told["expected_calls"], told["hours"][-1]["expected_calls"]))
     asked = [hour["agents"] for hour in told["hours"] if hour["start"] >= summary["calls"]["hours"][0]["start"]]
+    last = drawn[len(asked) - 13]  # the chart's twelve hours may reach past those of the decision
+    assert (drawn[0], 2 * last) == pytest.approx((told["expected_calls"], told["hours"][-1]["expected_calls"]))
     hours = [int(text.lstrip("▲")) for text in calls.locator(".shift b").all_inner_texts()]
     assert (len(hours), hours[: len(asked)]) == (12, asked)
     isp.play(31 - isp.minute % 30)

@@ -43,7 +43,8 @@ def sampled(model):
     signs, state, dark_for = everyone[:NODES], np.zeros(NODES, int), np.zeros(NODES)
 
     def draw(chances):
-        return (chances.cumsum(axis=1) < rng.random((NODES, 1)) * chances.sum(axis=1, keepdims=True)).sum(axis=1)
+        running = chances.cumsum(axis=1)
+        return (running < rng.random((NODES, 1)) * running[:, -1:]).sum(axis=1)
 
     for minute in range(MINUTES):
         signs["last_loss"], signs["last_count"], is_dark = signs["loss"], signs["count"], dark_for > 0
