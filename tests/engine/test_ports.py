@@ -150,7 +150,7 @@ def test_an_olt_is_not_called_healthy_without_a_word_of_the_homes_that_are_still
     assert "below it not yet seen back" in back.latest and "200 subscribers below it not yet" in over.reason
 
 
-@pytest.mark.parametrize(("until", "words"), [(90, "all 4 nodes are back"), (600, "all 4 nodes now have a dispatch")])
+@pytest.mark.parametrize(("until", "words"), [(90, "all 4 nodes are back"), (600, "all 4 nodes are on a dispatch")])
 def test_a_notice_for_several_says_how_they_ended(until, words):
     day = gpon(lambda name, m: 50 * (name in CARD and 60 <= m < until)).mute("olt-1", 0, 100).play(120)
     assert day.history(*day.opened(Notice))[-1].reason == words

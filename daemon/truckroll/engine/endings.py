@@ -20,14 +20,15 @@ def _of_several(words: Wording, served: Flags, topic: str, sites: Indices) -> st
     is_back = ~has_job & (seen["depth"] == 0) & (seen["owner"] == sites) & (seen["heard_at"] > 0) & ~seen["moved"]
     is_back &= mains.lost_since[sites] == 0
     ends = {
-        "now have a dispatch": has_job,
-        "run, and show no more sign of a power cut" if topic == "mains" else "are back": is_back,
-        "show no trouble of their own any more": ~has_job & ~is_back,
+        "on a dispatch": has_job,
+        "running, with no more sign of a power cut" if topic == "mains" else "back": is_back,
+        "no longer in separate trouble": ~has_job & ~is_back,
     }
     counts = {end: int(flags.sum()) for end, flags in ends.items() if flags.any()}
     if len(counts) == 1:
-        return f"{'both' if len(sites) == 2 else f'all {len(sites):,}'} nodes {next(iter(counts))}"
-    return f"of {len(sites):,} nodes, " + ", and ".join(f"{count:,} {end}" for end, count in counts.items())
+        return f"{'both' if len(sites) == 2 else f'all {len(sites):,}'} nodes are {next(iter(counts))}"
+    parts = (f"{count:,} {'is' if count == 1 else 'are'} {end}" for end, count in counts.items())
+    return f"of {len(sites):,} nodes, {', and '.join(parts)}"
 
 
 def _of_one(words: Wording, served: Flags, topic: str, site: int) -> str:
