@@ -1,5 +1,6 @@
 """The engine's output. A decision opens once, is updated any number of times, and resolves once, under one id."""
 
+from collections.abc import Iterable
 from datetime import datetime
 from typing import Literal
 
@@ -17,6 +18,7 @@ Deed = Literal[
 ]  # fmt: skip
 
 ACTION_TOPIC = "action"  # of a notice that only carries an action
+MERGED = "merged"  # begins the last reason of a job that another has taken in
 CAUSE_FOUND: dict[str, Cause] = {
     "repaired": "damage",
     "power": "power",
@@ -155,6 +157,10 @@ Decision = Dispatch | Staffing | Notice
 def incident_of(decision: Decision) -> str:
     """A decision outside any incident is one of its own."""
     return decision.id if isinstance(decision, Staffing) else decision.incident or decision.id
+
+
+def jobs_among(decision_ids: Iterable[str]) -> list[str]:
+    return [each for each in decision_ids if each.startswith("dispatch-")]
 
 
 def names_in(decision: Decision) -> tuple[str, ...]:

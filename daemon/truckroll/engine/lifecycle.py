@@ -5,6 +5,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from truckroll.decisions import MERGED
 from truckroll.engine.ledger import Ledger
 from truckroll.engine.reasons import title
 
@@ -64,7 +65,7 @@ LIFE: dict[tuple[Stage, Change], tuple[Stage, str]] = {
             (Change.CREW_REPORTS, "a crew at {name} {detail}"),
             (Change.NODE_IS_GONE, "{name} is no longer in the node table"),
             (Change.RETIRED, "{name} has been retired"),
-            (Change.MERGED, "merged into the job at {detail}"),
+            (Change.MERGED, MERGED + " into the job at {detail}"),
         )
     },
 }

@@ -8,7 +8,7 @@ import numpy as np
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from truckroll.decisions import Dispatch, Outage, incident_of
+from truckroll.decisions import Dispatch, Outage, incident_of, jobs_among
 from truckroll.engine import blind_spots
 from truckroll.engine.audit import Audit, Finding
 from truckroll.engine.dispatch import Dispatcher
@@ -166,7 +166,8 @@ class Deciders(Struct):
         # It is about all the outages that its job was for, also those that ended before the crew spoke.
         if job := closed.id if closed else self._ended_job(next(own, None)):
             others = {name: it for name, it in records.items() if job in it.decisions and not it.found}
-            findings |= {name: Finding("", moment, it.id) for name, it in others.items() if _jobs_of(it)[-1] == job}
+            last_for = {name: it for name, it in others.items() if jobs_among(it.decisions)[-1] == job}
+            findings |= {name: Finding("", moment, it.id) for name, it in last_for.items()}
         return findings
 
     def _correct(self, network: LiveNetwork, outcome: Outcome) -> dict[str, Finding]:
@@ -189,7 +190,8 @@ class Deciders(Struct):
 
     def _ended_job(self, outage: Outage | None) -> str | None:
         still_open = {each.id for each in self.ledger.open.values()}
-        return next((each for each in _jobs_of(outage)[::-1] if each not in still_open), None) if outage else None
+        jobs = jobs_among(outage.decisions if outage else ())
+        return next((each for each in reversed(jobs) if each not in still_open), None)
 
     def retire(self, network: LiveNetwork, nodes: np.ndarray) -> None:
         self.dispatcher.retire(network, self.ledger, nodes)
@@ -200,10 +202,6 @@ class Deciders(Struct):
             network.facts.rename(names)
             self.dispatcher.rename(self.ledger, names)
             self.outages.rename(names)
-
-
-def _jobs_of(outage: Outage) -> list[str]:
-    return [each for each in outage.decisions if each.startswith("dispatch-")]
 
 
 def _outage_meant(latest: Outage | None, closed: Dispatch | None, moment: float) -> str | None:

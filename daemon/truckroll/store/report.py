@@ -11,7 +11,7 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
-from truckroll.decisions import Outage
+from truckroll.decisions import MERGED, Outage, jobs_among
 from truckroll.events import utc
 from truckroll.store.database import Store
 from truckroll.store.jobs import Job
@@ -84,11 +84,11 @@ def compile_report(store: Store, topology: Topology, since: float, until: float)
         if (row.end is None or row.start < opens or row.end > closes) and (whole := store.outages.get(row.id)):
             row.subscriber_minutes = subscriber_minutes(whole, period)
         if row.decisions or row.found:
-            ids = (each for each in row.decisions if each.startswith("dispatch-"))
+            ids = jobs_among(row.decisions)
             _add_times(row, [job for each in ids if (job := jobs.get(each) or store.jobs.get(each))])
     minutes, lost = (period.until - since) / 60, sum(row.subscriber_minutes for row in rows)
     trucks = [job for job in jobs.values() if job.job == "repair" and job.opened.timestamp() >= since]
-    trucks = [job for job in trucks if not (job.ending or "").startswith("merged")]  # it shares another's truck
+    trucks = [job for job in trucks if not (job.ending or "").startswith(MERGED)]  # it shares another's truck
     return Report(
         since=opens,
         until=closes,
